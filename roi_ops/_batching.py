@@ -13,12 +13,11 @@ _REGION_OPERATORS = (
     *("roi_align", "roi_align_rotated", "roi_align_3d", "roi_pool", "precise_roi_pool"),
     *("ps_roi_align", "ps_roi_pool", "deform_roi_pool", "deform_ps_roi_pool"),
 )
-_PARAMETER_GRADIENTS = (
-    "precise_roi_pool_boxes_backward",
-    "deform_roi_pool_offsets_backward",
-    "deform_ps_roi_pool_offsets_backward",
+_PARAMETERS = (
+    *("roi_align_boxes", "roi_align_rotated_boxes", "roi_align_3d_boxes", "precise_roi_pool_boxes"),
+    *("ps_roi_align_boxes", "deform_roi_pool_offsets", "deform_ps_roi_pool_offsets"),
 )
-_WITH_A_ROW_FOR_EACH_BOX = ("grad", "boxes", "levels", "indices", "offsets")
+_WITH_A_ROW_FOR_EACH_BOX = ("grad", "tangent", "boxes", "levels", "indices", "offsets")
 
 
 class _Call:
@@ -124,7 +123,7 @@ def _register(rule: Callable[[_Call], tuple[Any, Any]], *names: str) -> None:
         torch.library.register_vmap(f"roi_ops::{name}", partial(apply, getattr(torch.ops.roi_ops, name).default))
 
 
-_register(_pool, *_REGION_OPERATORS, *_PARAMETER_GRADIENTS)
+_register(_pool, *_REGION_OPERATORS, *(f"{name}_{kind}" for name in _PARAMETERS for kind in ("backward", "tangent")))
 _register(_pool_transposed, *(f"{name}_backward" for name in _REGION_OPERATORS))
 _register(_by_images, "windows", "windows_transpose", "roi_score_pool")
 _register(_score_slots, "roi_score_slots")

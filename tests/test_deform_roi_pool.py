@@ -100,7 +100,7 @@ def test_undeformed_is_the_aligned_roi_align_of_torchvision(device, dtype, sampl
 
     options = {"output_size": (7, 5), "spatial_scale": 0.3, "sampling_ratio": sampling_ratio}
     boxes = arbitrary_boxes(40, 2, (83, 126)).to(dtype)
-    sample = call_on("roi_align", exact_values(2, 5, 25, 38).to(dtype), boxes, **options)
+    sample = call_on("roi_align", exact_values(2, 5, 25, 38).to(dtype), boxes, **options).with_fixed_boxes()
     expected = sample.replace(aligned=True).results(function=torchvision.ops.roi_align)
     for call, label in fast_variants(sample, device, [dtype]):
         assert_results_close(call.results(function=function), expected, label)

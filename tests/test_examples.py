@@ -100,3 +100,8 @@ def test_image_labels_teach_the_box_scores(example):
     losses, found = example("learn").score_boxes_from_image_labels()
     assert losses[-1] < losses[0] / 20
     assert found > 0.9
+
+
+def test_a_box_is_fitted_to_its_crop(example, capsys):
+    example("fit_box").main([])
+    assert float(re.search(r"Largest error: (\S+) pixels", capsys.readouterr().out)[1]) < 0.5

@@ -157,7 +157,7 @@ def test_each_gradient_follows_the_layout_of_its_own_map(device, mode):
         features = [layout(maps) for layout, maps in zip(layouts, sample.features, strict=True)]
         results = sample.replace(features=features).results()
         assert_results_close(results, expected)
-        assert [gradient.stride() for gradient in results[1:]] == [maps.stride() for maps in features]
+        assert [gradient.stride() for gradient in results[1:-1]] == [maps.stride() for maps in features]
 
 
 def test_one_map_is_roi_align(device):
@@ -180,7 +180,11 @@ def test_matches_torchvision(device, sampling_ratio, dtype):
         "spatial_scales": [1 / stride for stride in FULL_PYRAMID],
         "sampling_ratio": sampling_ratio,
     }
-    sample = Call("multiscale_roi_align", {"features": features, "boxes": boxes}, options).to("cpu", dtype)
+    sample = (
+        Call("multiscale_roi_align", {"features": features, "boxes": boxes}, options)
+        .to("cpu", dtype)
+        .with_fixed_boxes()
+    )
 
     def peer(features, boxes, **_):
         pooler = torchvision.ops.MultiScaleRoIAlign(list("abcd"), 7, sampling_ratio)

@@ -33,9 +33,9 @@ def test_align_is_always_aligned_and_has_no_minimum_size(device):
 
 def test_align_gives_zero_where_torchvision_divides_by_zero(device):
     boxes = [[0, 2, 2, 2, 2], [0, 2, 1, 2, 4], [0, 1, 2, 4, 2]]
-    output, gradient = call_on("ps_roi_align", ramp(device), boxes).results(torch.ones_like)
+    output, *gradients = call_on("ps_roi_align", ramp(device), boxes).results(torch.ones_like)
     assert output.flatten().tolist() == [0, 0, 0]
-    assert not gradient.any()
+    assert not any(gradient.any() for gradient in gradients)
 
 
 @pytest.mark.parametrize("size", [2**12, 2**15, 2**30, 2**50])

@@ -53,17 +53,6 @@ def test_arbitrary_boxes_match_reference(device, output_size):
     assert_matches_reference(arbitrary_call(device, 20, output_size))
 
 
-@pytest.mark.parametrize("output_size", [1, (3, 2)], ids=str)
-def test_gradcheck_of_every_coordinate(device, output_size):
-    call = arbitrary_call(device, 8, output_size)
-    images, corners = call.boxes.split([1, 4], 1)
-
-    def pool(corners):
-        return call.replace(boxes=torch.cat([images, corners], 1)).forward()
-
-    assert torch.autograd.gradcheck(pool, corners.clone().requires_grad_(), atol=1e-7, rtol=1e-6)
-
-
 @pytest.mark.parametrize("side", [2.0**-4, 2.0**-10, 2.0**-16])
 def test_box_far_smaller_than_a_pixel_keeps_its_precision(device, side):
     # Subtracting two running integrals would lose all but a few bits of these weights.
@@ -71,14 +60,6 @@ def test_box_far_smaller_than_a_pixel_keeps_its_precision(device, side):
     boxes = torch.cat([torch.zeros(3, 1), corners, corners + side], 1)
     call = call_on(exact_values(1, 5, 6, 7).to(device), boxes, output_size=1)
     assert_results_close(call.results()[:2], call.expected()[:2])
-
-
-@pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
-def test_box_gradient_has_the_dtype_of_the_boxes(device, dtype):
-    call = call_on(exact_values(2, 5, 6, 7).to(device), torch.tensor([[1, 0.5, 1.25, 4.5, 7.25]], dtype=dtype))
-    gradient = call.results()[2]
-    assert gradient.dtype == dtype
-    assert_close(gradient, call.expected()[2], sum_error=2e-6)  # the features are float32
 
 
 @pytest.mark.parametrize("size", [2**15, 2**30, 2**40])
@@ -91,13 +72,6 @@ def test_huge_box_holds_the_sum_of_the_map(device, size):
         output, to_input, to_boxes = call.results(torch.ones_like)
         scaled = [output * float(size**2), to_input * float(size**2), to_boxes * float(size**3)]
         assert_results_close(scaled, [mean, torch.ones_like(input), of_boxes], label)
-
-
-def test_second_derivative_of_the_boxes_raises_rather_than_being_zero(device):
-    call = samples.precise_roi_pool().to(device).requiring_grad()
-    (gradient,) = torch.autograd.grad(call.forward().sum(), call.boxes, create_graph=True)
-    with pytest.raises(RuntimeError, match="not implemented"):
-        gradient.sum().backward()
 
 
 def test_defaults(device):

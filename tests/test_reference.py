@@ -19,14 +19,14 @@ from harness.vectors import VECTOR_ERROR, deformable_call, for_each_peer_vector,
 def test_roi_align_matches_torchvision(aligned, sampling_ratio):
     tensors = {"input": exact_values(2, 3, 5, 13).double(), "boxes": arbitrary_boxes(20, 2, (20, 50))}
     options = {"output_size": (3, 4), "spatial_scale": 0.3, "sampling_ratio": sampling_ratio, "aligned": aligned}
-    call = Call("roi_align", tensors, options)
+    call = Call("roi_align", tensors, options).with_fixed_boxes()
     assert_results_close(call.expected(), call.results(function=torchvision.ops.roi_align))
 
 
 def arbitrary_call(name, channels=3, **options):
     input = noise_like(torch.empty(2, channels, 6, 15, dtype=torch.float64))
     tensors = {"input": input, "boxes": arbitrary_boxes(40, 2, (20, 50))}
-    return Call(name, tensors, {"output_size": (3, 4), "spatial_scale": 0.3} | options)
+    return Call(name, tensors, {"output_size": (3, 4), "spatial_scale": 0.3} | options).with_fixed_boxes()
 
 
 def test_roi_pool_matches_torchvision():
@@ -80,7 +80,7 @@ def test_roi_align_3d_matches_torchvision_in_the_plane_and_then_in_depth(aligned
 
 
 def assert_matches_vector(name, arrays, options):
-    call = Call(name, {"input": arrays["inp"], "boxes": arrays["rois"]}, options)
+    call = Call(name, {"input": arrays["inp"], "boxes": arrays["rois"]}, options).with_fixed_boxes()
     results = call.expected(lambda output: arrays["grad_out"].to(torch.float64))
     assert_results_close(results, [arrays["out"], arrays["grad_inp"]], sum_error=VECTOR_ERROR)
     return call

@@ -169,9 +169,9 @@ def test_huge_box_has_the_samples_of_a_small_one(device, mode, convention, start
     input += 0.01 * noise_like(input).abs()
     options = {"sampling_ratio": -1, "aligned": False, "mode": mode, "convention": convention}
     near = max(start, -8)
-    expected = call_on(input, [[0, near, near, 8, 8]], **options).expected()
+    expected = call_on(input, [[0, near, near, 8, 8]], **options).with_fixed_boxes().expected()
     share = ((8 - near) / (end - start)) ** 2 if mode == "avg" else 1
-    huge = call_on(input, [[0, start, start, end, end]], **options)
+    huge = call_on(input, [[0, start, start, end, end]], **options).with_fixed_boxes()
     for call, label in fast_variants(huge, device, [torch.float32, torch.float64]):
         assert_results_close([result / share for result in call.results()], expected, label)
 

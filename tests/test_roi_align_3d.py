@@ -71,7 +71,7 @@ def test_volume_one_pixel_thick_is_the_roi_align_of_torchvision(device, aligned,
 
     options = {"output_size": (7, 5), "spatial_scale": 0.3, "sampling_ratio": sampling_ratio, "aligned": aligned}
     boxes = arbitrary_boxes(40, 2, (83, 126)).to(dtype)
-    sample = calls.call_on("roi_align", exact_values(2, 5, 25, 38).to(dtype), boxes, **options)
+    sample = calls.call_on("roi_align", exact_values(2, 5, 25, 38).to(dtype), boxes, **options).with_fixed_boxes()
     expected = sample.results(function=torchvision.ops.roi_align)
     for call, label in fast_variants(sample, device, [dtype]):
         assert_results_close(call.results(function=function), expected, label)
@@ -102,9 +102,9 @@ def test_huge_box_has_the_samples_of_a_small_one(device, size, long_axes):
 @pytest.mark.parametrize("distance", [30000, -1e9, 1e30])
 def test_box_far_outside_in_depth_alone_is_zeros(device, distance):
     near, far = sorted([distance, 2 * distance])
-    output, gradient = call_on(1 + ramp(device), [[0, 1, 1, near, 3, 3, far]], output_size=2).results(torch.ones_like)
+    output, *gradients = call_on(1 + ramp(device), [[0, 1, 1, near, 3, 3, far]], output_size=2).results(torch.ones_like)
     assert not output.any()
-    assert not gradient.any()
+    assert not any(gradient.any() for gradient in gradients)
 
 
 def test_defaults_and_positional_arguments(device):

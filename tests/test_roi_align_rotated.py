@@ -60,9 +60,9 @@ def test_negative_size_is_mirrored_with_a_fixed_ratio_and_zero_with_an_adaptive_
     # detectron2 and mmcv raise on these on the CPU.
     boxes = [[0, 2, 2, -2, 2, 0], [0, 2, 2, 2, -2, 0], [0, 2, 2, -2, -2, 0]]
     assert pooled(ramp(device), *boxes, output_size=2, sampling_ratio=1) == [8, 7, 14, 13, 13, 14, 7, 8, 14, 13, 8, 7]
-    output, gradient = call_on(ramp(device), boxes, output_size=2).results(torch.ones_like)
+    output, *gradients = call_on(ramp(device), boxes, output_size=2).results(torch.ones_like)
     assert not output.any()
-    assert not gradient.any()
+    assert not any(gradient.any() for gradient in gradients)
 
 
 @both_alignments
@@ -70,8 +70,8 @@ def test_negative_size_is_mirrored_with_a_fixed_ratio_and_zero_with_an_adaptive_
 def test_angle_zero_is_roi_align(device, aligned, sampling_ratio):
     upright = samples.roi_align(channels=9, count=20, size=(21, 26), aligned=aligned, sampling_ratio=sampling_ratio)
     expected = upright.to("cpu", torch.float64).replace(boxes=upright.boxes.double())
-    expected = expected.results(function=torchvision.ops.roi_align)
-    sample = call_on(*upright.features, rotated(upright.boxes, 0), **upright.options)
+    expected = expected.with_fixed_boxes().results(function=torchvision.ops.roi_align)
+    sample = call_on(*upright.features, rotated(upright.boxes, 0), **upright.options).with_fixed_boxes()
     for call, label in fast_variants(sample, device, FLOAT_DTYPES):
         assert_results_close(call.results(), expected, label)
 
@@ -83,10 +83,10 @@ def test_quarter_turn_is_a_transposed_roi_align(device, sampling_ratio):
 
     input, boxes = exact_values(2, 5, 11, 13).to(device, torch.float64), arbitrary_boxes(20, 2, (11, 13))
     upright = calls.call_on("roi_align", input, boxes, output_size=(3, 4), sampling_ratio=sampling_ratio, aligned=True)
-    expected = upright.results(function=lambda **arguments: turn(roi_ops.roi_align(**arguments)))
+    expected = upright.with_fixed_boxes().results(function=lambda **arguments: turn(roi_ops.roi_align(**arguments)))
     lying = rotated(boxes, 90)[:, [0, 1, 2, 4, 3, 5]]
     call = call_on(input, lying, output_size=(4, 3), sampling_ratio=sampling_ratio, degrees=True)
-    assert_results_close(call.results(), expected)
+    assert_results_close(call.with_fixed_boxes().results(), expected)
 
 
 @both_alignments
@@ -107,7 +107,7 @@ def test_backward_is_the_transpose_of_forward_where_samples_lie_on_the_border(de
     boxes = [[0, x, 6.5 - x, 4, 8, angle] for x in centres.tolist() for angle in turns.tolist()]
     sample = call_on(exact_values(1, 3, 6, 7) + 3, boxes, output_size=2, sampling_ratio=sampling_ratio)
     for call, label in fast_variants(sample, device, [torch.float32, torch.float64]):
-        output, gradient = call.results(lambda output: incoming_gradient(output) + 3)
+        output, gradient, _ = call.results(lambda output: incoming_gradient(output) + 3)
         forward = (output.double() * (incoming_gradient(output) + 3)).sum()
         assert_close((gradient.double() * call.features[0]).sum().to(output.dtype), forward, label)
 

@@ -28,6 +28,7 @@ from . import (
 OPERATORS = {
     "roi_align": Operator(roi_align.average, WORKLOADS, SWEEP),
     "roi_align_max": Operator(roi_align.maximum, WORKLOADS, SWEEP),
+    "roi_align_box_gradient": Operator(roi_align.box_gradient, WORKLOADS, SWEEP),
     "roi_align_to_contiguous": Operator(roi_align.to_contiguous, WORKLOADS, SWEEP, layouts=["channels_last"]),
     "roi_align_rotated": Operator(align_variants.rotated, ROTATED),
     "roi_align_3d": Operator(roi_align_3d.build, VOLUMES),

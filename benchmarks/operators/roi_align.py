@@ -30,7 +30,7 @@ class _Inputs:
             pool = partial(roi_ops.roi_align, self.maps[0], self.rois, size, self.scales[0], ratio, **options)
         else:
             pool = partial(roi_ops.multiscale_roi_align, self.maps, self.rois, size, self.scales, ratio, **options)
-        return Contender(name, pool, self.maps)
+        return Contender(name, pool, [*self.maps, self.rois] if self.rois.requires_grad else self.maps)
 
     def torchvision(self) -> Contender:
         size, ratio = self.load.output_size, self.load.sampling_ratio
@@ -67,6 +67,13 @@ def average(load: Workload, setting: Setting) -> Case:
 def maximum(load: Workload, setting: Setting) -> Case:
     inputs = _Inputs(load, setting)
     return inputs.case(inputs.ours(mode="max"), inputs.ours("own average"), comparable=False)
+
+
+def box_gradient(load: Workload, setting: Setting) -> Case:
+    inputs = _Inputs(load, setting)
+    fixed = inputs.ours("own fixed boxes")
+    inputs.rois = inputs.rois.clone().requires_grad_()
+    return replace(inputs.case(inputs.ours(), fixed), same_gradients=False)
 
 
 def to_contiguous(load: Workload, setting: Setting) -> Case:

@@ -43,6 +43,16 @@ void check_same_device(const at::Tensor& tensor, std::string_view name, const at
                     other.device(), ", but is on ", tensor.device());
 }
 
+void check_sizes(c10::SymIntArrayRef sizes, std::string_view name) {
+  double elements = 1;
+  for (const c10::SymInt& size : sizes) {
+    const int64_t known = size.maybe_as_int().value_or(1);
+    TORCH_CHECK_VALUE(known >= 0, name, " must not hold a negative size, but holds ", known);
+    elements *= static_cast<double>(std::max<int64_t>(known, 1));
+  }
+  TORCH_CHECK_VALUE(elements < 0x1p58, name, " holds the shape ", sizes, ", which is too large for a tensor");
+}
+
 PerAxis<int> checked_pair(at::IntArrayRef values, std::string_view name, int64_t least, int64_t most) {
   TORCH_CHECK_VALUE(values.size() == 2, name, " must be an int or (height, width), but is ", values);
   TORCH_CHECK_VALUE(std::min(values[0], values[1]) >= least, name, " must be at least ", least, ", but is ", values);

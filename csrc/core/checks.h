@@ -19,6 +19,9 @@ void check_dtype(const at::Tensor& tensor, std::string_view name, at::ScalarType
 void check_same_device(const at::Tensor& tensor, std::string_view name, const at::Tensor& other,
                        std::string_view other_name);
 
+// Sizes that a tensor could have.
+void check_sizes(c10::SymIntArrayRef sizes, std::string_view name);
+
 // One value for each of two axes, height first, from `least` to `most`.
 PerAxis<int> checked_pair(at::IntArrayRef values, std::string_view name, int64_t least, int64_t most);
 

@@ -18,11 +18,20 @@ variable_list tensors_of(const c10::IValue& value) {
   return value.isTensor() ? variable_list{value.toTensor()} : value.toTensorVector();
 }
 
+c10::IValue as_declared(const c10::Argument& declaration, const variable_list& tensors) {
+  return declaration.type()->kind() == c10::TypeKind::ListType ? c10::IValue(tensors) : c10::IValue(tensors.front());
+}
+
 bool needs_gradient(const c10::IValue& value) {
   if (value.isTensor()) {
     return value.toTensor().requires_grad();
   }
   return value.isList() && std::any_of(value.toListRef().begin(), value.toListRef().end(), needs_gradient);
+}
+
+bool lacks_a_tensor(const c10::IValue& value) {
+  return value.isList() ? std::any_of(value.toListRef().begin(), value.toListRef().end(), lacks_a_tensor)
+                        : !value.isTensor() || !value.toTensor().defined();
 }
 
 bool has_tangent(const c10::IValue& value) {
@@ -35,7 +44,9 @@ bool has_tangent(const c10::IValue& value) {
 // Tensors are saved apart from the other arguments, so that version checks and saved-tensor hooks see them.
 struct Transposed {
   Stack arguments;
-  variable_list tensors;  // the first is the operator's own first argument, if the parameter needs a gradient
+  // One for each argument, defined if that is a tensor. If the parameter needs a gradient, those of the operator's own
+  // first argument follow.
+  variable_list tensors;
 
   // Returns the gradients of the first argument's tensors, then that of the parameter.
   variable_list call(const LinearRule& rule, const variable_list& gradients,
@@ -46,13 +57,20 @@ struct Transposed {
         arguments[k] = tensors[k];
       }
     }
-    const bool takes_list = transpose.schema().arguments().front().type()->kind() == c10::TypeKind::ListType;
-    arguments.front() = takes_list ? c10::IValue(gradients) : c10::IValue(gradients.front());
-    const bool with_parameter = tensors.front().defined();
+    const c10::FunctionSchema& schema = transpose.schema();
+    arguments.front() = as_declared(schema.arguments().front(), gradients);
+    const variable_list inputs(tensors.begin() + static_cast<ptrdiff_t>(arguments.size()), tensors.end());
+    const bool with_parameter = !inputs.empty();
     const at::Tensor of_parameter =
-        with_parameter && is_wanted(1) ? rule.parameter_gradient(arguments, tensors.front()) : at::Tensor();
-    variable_list results(1);
-    if (!with_parameter || is_wanted(0)) {
+        with_parameter && is_wanted(inputs.size())
+            ? rule.parameter_gradient(arguments, as_declared(schema.returns().front(), inputs))
+            : at::Tensor();
+    bool any_input_wanted = !with_parameter;
+    for (size_t k = 0; k < inputs.size(); ++k) {
+      any_input_wanted = any_input_wanted || is_wanted(k);
+    }
+    variable_list results(inputs.size());
+    if (any_input_wanted) {
       transpose.callBoxed(arguments);
       results = tensors_of(arguments.front());
     }
@@ -99,10 +117,11 @@ struct Call {
   Transposed transposed(Stack arguments) const {
     rule->transpose_arguments(arguments);
     variable_list tensors(arguments.size());
-    if (!with_parameter) {
-      arguments.front() = c10::IValue();
+    const c10::IValue first = std::exchange(arguments.front(), c10::IValue());
+    for (const at::Tensor& input : with_parameter ? tensors_of(first) : variable_list()) {
+      tensors.push_back(input);
     }
-    for (size_t k = 0; k < arguments.size(); ++k) {
+    for (size_t k = 1; k < arguments.size(); ++k) {
       if (arguments[k].isTensor()) {
         tensors[k] = std::move(arguments[k]).toTensor();
       }
@@ -175,24 +194,49 @@ class LinearNode final : public torch::autograd::Node {
   std::vector<torch::autograd::SavedVariable> tensors_;
 };
 
+// deleteNode frees a long chain of nodes without recursion. Only the versions of torch that use it declare it.
+template <class Owner, class Node>
+Owner owned_with_deleter(Node* node) {
+  return Owner(node, [](auto* owned) { deleteNode(owned); });
+}
+
 // Versions of torch differ in the pointer that owns a node.
 template <class Owner = std::decay_t<decltype(at::Tensor().grad_fn())>>
 Owner make_node(const LinearRule& rule, Transposed transposed) {
   if constexpr (std::is_same_v<Owner, std::shared_ptr<torch::autograd::Node>>) {
-    return Owner(new LinearNode(rule, std::move(transposed)));
+    return owned_with_deleter<Owner>(new LinearNode(rule, std::move(transposed)));
   } else {
     return c10::make_intrusive<std::conditional_t<sizeof(Owner) != 0, LinearNode, void>>(rule, std::move(transposed));
   }
 }
 
-void set_tangents(const c10::OperatorHandle& op, Stack arguments, const variable_list& outputs) {
-  variable_list tangents = tensors_of(arguments.front());
-  for (at::Tensor& tangent : tangents) {
-    tangent = has_tangent(tangent) ? tangent._fw_grad(0) : at::zeros_like(tangent);
+// The operator's first argument with `pick` applied to each of its tensors.
+template <class Pick>
+c10::IValue picked(const c10::OperatorHandle& op, const c10::IValue& first, const Pick& pick) {
+  variable_list tensors = tensors_of(first);
+  std::transform(tensors.begin(), tensors.end(), tensors.begin(), pick);
+  return as_declared(op.schema().arguments().front(), tensors);
+}
+
+void set_tangents(const LinearRule& rule, const c10::OperatorHandle& op, Stack arguments,
+                  const variable_list& outputs) {
+  const c10::IValue first = arguments.front();
+  variable_list tangents;
+  if (rule.parameter >= 0 && has_tangent(arguments[rule.parameter])) {
+    const at::Tensor parameter = arguments[rule.parameter].toTensor();
+    arguments[rule.parameter] = parameter._fw_primal(0);
+    arguments.front() =
+        picked(op, first, [](const at::Tensor& input) { return has_tangent(input) ? input._fw_primal(0) : input; });
+    tangents = {rule.parameter_tangent(arguments, parameter._fw_grad(0))};
   }
-  arguments.front() = arguments.front().isTensor() ? c10::IValue(tangents.front()) : c10::IValue(tangents);
-  op.callBoxed(arguments);
-  tangents = tensors_of(arguments.front());
+  if (has_tangent(first)) {
+    arguments.front() = picked(op, first, [](const at::Tensor& input) {
+      return has_tangent(input) ? input._fw_grad(0) : at::zeros_like(input);
+    });
+    op.callBoxed(arguments);
+    tangents = tangents.empty() ? tensors_of(arguments.front())
+                                : variable_list{arguments.front().toTensor().add(tangents.front())};
+  }
   for (size_t k = 0; k < outputs.size(); ++k) {
     outputs[k]._set_fw_grad(tangents[k], 0, /*is_inplace_op=*/false);
   }
@@ -206,13 +250,16 @@ class LinearKernel final : public c10::OperatorKernel {
     // An interpreter may keep values of its own below the arguments.
     Stack own = torch::jit::pop(*stack, op.schema().arguments().size());
     const bool has_parameter = rule_.parameter >= 0;
-    TORCH_CHECK_NOT_IMPLEMENTED(!has_parameter || !has_tangent(own[rule_.parameter]), op.schema().name(),
+    const bool parameter_moves = has_parameter && has_tangent(own[rule_.parameter]);
+    TORCH_CHECK_NOT_IMPLEMENTED(!parameter_moves || rule_.parameter_tangent, op.schema().name(),
                                 " has no forward-mode derivative with respect to ",
                                 op.schema().arguments()[rule_.parameter].name());
     const Call call = {&rule_, &op, keys, &own, has_parameter && needs_gradient(own[rule_.parameter])};
     const bool records = at::GradMode::is_enabled() && (call.with_parameter || needs_gradient(own.front()));
-    const bool forward_mode = has_tangent(own.front());
-    if (forward_mode || (records && transforms_active())) {
+    const bool forward_mode = parameter_moves || has_tangent(own.front());
+    if (lacks_a_tensor(own.front())) {
+      call.run_below_autograd();  // which refuses it by name
+    } else if (forward_mode || (records && transforms_active())) {
       const variable_list inputs = call.inputs();
       Stack arguments = call.run_and_linearise();
       const variable_list outputs = tensors_of(own.front());
@@ -222,7 +269,7 @@ class LinearKernel final : public c10::OperatorKernel {
         torch::autograd::set_history(outputs, node);
       }
       if (forward_mode) {
-        set_tangents(op, std::move(arguments), outputs);
+        set_tangents(rule_, op, std::move(arguments), outputs);
       }
     } else if (records) {
       const variable_list inputs = call.inputs();

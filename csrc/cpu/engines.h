@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "geometry/offset_gradient.h"
 #include "geometry/pooling.h"
 #include "geometry/scores.h"
 #include "geometry/windows.h"
@@ -17,7 +16,9 @@ struct Engines {
   const char* instruction_set;
   void (*pool_forward)(const Pooling&, c10::ScalarType);
   void (*pool_backward)(const Pooling&, c10::ScalarType);
-  void (*offset_gradient)(const OffsetGradient&, c10::ScalarType);
+  // The pointer is to a contiguous tensor in the compute type, of the shape of the offsets or else of the boxes.
+  void (*parameter_gradient)(const Pooling&, void*, c10::ScalarType);
+  void (*parameter_tangent)(const Pooling&, const void*, c10::ScalarType);
   void (*windows_forward)(const Windows<int64_t>&, c10::ScalarType);
   void (*windows_transpose)(const Windows<int64_t>&, c10::ScalarType);
   void (*sum_scores)(const ScoreSums&, c10::ScalarType);

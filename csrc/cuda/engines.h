@@ -3,7 +3,6 @@
 
 #include <c10/core/ScalarType.h>
 
-#include "geometry/offset_gradient.h"
 #include "geometry/pooling.h"
 #include "geometry/scores.h"
 #include "geometry/windows.h"
@@ -12,7 +11,8 @@ namespace roi_ops::cuda {
 
 void pool_forward(const Pooling& pooling, c10::ScalarType dtype);
 void pool_backward(const Pooling& pooling, c10::ScalarType dtype);
-void offset_gradient(const OffsetGradient& call, c10::ScalarType dtype);
+void parameter_gradient(const Pooling& pooling, void* result, c10::ScalarType dtype);
+void parameter_tangent(const Pooling& pooling, const void* tangent, c10::ScalarType dtype);
 void windows_forward(const Windows<int64_t>& call, c10::ScalarType dtype);
 void windows_transpose(const Windows<int64_t>& call, c10::ScalarType dtype);
 void sum_scores(const ScoreSums& sums, c10::ScalarType dtype);

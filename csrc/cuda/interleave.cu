@@ -1,5 +1,7 @@
 // A block moves a square of channels by pixels through shared memory, so that it reads along pixels and writes along
 // channels.
+#include <algorithm>
+
 #include "cuda/interleave.h"
 #include "cuda/overlap.cuh"
 #include "cuda/warp.cuh"
@@ -75,6 +77,27 @@ c10::DataPtr interleave(Strided& tensor, int batch, int channels, PerAxis<int> s
   }
   tensor = {memory.get(), pixels * channels, 1, int64_t{size.x} * channels, channels};
   return memory;
+}
+
+ReadableMaps::ReadableMaps(const Pooling& call, int element_size) : pooling(call) {
+  const int pack = 16 / element_size;
+  const bool may_interleave = call.planes() == 1 && call.class_channels() >= 8;
+  const bool may_pack = may_interleave && call.class_channels() % pack == 0;
+  const auto is_packed = [&](const Map& map) { return holds_packs(map.pixels, pack, element_size); };
+  // Boxes that cover the maps several times over repay a copy that can be read in packs.
+  if (may_pack && call.images > 0 && 2 * call.pooled_elements() >= call.map_elements()) {
+    bool follows_copy = false;
+    for (int index = 0; index < call.map_count; ++index) {
+      Map& map = pooling.maps[index];
+      if (!is_packed(map)) {
+        copies_[index] = interleave(map.pixels, call.images, call.channels, map.size, element_size, follows_copy);
+        follows_copy = true;
+      }
+    }
+  }
+  const auto all_maps = [&](auto test) { return std::all_of(pooling.maps, pooling.maps + call.map_count, test); };
+  interleaved = may_interleave && all_maps([](const Map& map) { return map.pixels.channel == 1; });
+  packed = may_pack && all_maps(is_packed);
 }
 
 }  // namespace roi_ops::cuda

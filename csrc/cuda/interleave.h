@@ -8,7 +8,7 @@
 namespace roi_ops::cuda {
 
 // Whether runs of `count` channels, starting at multiples of `count`, can each be moved with one instruction.
-inline bool holds_packs(const Strided& tensor, int count, int element_size) {
+ROI_OPS_INLINE bool holds_packs(const Strided& tensor, int count, int element_size) {
   const int bytes = lesser(count * element_size, 16);
   return tensor.channel == 1 && reinterpret_cast<uintptr_t>(tensor.data) % bytes == 0 && tensor.batch % count == 0 &&
          tensor.row % count == 0 && tensor.column % count == 0;
@@ -21,5 +21,18 @@ inline bool same_strides(const Strided& a, const Strided& b) {
 // Copies `tensor` into channels_last memory and points it there. The result owns that memory. With `early`, the copy
 // may overlap the engine's kernels before it, which must neither write `tensor` nor use memory that has been released.
 c10::DataPtr interleave(Strided& tensor, int batch, int channels, PerAxis<int> size, int element_size, bool early);
+
+// A call whose maps are copied to channels_last if that repays.
+class ReadableMaps {
+ public:
+  ReadableMaps(const Pooling& call, int element_size);
+
+  Pooling pooling;
+  bool interleaved;  // there are several channels, and they lie together
+  bool packed;       // and they can be read 16 bytes at once
+
+ private:
+  c10::DataPtr copies_[kMaxMaps];
+};
 
 }  // namespace roi_ops::cuda

@@ -196,28 +196,10 @@ void launch(const Pooling& pooling, bool interleaved) {
 }
 
 template <class S>
-void pool(Pooling pooling) {
-  constexpr int kPack = PackedReader<S>::kChannels;
-  const int channels = pooling.class_channels();
-  const bool may_interleave = pooling.planes() == 1 && channels >= 8;
-  const auto all_maps = [&](auto test) { return std::all_of(pooling.maps, pooling.maps + pooling.map_count, test); };
-  const auto is_packed = [](const Map& map) { return holds_packs(map.pixels, kPack, sizeof(S)); };
-
-  // Boxes that cover the maps several times over repay a copy that can be read in packs.
-  c10::DataPtr copies[kMaxMaps];
-  if (may_interleave && channels % kPack == 0 && pooling.images > 0 &&
-      2 * pooling.pooled_elements() >= pooling.map_elements()) {
-    for (int index = 0; index < pooling.map_count; ++index) {
-      Map& map = pooling.maps[index];
-      if (!is_packed(map)) {
-        const bool follows_copy =
-            std::any_of(copies, copies + index, [](const c10::DataPtr& copy) { return bool(copy); });
-        copies[index] = interleave(map.pixels, pooling.images, pooling.channels, map.size, sizeof(S), follows_copy);
-      }
-    }
-  }
-  const bool interleaved = may_interleave && all_maps([](const Map& map) { return map.pixels.channel == 1; });
-  const bool packed = interleaved && channels % kPack == 0 && all_maps(is_packed);
+void pool(const ReadableMaps& maps) {
+  const Pooling& pooling = maps.pooling;
+  const bool interleaved = maps.interleaved;
+  const bool packed = maps.packed;
   using Packed = PackedReader<S>;
   using Four = StridedReader<S, 4>;
   if (pooling.sampling.form == BoxForm::Turned) {
@@ -230,7 +212,7 @@ void pool(Pooling pooling) {
     packed ? launch<AverageBin<Packed>, false>(pooling, true) : launch<AverageBin<Four>, false>(pooling, interleaved);
   } else if (packed) {
     launch<AverageBin<Packed>>(pooling, true);
-  } else if (channels == 1) {
+  } else if (pooling.class_channels() == 1) {
     launch<AverageBin<StridedReader<S, 1>>>(pooling, false);
   } else {
     launch<AverageBin<Four>>(pooling, interleaved);
@@ -241,7 +223,7 @@ void pool(Pooling pooling) {
 
 void pool_forward(const Pooling& pooling, c10::ScalarType dtype) {
   if (!try_pool_planes(pooling, dtype)) {
-    with_float_type(dtype, [&](auto stored) { pool<decltype(stored)>(pooling); });
+    with_float_type(dtype, [&](auto stored) { pool<decltype(stored)>(ReadableMaps(pooling, sizeof(stored))); });
   }
 }
 

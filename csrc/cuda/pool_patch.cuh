@@ -160,7 +160,7 @@ __device__ __forceinline__ void write_channels(const Tiling& tiling, Value* resu
 }
 
 // One thread's bins, for its channels from `channel` on.
-// Uniform: all bins of a column have the same column taps and read the same channels, and taps are plain weights.
+// Uniform: all bins of a column have the same column taps and read the same channels.
 template <class Bin, bool Uniform, class T = typename Bin::T, class S = typename Bin::Reader::Stored>
 __device__ __forceinline__ void pool_run(const Pooling& pooling, const Tiling& tiling, const Patch& patch,
                                          const BlockMemory<Bin>& memory, Seat seat, int channel) {
@@ -206,10 +206,7 @@ __device__ __forceinline__ void pool_run(const Pooling& pooling, const Tiling& t
       bin.pool(reader, pooling, *table.source, i, j);
     }
 
-    if (!Uniform && pooling.sampling.sloped()) {
-      write_channels<Bin>(tiling, static_cast<T*>(pooling.pooled.data) + offset, pooling.pooled.channel, count,
-                          bin.values);
-    } else if (Bin::Reader::kPacked && tiling.staged) {
+    if (Bin::Reader::kPacked && tiling.staged) {
       memory.staged.put(seat.slot, own, bin.values);
     } else {
       write_channels<Bin>(tiling, static_cast<S*>(pooling.pooled.data) + offset, pooling.pooled.channel, count,

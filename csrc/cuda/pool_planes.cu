@@ -74,7 +74,7 @@ __global__ __launch_bounds__(kThreads,
 #pragma unroll
         for (int k = 0; k < kPlanes; ++k) {
           if (k < channels.size()) {
-            write_average<S>(pooling, pooling.pooled.offset(row, first + k, i, j), averages[k]);
+            *pooling.pooled.at<S>(row, first + k, i, j) = static_cast<S>(averages[k]);
           }
         }
       }

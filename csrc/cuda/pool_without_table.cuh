@@ -35,15 +35,6 @@ __device__ __forceinline__ void average_of(const Axes& axes, const Read& read, T
   }
 }
 
-template <class S, class T>
-__device__ __forceinline__ void write_average(const Pooling& pooling, int64_t offset, T average) {
-  if (pooling.sampling.sloped()) {
-    static_cast<T*>(pooling.pooled.data)[offset] = average;
-  } else {
-    static_cast<S*>(pooling.pooled.data)[offset] = static_cast<S>(average);
-  }
-}
-
 template <class Bin, class T, class Read>
 __device__ __forceinline__ void find_maximum(const PerAxis<SampledAxis<T>>& axes, const Read& read, Bin& best) {
   const Samples<T>& y = axes.y.samples;
@@ -86,7 +77,7 @@ __device__ __noinline__ void pool_without_table(const Pooling& pooling, Patch pa
       } else {
         average_of(solid_axes(pooling, box, i, j), read, average);
       }
-      write_average<S>(pooling, pooling.pooled.offset(patch.row, channel, i, j), average[0]);
+      *pooling.pooled.at<S>(patch.row, channel, i, j) = static_cast<S>(average[0]);
       continue;
     }
     MaxBin<StridedReader<S, 1>> best;

@@ -27,7 +27,7 @@ template <class T>
 ROI_OPS_INLINE TapList<T> write_stacked_taps(const Sampling& sampling, const SolidSamples<T>& samples, Tap<T>* taps,
                                              int capacity) {
   const int height = sampling.volume.y.size;
-  const int slices = write_taps(sampling, Dim::Y, sampling.volume.z.size, samples.z, taps, capacity).count;
+  const int slices = write_taps(sampling, sampling.volume.z.size, samples.z, taps, capacity).count;
   TapList<T> list = {capacity + 1, samples.z.scale * samples.y.scale, {}, 0};
   if (slices > capacity) {
     return list;
@@ -37,7 +37,7 @@ ROI_OPS_INLINE TapList<T> write_stacked_taps(const Sampling& sampling, const Sol
   for (int k = slices - 1; k >= 0; --k) {
     taps[room + k] = taps[k];
   }
-  const int rows = write_taps(sampling, Dim::Y, height, samples.y, taps, room).count;
+  const int rows = write_taps(sampling, height, samples.y, taps, room).count;
   if (int64_t{rows} * slices > room) {
     return list;
   }
@@ -60,21 +60,20 @@ ROI_OPS_INLINE TapList<T> write_bin_taps(const Pooling& pooling, const Box<T>& b
   const Sampling& sampling = pooling.sampling;
   const int size = along(dim, pooling.maps[box.map].size);
   if (Plain || sampling.plain()) {
-    return write_taps(sampling, dim, size, bin_samples(pooling, box, offset_class, i, j, dim), taps, capacity);
+    return write_taps(sampling, size, bin_samples(pooling, box, offset_class, i, j, dim), taps, capacity);
   }
   if (sampling.has_runs()) {
     return with_run(pooling, box, dim == Dim::Y ? i : j, dim,
                     [&](const auto& run) { return write_run_taps(run, taps, capacity); });
   }
   return dim == Dim::Y ? write_stacked_taps(sampling, solid_samples(pooling, box, i, 0), taps, capacity)
-                       : write_taps(sampling, dim, size, solid_samples(pooling, box, 0, j).x, taps, capacity);
+                       : write_taps(sampling, size, solid_samples(pooling, box, 0, j).x, taps, capacity);
 }
 
 // The same taps, unmerged, for engines with no memory to hold them. An axis calls visit(taps) for a few at a time.
 template <class T>
 struct SampledAxis {
   const Sampling& sampling;
-  Dim dim;
   int size;
   Samples<T> samples;
 
@@ -83,7 +82,7 @@ struct SampledAxis {
   ROI_OPS_INLINE void for_each(const Visit& visit) const {
     ROI_OPS_NO_UNROLL
     for (int q = samples.on_map.begin; q < samples.on_map.end; ++q) {
-      const Neighbours<T> pair = neighbours(sampling, dim, size, samples.position(q));
+      const Neighbours<T> pair = neighbours(sampling, size, samples.position(q));
       const Tap<T> taps[] = {pair.low, pair.high};
       visit(taps);
     }
@@ -127,8 +126,8 @@ template <class T>
 ROI_OPS_INLINE PerAxis<SampledAxis<T>> sampled_axes(const Pooling& pooling, const Box<T>& box, int offset_class, int i,
                                                     int j) {
   const PerAxis<int> size = pooling.maps[box.map].size;
-  return {{pooling.sampling, Dim::Y, size.y, bin_samples(pooling, box, offset_class, i, j, Dim::Y)},
-          {pooling.sampling, Dim::X, size.x, bin_samples(pooling, box, offset_class, i, j, Dim::X)}};
+  return {{pooling.sampling, size.y, bin_samples(pooling, box, offset_class, i, j, Dim::Y)},
+          {pooling.sampling, size.x, bin_samples(pooling, box, offset_class, i, j, Dim::X)}};
 }
 
 template <template <class> class Run, class T>
@@ -146,9 +145,8 @@ template <class T>
 ROI_OPS_INLINE SolidAxes<T> solid_axes(const Pooling& pooling, const Box<T>& box, int i, int j) {
   const Sampling& sampling = pooling.sampling;
   const SolidSamples<T> samples = solid_samples(pooling, box, i, j);
-  return {
-      {{sampling, Dim::Y, sampling.volume.z.size, samples.z}, {sampling, Dim::Y, sampling.volume.y.size, samples.y}},
-      {sampling, Dim::X, sampling.volume.x.size, samples.x}};
+  return {{{sampling, sampling.volume.z.size, samples.z}, {sampling, sampling.volume.y.size, samples.y}},
+          {sampling, sampling.volume.x.size, samples.x}};
 }
 
 }  // namespace roi_ops

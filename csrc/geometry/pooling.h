@@ -104,15 +104,10 @@ struct Sampling {
   PerAxis<int> groups = {1, 1};  // position-sensitive ones
   double radians_per_unit = 1;   // of a turned box's angle; negative for clockwise
   Volume volume = {};            // of solid boxes
-  // Differentiate the interpolation with respect to the sample position along this axis. Slopes only feed further
-  // sums, so they are written in the compute type, and must be channels_last.
-  PerAxis<bool> slope = {false, false};
-  bool slope_of_far_side = false;  // Precise: with respect to x2 or y2, in place of x1 or y1
 
   ROI_OPS_INLINE bool has_runs() const { return convention >= Convention::Pool; }
   // Whether bins are the samples of RoIAlign: the case that the engines are tuned for first.
   ROI_OPS_INLINE bool plain() const { return form == BoxForm::Upright && !has_runs(); }
-  ROI_OPS_INLINE bool sloped() const { return slope.y || slope.x; }
 };
 
 struct Pooling {
@@ -135,6 +130,11 @@ struct Pooling {
   ROI_OPS_INLINE int sections() const { return deformation.classes * planes(); }
   ROI_OPS_INLINE int64_t bin_count() const { return int64_t{sampling.bins.y} * sampling.bins.x; }
   ROI_OPS_INLINE int64_t pooled_elements() const { return bin_count() * channels * boxes.count; }
+  // Of the offsets if there are any, or else of the boxes.
+  ROI_OPS_INLINE int64_t parameter_elements() const {
+    const int64_t offsets = int64_t{2} * deformation.classes * deformation.parts.y * deformation.parts.x;
+    return boxes.count * (deformed() ? offsets : static_cast<int64_t>(sampling.form));
+  }
   ROI_OPS_INLINE int64_t map_elements() const {
     int64_t pixels = 0;
     for (int map = 0; map < map_count; ++map) {
@@ -149,7 +149,9 @@ template <class S>
 ROI_OPS_INLINE Pooling narrowed(Pooling pooling, Range channels) {
   pooling.channels = channels.size();
   pooling.pooled.data = pooling.pooled.at<S>(0, channels.begin, 0, 0);
-  pooling.winners.data = pooling.winners.at<int>(0, channels.begin, 0, 0);
+  if (!pooling.averages()) {
+    pooling.winners.data = pooling.winners.at<int>(0, channels.begin, 0, 0);
+  }
   for (int map = 0; map < pooling.map_count; ++map) {
     Strided& pixels = pooling.maps[map].pixels;
     pixels.data = pixels.at<S>(0, int64_t{channels.begin} * pooling.planes(), 0, 0);

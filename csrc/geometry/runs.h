@@ -48,8 +48,7 @@ class PreciseRun {
   T scale;
 
   ROI_OPS_INLINE PreciseRun(const Pooling& pooling, const Box<T>& box, int bin, Dim dim)
-      : scale(box.pooled() ? 1 : box.blank()), sloped_(along(dim, pooling.sampling.slope)) {
-    const Sampling& sampling = pooling.sampling;
+      : scale(box.pooled() ? 1 : box.blank()) {
     const Axis<T> axis = along(dim, box.axes);
     const int size = along(dim, pooling.maps[box.map].size);
     if (box.pooled() && axis.extent > 0) {
@@ -59,9 +58,6 @@ class PreciseRun {
       edges_.high =
           greater(axis.start + static_cast<T>(bin + 1) * axis.bin, edges_.low + (std::fabs(edges_.low) + kUlp) * kUlp);
       pixels = pixels_between(edges_.low, std::floor(edges_.high) + 2, size);
-      const auto bins = static_cast<T>(along(dim, sampling.bins));
-      const Interval<T> shares = {static_cast<T>(bin) / bins, static_cast<T>(bin + 1) / bins};
-      rates_ = sampling.slope_of_far_side ? shares : Interval<T>{1 - shares.low, 1 - shares.high};
     }
   }
 
@@ -75,18 +71,18 @@ class PreciseRun {
       const Interval<T> local = edges & Interval<T>{half.low - centre, half.high - centre};
       return greater(part.high - part.low, T(0)) / width * (1 - std::fabs(local.low + local.high) / 2);
     };
-    const T mean = share_of({centre - 1, centre}) + share_of({centre, centre + 1});
-    if (!sloped_) {
-      return mean;
-    }
-    return (rates_.low * (mean - weight_on(T(0), edges.low)) + rates_.high * (weight_on(T(0), edges.high) - mean)) /
-           width;
+    return share_of({centre - 1, centre}) + share_of({centre, centre + 1});
+  }
+
+  // The derivatives of a pixel's `weight` with respect to the edges of the bin.
+  ROI_OPS_INLINE Interval<T> edge_slopes(int pixel, T weight) const {
+    const auto centre = static_cast<T>(pixel);
+    const T width = edges_.high - edges_.low;
+    return {(weight - weight_on(centre, edges_.low)) / width, (weight_on(centre, edges_.high) - weight) / width};
   }
 
  private:
-  bool sloped_;
   Interval<T> edges_ = {};
-  Interval<T> rates_ = {};  // at which the edges follow the side of the box that the slope is for
 };
 
 // Returns body(run).

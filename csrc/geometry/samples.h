@@ -34,6 +34,12 @@ struct Samples {
   ROI_OPS_INLINE T position(int q) const { return origin + (static_cast<T>(q) + phase) * span / parts; }
 };
 
+// Every `step`-th sample from the `first`, so that threads can share a bin.
+struct Stride {
+  int first = 0;
+  int step = 1;
+};
+
 // The part of `range` whose positions lie in `limits`. Positions are monotonic, even after rounding.
 template <class T>
 ROI_OPS_INLINE Range samples_within(const Samples<T>& samples, Range range, Interval<T> limits) {

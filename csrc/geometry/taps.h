@@ -31,19 +31,11 @@ ROI_OPS_INLINE T weight_on(T pixel, T position) {
 
 // Both pixels are on the map, whatever the position.
 template <class T>
-ROI_OPS_INLINE Neighbours<T> neighbours(const Sampling& sampling, Dim dim, int size, T position) {
+ROI_OPS_INLINE Neighbours<T> neighbours(const Sampling& sampling, int size, T position) {
   const T settled = settled_position(sampling, size, position);
   const T below = std::floor(settled);
-  T high_weight = settled - below;
-  T low_weight = 1 - high_weight;
-  if (along(dim, sampling.slope)) {
-    // Exactly on a pixel, Deformable has no slope and the others have the one to the right.
-    const bool moves = sampling.convention == Convention::Deformable
-                           ? high_weight > 0
-                           : position >= 0 && position < static_cast<T>(size - 1);
-    high_weight = moves ? 1 : 0;
-    low_weight = -high_weight;
-  }
+  const T high_weight = settled - below;
+  const T low_weight = 1 - high_weight;
   const int pixel = static_cast<int>(below);
   const int low = clamped(pixel, 0, size - 1);
   const int high = clamped(pixel + 1, 0, size - 1);
@@ -67,13 +59,13 @@ struct Taps : TapList<T> {
 // Writes the taps of the samples on the map, at most two for each. An average merges taps on the same pixel; a maximum
 // needs each sample's own pair. A count above `capacity` means that they did not fit.
 template <class T>
-ROI_OPS_INLINE TapList<T> write_taps(const Sampling& sampling, Dim dim, int size, const Samples<T>& samples,
-                                     Tap<T>* taps, int capacity) {
+ROI_OPS_INLINE TapList<T> write_taps(const Sampling& sampling, int size, const Samples<T>& samples, Tap<T>* taps,
+                                     int capacity) {
   const bool merge = sampling.reduction == Reduction::Average;
   int count = 0;
   Neighbours<T> held = {};
   for (int q = samples.on_map.begin; q < samples.on_map.end; ++q) {
-    Neighbours<T> next = neighbours(sampling, dim, size, samples.position(q));
+    Neighbours<T> next = neighbours(sampling, size, samples.position(q));
     if (merge && count > 0 && next.low.pixel == held.low.pixel && next.high.pixel == held.high.pixel) {
       next.low.weight += held.low.weight;
       next.high.weight += held.high.weight;

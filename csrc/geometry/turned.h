@@ -115,21 +115,29 @@ class TurnedBin {
   // Turns the sum of the samples into the bin's value.
   ROI_OPS_INLINE T scale() const { return v_.scale * u_.scale + box_.blank; }
 
+  ROI_OPS_INLINE PerAxis<Samples<T>> samples() const { return {v_, u_}; }
+
+  // Calls visit(position, index along u) for a row of `samples().y.on_map`.
+  template <class Visit>
+  ROI_OPS_INLINE void for_each_in_row(int row, Stride share, const Visit& visit) const {
+    const T v = v_.position(row);
+    const Range columns =
+        ROI_OPS_RARELY(u_.on_map.size() > kFew) ? samples_within(u_, u_.on_map, box_.chord(v, area_)) : u_.on_map;
+    ROI_OPS_NO_UNROLL
+    for (int column = columns.begin + share.first; column < columns.end; column += share.step) {
+      const PerAxis<T> position = box_.on_map(v, u_.position(column));
+      if (area_.y.contains(position.y) && area_.x.contains(position.x)) {
+        visit(position, column);
+      }
+    }
+  }
+
   // Calls visit(position).
   template <class Visit>
   ROI_OPS_INLINE void for_each_sample(const Visit& visit) const {
     ROI_OPS_NO_UNROLL
     for (int row = v_.on_map.begin; row < v_.on_map.end; ++row) {
-      const T v = v_.position(row);
-      const Range columns =
-          ROI_OPS_RARELY(u_.on_map.size() > kFew) ? samples_within(u_, u_.on_map, box_.chord(v, area_)) : u_.on_map;
-      ROI_OPS_NO_UNROLL
-      for (int column = columns.begin; column < columns.end; ++column) {
-        const PerAxis<T> position = box_.on_map(v, u_.position(column));
-        if (area_.y.contains(position.y) && area_.x.contains(position.x)) {
-          visit(position);
-        }
-      }
+      for_each_in_row(row, {}, [&](PerAxis<T> position, int /*column*/) { visit(position); });
     }
   }
 
@@ -137,8 +145,8 @@ class TurnedBin {
   template <class Visit>
   ROI_OPS_INLINE void for_each_sample_taps(const Visit& visit) const {
     for_each_sample([&](PerAxis<T> position) {
-      const Neighbours<T> y = neighbours(sampling_, Dim::Y, size_.y, position.y);
-      const Neighbours<T> x = neighbours(sampling_, Dim::X, size_.x, position.x);
+      const Neighbours<T> y = neighbours(sampling_, size_.y, position.y);
+      const Neighbours<T> x = neighbours(sampling_, size_.x, position.x);
       const Tap<T> rows[] = {y.low, y.high};
       const Tap<T> columns[] = {x.low, x.high};
       visit(rows, columns);

@@ -76,17 +76,12 @@ std::tuple<at::Tensor, at::Tensor> deform_ps_roi_pool(const at::Tensor& input, c
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  RegionSchema schema = {"deform_ps_roi_pool",
-                         "Tensor boxes, Tensor? offsets, int[2] output_size, float spatial_scale, int[2] "
-                         "sampling_ratio, int group_size, float offset_scale"};
-  schema.parameter = 2;
-  schema.parameter_name = "offsets";
-  schema.flags = 1;
-  define_operator(library,
-                  c10::str("deform_ps_roi_pool(Tensor input, ", schema.shared,
-                           ", MemoryFormat? memory_format, bool return_counts) -> (Tensor, Tensor)"),
-                  TORCH_FN(deform_ps_roi_pool), linear_autograd(forward_rule(schema)));
-  OneMap<describe>::define_backward<offset_gradient>(library, schema);
+  const RegionSchema schema = {"deform_ps_roi_pool",
+                               "Tensor boxes, Tensor? offsets, int[2] output_size, float spatial_scale, int[2] "
+                               "sampling_ratio, int group_size, float offset_scale",
+                               "offsets", "return_counts"};
+  schema.define_forward(library, TORCH_FN(deform_ps_roi_pool), "(Tensor, Tensor)");
+  OneMap<describe>::define_derivatives(library, schema);
 }
 
 }  // namespace roi_ops

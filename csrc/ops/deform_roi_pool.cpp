@@ -23,12 +23,10 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, const Optiona
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  RegionSchema schema = {"deform_roi_pool",
-                         "Tensor boxes, Tensor? offsets, int[2] output_size, float spatial_scale, int[2] "
-                         "sampling_ratio, float offset_scale"};
-  schema.parameter = 2;
-  schema.parameter_name = "offsets";
-  OneMap<describe>::define<offset_gradient>(library, schema);
+  OneMap<describe>::define(library, {"deform_roi_pool",
+                                     "Tensor boxes, Tensor? offsets, int[2] output_size, float spatial_scale, int[2] "
+                                     "sampling_ratio, float offset_scale",
+                                     "offsets"});
 }
 
 }  // namespace roi_ops

@@ -1,9 +1,6 @@
 // Operators on one map, from a function that checks their arguments and describes the call.
 #pragma once
 
-#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
-
-#include "core/backends.h"
 #include "core/checks.h"
 #include "ops/region_schema.h"
 #include "ops/regions.h"
@@ -23,12 +20,6 @@ inline Regions regions_on(const at::Tensor& input, const at::Tensor& boxes, at::
   return regions;
 }
 
-// The grid of torchvision's RoIAlign.
-inline void sample_as_roi_align(Sampling& sampling, bool aligned) {
-  sampling.offset = aligned ? 0.5 : 0;
-  sampling.min_extent = aligned ? -HUGE_VAL : 1;
-}
-
 // `reason` says where the number of planes comes from.
 inline void split_into_planes(Regions& regions, PerAxis<int> groups, const at::Tensor& input, std::string_view reason) {
   const int64_t planes = int64_t{groups.y} * groups.x;
@@ -37,34 +28,25 @@ inline void split_into_planes(Regions& regions, PerAxis<int> groups, const at::T
   regions.sampling.groups = groups;
 }
 
-inline at::Tensor offset_gradient(const Regions& regions, const at::Tensor& input, const at::Tensor& grad) {
-  const at::Tensor offsets = regions.offsets.value_or(at::Tensor());
-  TORCH_CHECK_TYPE(offsets.defined(), "offsets must be a tensor, but is None");
-  return slope_gradient(regions, input, grad).to(offsets.scalar_type());
-}
-
 template <auto Describe, int Rank = 4>
 struct OneMap;
 
 template <class... Shared, Regions (*Describe)(const at::Tensor&, Shared...), int Rank>
 struct OneMap<Describe, Rank> {
-  // All three operators, if the first has one result.
-  template <auto ParameterGradient = nullptr>
+  // All of the schema's operators, if the first has one result.
   static void define(torch::Library& library, const RegionSchema& schema) {
-    define_operator(library,
-                    c10::str(schema.name, "(Tensor input, ", schema.shared, ", MemoryFormat? memory_format) -> Tensor"),
-                    TORCH_FN(forward), linear_autograd(forward_rule(schema)));
-    define_backward<ParameterGradient>(library, schema);
+    schema.define_forward(library, TORCH_FN(forward), "Tensor");
+    define_derivatives(library, schema);
   }
 
-  template <auto ParameterGradient = nullptr>
-  static void define_backward(torch::Library& library, const RegionSchema& schema) {
-    define_operator(library, backward_signature(schema) + " -> Tensor", TORCH_FN(backward),
-                    linear_autograd(backward_rule(schema)));
-    if constexpr (!std::is_null_pointer_v<decltype(ParameterGradient)>) {
-      define_operator(library, parameter_backward_signature(schema) + " -> Tensor",
-                      TORCH_FN(parameter_backward<ParameterGradient>),
-                      torch::autograd::autogradNotImplementedFallback());
+  static void define_derivatives(torch::Library& library, const RegionSchema& schema) {
+    schema.define_backward(library, TORCH_FN(backward));
+    if (schema.parameter == "boxes") {
+      schema.define_slopes(library, TORCH_FN((slopes<parameter_gradient, false>)),
+                           TORCH_FN((slopes<parameter_tangent, false>)));
+    } else if (schema.parameter == "offsets") {
+      schema.define_slopes(library, TORCH_FN((slopes<parameter_gradient, true>)),
+                           TORCH_FN((slopes<parameter_tangent, true>)));
     }
   }
 
@@ -82,9 +64,11 @@ struct OneMap<Describe, Rank> {
     return gradient;
   }
 
-  template <auto Gradient>
-  static at::Tensor parameter_backward(const at::Tensor& grad, Shared... shared, const at::Tensor& input) {
-    return Gradient(Describe(input, shared...), input, grad);
+  template <auto Derivative, bool OfOffsets>
+  static at::Tensor slopes(const at::Tensor& factor, Shared... shared, const at::Tensor& input) {
+    const Regions regions = Describe(input, shared...);
+    TORCH_CHECK_TYPE(!OfOffsets || given(regions.offsets), "offsets must be a tensor, but is None");
+    return Derivative(regions, input, factor);
   }
 };
 

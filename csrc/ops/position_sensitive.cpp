@@ -31,7 +31,8 @@ Regions describe_pool(const at::Tensor& input, const at::Tensor& boxes, at::IntA
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   OneMap<describe_align>::define(
-      library, {"ps_roi_align", "Tensor boxes, int[2] output_size, float spatial_scale, int[2] sampling_ratio"});
+      library,
+      {"ps_roi_align", "Tensor boxes, int[2] output_size, float spatial_scale, int[2] sampling_ratio", "boxes"});
   OneMap<describe_pool>::define(library, {"ps_roi_pool", "Tensor boxes, int[2] output_size, float spatial_scale"});
 }
 

@@ -14,51 +14,55 @@ size_t common_arguments(const RegionSchema& schema) {
   return std::count(schema.shared.begin(), schema.shared.end(), ',') + 2;
 }
 
-std::string parameter_backward_name(const RegionSchema& schema) {
-  return schema.name + "_" + schema.parameter_name + "_backward";
+// The place of a shared argument among all arguments, or -1.
+int place_of(const RegionSchema& schema, const std::string& argument) {
+  const size_t found = schema.shared.find(" " + argument + ",");
+  const std::string before = schema.shared.substr(0, found);
+  return found == std::string::npos ? -1 : static_cast<int>(std::count(before.begin(), before.end(), ',')) + 1;
 }
 
-// <grad, pool(input)> is symmetric in the two, so one operator serves the operator and its transpose.
-auto parameter_gradient(const RegionSchema& schema, bool of_transpose) {
-  return [name = "roi_ops::" + parameter_backward_name(schema), common = common_arguments(schema), of_transpose](
-             Stack arguments, const at::Tensor& first) {
+// Calls a derivative of the parameter with the shared ones of `arguments` between the other two.
+auto slopes_call(const RegionSchema& schema, const char* suffix) {
+  return [name = c10::str("roi_ops::", schema.name, "_", schema.parameter, suffix), common = common_arguments(schema)](
+             c10::IValue factor, Stack arguments, c10::IValue maps) {
     arguments.resize(common);
-    arguments.emplace_back(first);
-    if (of_transpose) {
-      std::swap(arguments.front(), arguments.back());
-    }
+    arguments.front() = std::move(factor);
+    arguments.push_back(std::move(maps));
     return call_by_name(name.c_str(), std::move(arguments));
   };
 }
 
 }  // namespace
 
-std::string backward_signature(const RegionSchema& schema) {
-  return schema.name + "_backward(Tensor grad, " + schema.shared + ", SymInt[] shapes, bool[] channels_last)";
-}
-
-std::string parameter_backward_signature(const RegionSchema& schema) {
-  return parameter_backward_name(schema) + "(Tensor grad, " + schema.shared + ", Tensor input)";
-}
-
-LinearRule forward_rule(const RegionSchema& schema) {
-  return {"roi_ops::" + schema.name + "_backward",
-          [common = common_arguments(schema)](Stack& arguments) {
+LinearRule RegionSchema::forward_rule() const {
+  return {"roi_ops::" + name + "_backward",
+          [common = common_arguments(*this)](Stack& arguments) {
             arguments.resize(common);
             const c10::IValue& maps = arguments.front();
             append_map_arguments(arguments, maps.isTensor() ? std::vector{maps.toTensor()} : maps.toTensorVector());
           },
-          schema.parameter, parameter_gradient(schema, false), schema.indices};
+          place_of(*this, parameter),
+          [call = slopes_call(*this, "_backward")](const Stack& transposed, const c10::IValue& maps) {
+            return call(transposed.front(), transposed, maps);
+          },
+          [call = slopes_call(*this, "_tangent")](const Stack& arguments, const at::Tensor& tangent) {
+            return call(tangent, arguments, arguments.front());
+          },
+          place_of(*this, "indices")};
 }
 
-LinearRule backward_rule(const RegionSchema& schema) {
-  return {"roi_ops::" + schema.name,
-          [flags = schema.flags, common = common_arguments(schema)](Stack& arguments) {
+LinearRule RegionSchema::backward_rule() const {
+  return {"roi_ops::" + name,
+          [flags = flag.empty() ? 0 : 1, common = common_arguments(*this)](Stack& arguments) {
             arguments.resize(common);
             arguments.emplace_back(arguments.front().toTensor().suggest_memory_format());
             arguments.resize(arguments.size() + flags, false);
           },
-          schema.parameter, parameter_gradient(schema, true)};
+          place_of(*this, parameter),
+          // <grad, pool(maps)> is symmetric in the two, so one operator serves the operator and its transpose.
+          [call = slopes_call(*this, "_backward")](const Stack& transposed, const c10::IValue& grad) {
+            return call(grad, transposed, transposed.front());
+          }};
 }
 
 }  // namespace roi_ops

@@ -1,31 +1,59 @@
-// How a region operator, its transpose and the gradient of its parameter take their arguments:
+// How a region operator and its derivatives take their arguments:
 //
 //   NAME(maps, shared..., memory_format, flags...)
 //   NAME_backward(grad, shared..., shapes, channels_last)
-//   NAME_PARAMETER_backward(grad, shared..., input)
+//   NAME_PARAMETER_backward(grad, shared..., maps)
+//   NAME_PARAMETER_tangent(tangent, shared..., maps)
 #pragma once
+
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 
 #include <string>
 
+#include "core/backends.h"
 #include "core/linear.h"
 
 namespace roi_ops {
 
 struct RegionSchema {
   std::string name;
-  std::string shared;  // the declarations of the shared arguments, which start with the boxes
-  // The places of some of them among all arguments, if there are such.
-  int indices = -1;    // takes the winners that are the second result of max mode
-  int parameter = -1;  // has a gradient
-  std::string parameter_name;
-  int flags = 0;  // of type bool; they ask for further results
+  // The declarations of the shared arguments, which start with the boxes. One called `indices` takes the winners that
+  // are the second result of max mode.
+  std::string shared;
+  std::string parameter = {};  // the shared argument that has a derivative, if one has
+  std::string flag = {};       // a last bool argument, which asks for a further result
+  bool pyramid = false;        // the maps are a list
+
+  template <class Kernel>
+  void define_forward(torch::Library& library, Kernel kernel, const char* results) const {
+    const std::string last = flag.empty() ? "" : ", bool " + flag;
+    define_operator(library,
+                    c10::str(name, "(", maps(), ", ", shared, ", MemoryFormat? memory_format", last, ") -> ", results),
+                    kernel, linear_autograd(forward_rule()));
+  }
+
+  template <class Kernel>
+  void define_backward(torch::Library& library, Kernel kernel) const {
+    define_operator(library,
+                    c10::str(name, "_backward(Tensor grad, ", shared, ", SymInt[] shapes, bool[] channels_last) -> ",
+                             pyramid ? "Tensor[]" : "Tensor"),
+                    kernel, linear_autograd(backward_rule()));
+  }
+
+  // Differentiating either of these raises.
+  template <class Gradient, class Tangent>
+  void define_slopes(torch::Library& library, Gradient gradient, Tangent tangent) const {
+    const std::string rest = c10::str(shared, ", ", maps(), ") -> Tensor");
+    define_operator(library, c10::str(name, "_", parameter, "_backward(Tensor grad, ", rest), gradient,
+                    torch::autograd::autogradNotImplementedFallback());
+    define_operator(library, c10::str(name, "_", parameter, "_tangent(Tensor tangent, ", rest), tangent,
+                    torch::autograd::autogradNotImplementedFallback());
+  }
+
+ private:
+  const char* maps() const { return pyramid ? "Tensor[] features" : "Tensor input"; }
+  LinearRule forward_rule() const;
+  LinearRule backward_rule() const;
 };
-
-// These end before the arrow.
-std::string backward_signature(const RegionSchema& schema);
-std::string parameter_backward_signature(const RegionSchema& schema);
-
-LinearRule forward_rule(const RegionSchema& schema);
-LinearRule backward_rule(const RegionSchema& schema);
 
 }  // namespace roi_ops

@@ -55,8 +55,8 @@ void check_limits(const Sampling& sampling, const at::Tensor& map, const std::st
 // A call as the engines see it, with its rows checked, on the right device, and with the tensors that it converted.
 class EngineCall {
  public:
-  // The maps are read and `pooled` is written, or the other way round.
-  EngineCall(const Regions& regions, at::TensorList maps, Access map_access, const at::Tensor& pooled)
+  EngineCall(const Regions& regions, at::TensorList maps, Access map_access, const at::Tensor& pooled,
+             Access pooled_access)
       : guard_(pooled.device()), boxes_(regions.boxes, regions.levels), pooled_(as_map(pooled)) {
     for (size_t index = 0; index < maps.size(); ++index) {
       check_limits(regions.sampling, maps[index], map_name(index, maps.size()));
@@ -81,7 +81,7 @@ class EngineCall {
                                 regions.sampling.reduction == Reduction::Max ? Access::Write : Access::Read);
     }
     pooling.boxes = boxes_.table();
-    pooling.pooled = strided(pooled_, map_access == Access::Read ? Access::Write : Access::Read);
+    pooling.pooled = strided(pooled_, pooled_access);
     if (given(regions.offsets) && regions.offsets->numel() > 0 && pooling.channels > 0) {
       offsets_ = regions.offsets->to(compute_dtype(pooled)).contiguous();
       pooling.deformation = {offsets_.const_data_ptr(),
@@ -101,6 +101,20 @@ class EngineCall {
   at::Tensor tall_map_;
   at::Tensor offsets_;
 };
+
+void check_winners_given(const Regions& regions) {
+  TORCH_CHECK_VALUE(regions.sampling.reduction != Reduction::Max, "indices must be given when mode is 'max'");
+}
+
+at::Tensor checked_parameters(const Regions& regions) {
+  check_winners_given(regions);
+  if (given(regions.offsets)) {
+    return regions.offsets.value_or(at::Tensor());
+  }
+  TORCH_CHECK_TYPE(regions.boxes.is_floating_point(), "boxes must have a float dtype to have a derivative, but has ",
+                   dtype_name(regions.boxes.scalar_type()));
+  return regions.boxes;
+}
 
 }  // namespace
 
@@ -132,6 +146,11 @@ PerAxis<int> checked_sampling_ratio(at::IntArrayRef sampling_ratio) {
   const PerAxis<int> ratio =
       checked_pair(sampling_ratio, "sampling_ratio", std::numeric_limits<int>::min(), kMaxSamplingRatio);
   return {std::max(ratio.y, 0), std::max(ratio.x, 0)};
+}
+
+void sample_as_roi_align(Sampling& sampling, bool aligned) {
+  sampling.offset = aligned ? 0.5 : 0;
+  sampling.min_extent = aligned ? -HUGE_VAL : 1;
 }
 
 void choose_reduction(Regions& regions, std::string_view mode, const OptionalTensor& indices,
@@ -188,6 +207,7 @@ std::vector<at::Tensor> allocate_map_gradients(const at::Tensor& gradient, c10::
   std::vector<at::Tensor> maps;
   maps.reserve(channels_last.size());
   for (size_t index = 0; index < channels_last.size(); ++index) {
+    check_sizes(shapes.slice(rank * index, rank), "shapes");
     maps.push_back(allocate_result(shapes.slice(rank * index, rank), gradient.options(),
                                    channels_last[index] ? channels_last_format(rank) : at::MemoryFormat::Contiguous));
   }
@@ -198,7 +218,7 @@ std::vector<at::Tensor> allocate_map_gradients(const at::Tensor& gradient, c10::
 at::Tensor pool(const Regions& regions, at::TensorList maps, at::MemoryFormat format) {
   at::Tensor pooled = allocate_result(pooled_shape(regions, maps[0].sym_size(1)), maps[0].options(), format);
   if (!pooled.is_meta()) {
-    const EngineCall call(regions, maps, Access::Read, pooled);
+    const EngineCall call(regions, maps, Access::Read, pooled, Access::Write);
     if (pooled.numel() > 0) {
       ROI_OPS_ENGINE(pooled, pool_forward)(call.pooling, pooled.scalar_type());
     }
@@ -218,50 +238,47 @@ std::tuple<at::Tensor, at::Tensor> pool_with_winners(Regions regions, at::Tensor
 }
 
 void pool_transposed(const Regions& regions, at::TensorList map_gradients, const at::Tensor& gradient) {
-  TORCH_CHECK_VALUE(regions.sampling.reduction != Reduction::Max, "indices must be given when mode is 'max'");
+  check_winners_given(regions);
   check_shape(gradient, "grad", pooled_shape(regions, map_gradients[0].sym_size(1)));
   if (gradient.is_meta()) {
     return;
   }
-  const EngineCall call(regions, map_gradients, Access::Write, gradient);
+  const EngineCall call(regions, map_gradients, Access::Write, gradient, Access::Read);
   if (map_gradients[0].numel() > 0) {
     ROI_OPS_ENGINE(gradient, pool_backward)(call.pooling, gradient.scalar_type());
   }
 }
 
-// The slopes of the bins come from the forward engine, for a batch of boxes at a time, so that they take at most half
-// the memory of `gradient`.
-at::Tensor slope_gradient(const Regions& regions, const at::Tensor& map, const at::Tensor& gradient) {
-  check_shape(gradient, "grad", pooled_shape(regions, map.sym_size(1)));
-  check_dtype(gradient, "grad", map.scalar_type());
-  check_same_device(gradient, "grad", map, "input");
-  const at::Tensor offsets = regions.offsets.value_or(at::Tensor());
-  c10::SymDimVector shape(offsets.defined() ? offsets.sym_sizes() : gradient.sym_sizes());
-  shape[1] = offsets.defined() ? shape[1] : 2;
-  const at::TensorOptions wide = map.options().dtype(compute_dtype(map));
-  at::Tensor result = allocate_result(shape, wide);
-  if (result.is_meta()) {
-    return result;
+at::Tensor parameter_gradient(const Regions& regions, at::TensorList maps, const at::Tensor& gradient) {
+  const at::Tensor parameters = checked_parameters(regions);
+  check_shape(gradient, "grad", pooled_shape(regions, maps[0].sym_size(1)));
+  check_dtype(gradient, "grad", maps[0].scalar_type());
+  check_same_device(gradient, "grad", maps[0], map_name(0, maps.size()));
+  if (gradient.is_meta()) {
+    return allocate_result(parameters.sym_sizes(), parameters.options());
   }
+  at::Tensor sums = allocate_result(parameters.sym_sizes(), gradient.options().dtype(compute_dtype(gradient)));
+  const EngineCall call(regions, maps, Access::Read, gradient, Access::Read);
   if (gradient.numel() == 0) {
-    return result.zero_();
+    sums.zero_();
+  } else {
+    ROI_OPS_ENGINE(gradient, parameter_gradient)(call.pooling, sums.mutable_data_ptr(), gradient.scalar_type());
   }
-  const int64_t boxes = gradient.size(0);
-  const int64_t batch = ceil_div(boxes, 2 * result.element_size() / gradient.element_size());
-  const at::Tensor slopes = allocate_result({batch, gradient.size(1), gradient.size(2), gradient.size(3)}, wide,
-                                            at::MemoryFormat::ChannelsLast);
-  Regions some = regions;
-  for (int64_t first = 0; first < boxes; first += batch) {
-    some.boxes = regions.boxes.slice(0, first, first + batch);
-    some.offsets = offsets.defined() ? offsets.slice(0, first, first + batch) : offsets;
-    EngineCall call(some, map, Access::Read, slopes);
-    call.pooling.deformation.parts = {static_cast<int>(result.size(2)), static_cast<int>(result.size(3))};
-    for (const Dim dim : {Dim::Y, Dim::X}) {
-      call.pooling.sampling.slope = {dim == Dim::Y, dim == Dim::X};
-      ROI_OPS_ENGINE(map, pool_forward)(call.pooling, map.scalar_type());
-      const OffsetGradient reduction = {call.pooling, strided(gradient.slice(0, first), Access::Read),
-                                        result.slice(0, first).mutable_data_ptr()};
-      ROI_OPS_ENGINE(map, offset_gradient)(reduction, map.scalar_type());
+  return sums.to(parameters.scalar_type());
+}
+
+at::Tensor parameter_tangent(const Regions& regions, at::TensorList maps, const at::Tensor& tangent) {
+  const at::Tensor parameters = checked_parameters(regions);
+  check_shape(tangent, "tangent", parameters.sym_sizes());
+  check_floating(tangent, "tangent");
+  check_same_device(tangent, "tangent", maps[0], map_name(0, maps.size()));
+  at::Tensor result =
+      allocate_result(pooled_shape(regions, maps[0].sym_size(1)), maps[0].options(), maps[0].suggest_memory_format());
+  if (!result.is_meta()) {
+    const EngineCall call(regions, maps, Access::Read, result, Access::Write);
+    if (result.numel() > 0) {
+      const at::Tensor dense = tangent.to(compute_dtype(result)).contiguous();
+      ROI_OPS_ENGINE(result, parameter_tangent)(call.pooling, dense.const_data_ptr(), result.scalar_type());
     }
   }
   return result;

@@ -25,6 +25,9 @@ void check_maps(at::TensorList maps, int rank = 4);
 // Zero or less stands for an adaptive grid, and gives 0.
 PerAxis<int> checked_sampling_ratio(at::IntArrayRef sampling_ratio);
 
+// The grid of torchvision's RoIAlign.
+void sample_as_roi_align(Sampling& sampling, bool aligned);
+
 // Sets the reduction, once the rest of `regions` is known. In max mode, `indices` fixes the winners.
 void choose_reduction(Regions& regions, std::string_view mode, const OptionalTensor& indices,
                       const c10::SymInt& channels);
@@ -50,8 +53,10 @@ at::Tensor pool(const Regions& regions, at::TensorList maps, at::MemoryFormat fo
 std::tuple<at::Tensor, at::Tensor> pool_with_winners(Regions regions, at::TensorList maps, at::MemoryFormat format,
                                                      at::MemoryFormat winners_format);
 void pool_transposed(const Regions& regions, at::TensorList map_gradients, const at::Tensor& gradient);
-// In the compute type, (K, 2 * classes, parts high, parts wide). Without offsets each bin is a part, and the result is
-// its share in the gradient of the side that the sampling names.
-at::Tensor slope_gradient(const Regions& regions, const at::Tensor& map, const at::Tensor& gradient);
+
+// The parameters are the offsets if there are any, or else the boxes.
+at::Tensor parameter_gradient(const Regions& regions, at::TensorList maps, const at::Tensor& gradient);
+// The change of the result as the parameters move along `tangent`.
+at::Tensor parameter_tangent(const Regions& regions, at::TensorList maps, const at::Tensor& tangent);
 
 }  // namespace roi_ops

@@ -1,5 +1,4 @@
 // RoIAlign on a pyramid; one map is its one-level case.
-#include "core/backends.h"
 #include "core/checks.h"
 #include "geometry/levels.h"
 #include "ops/region_schema.h"
@@ -32,7 +31,7 @@ Sampling checked_sampling(const Options& options) {
   if (options.convention == "megengine") {
     sampling.convention = Convention::MegEngine;
   } else {
-    sampling.min_extent = options.aligned ? -HUGE_VAL : 1;
+    sample_as_roi_align(sampling, options.aligned);
   }
   sampling.bins = checked_pair(options.output_size, "output_size", 1, kMaxBins);
   sampling.ratio = checked_sampling_ratio(options.sampling_ratio);
@@ -88,16 +87,26 @@ std::vector<at::Tensor> roi_align_backward(const at::Tensor& grad, const at::Ten
   return gradients;
 }
 
+template <auto Derivative>
+at::Tensor roi_align_slopes(const at::Tensor& factor, const at::Tensor& boxes, const OptionalTensor& levels,
+                            const OptionalTensor& indices, at::ArrayRef<double> spatial_scales,
+                            at::IntArrayRef output_size, at::IntArrayRef sampling_ratio, bool aligned, double offset,
+                            std::string_view mode, std::string_view convention, double canonical_size,
+                            int64_t canonical_level, at::TensorList features) {
+  check_maps(features);
+  const Options options = {spatial_scales, output_size, sampling_ratio, aligned,        offset,
+                           mode,           convention,  canonical_size, canonical_level};
+  return Derivative(checked_regions(features, boxes, levels, indices, options), features, factor);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  const RegionSchema schema = {"roi_align", kSharedSchema, /*indices=*/3};
-  define_operator(
-      library,
-      c10::str("roi_align(Tensor[] features, ", schema.shared, ", MemoryFormat? memory_format) -> (Tensor, Tensor)"),
-      TORCH_FN(roi_align), linear_autograd(forward_rule(schema)));
-  define_operator(library, c10::str(backward_signature(schema), " -> Tensor[]"), TORCH_FN(roi_align_backward),
-                  linear_autograd(backward_rule(schema)));
+  const RegionSchema schema = {"roi_align", kSharedSchema, "boxes", /*flag=*/"", /*pyramid=*/true};
+  schema.define_forward(library, TORCH_FN(roi_align), "(Tensor, Tensor)");
+  schema.define_backward(library, TORCH_FN(roi_align_backward));
+  schema.define_slopes(library, TORCH_FN(roi_align_slopes<parameter_gradient>),
+                       TORCH_FN(roi_align_slopes<parameter_tangent>));
 }
 
 }  // namespace roi_ops

@@ -44,7 +44,8 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, at::IntArrayR
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   OneMap<describe, kRank>::define(
       library,
-      {"roi_align_3d", "Tensor boxes, int[3] output_size, float[] spatial_scale, int[3] sampling_ratio, bool aligned"});
+      {"roi_align_3d", "Tensor boxes, int[3] output_size, float[] spatial_scale, int[3] sampling_ratio, bool aligned",
+       "boxes"});
 }
 
 }  // namespace roi_ops

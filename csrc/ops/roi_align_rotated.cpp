@@ -20,7 +20,8 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, at::IntArrayR
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   OneMap<describe>::define(library, {"roi_align_rotated",
                                      "Tensor boxes, int[2] output_size, float spatial_scale, int[2] sampling_ratio, "
-                                     "bool aligned, bool degrees, bool clockwise"});
+                                     "bool aligned, bool degrees, bool clockwise",
+                                     "boxes"});
 }
 
 }  // namespace roi_ops

@@ -29,12 +29,9 @@ std::tuple<at::Tensor, at::Tensor> roi_pool(const at::Tensor& input, const at::T
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   const RegionSchema schema = {
-      "roi_pool", "Tensor boxes, Tensor? indices, int[2] output_size, float spatial_scale, str mode, str convention",
-      /*indices=*/2};
-  define_operator(
-      library, c10::str("roi_pool(Tensor input, ", schema.shared, ", MemoryFormat? memory_format) -> (Tensor, Tensor)"),
-      TORCH_FN(roi_pool), linear_autograd(forward_rule(schema)));
-  OneMap<describe>::define_backward(library, schema);
+      "roi_pool", "Tensor boxes, Tensor? indices, int[2] output_size, float spatial_scale, str mode, str convention"};
+  schema.define_forward(library, TORCH_FN(roi_pool), "(Tensor, Tensor)");
+  OneMap<describe>::define_derivatives(library, schema);
 }
 
 }  // namespace roi_ops

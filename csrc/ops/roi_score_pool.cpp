@@ -97,6 +97,9 @@ std::vector<at::Tensor> roi_score_pool_backward(const at::Tensor& grad, c10::Sym
                       "shapes must hold a shape of at least two sizes for each of ranks, ", ranks);
     const c10::SymIntArrayRef shape = shapes.slice(0, rank);
     shapes = shapes.slice(rank);
+    check_sizes(shape, "shapes");
+    TORCH_CHECK_VALUE(holds(shape[0].sym_eq(grad.sym_size(0))), "shapes must have the batch size of grad, ",
+                      grad.sym_size(0), ", but holds ", shape);
     at::Tensor channels = grad;
     if (shape[1] != classes) {
       channels = grad.repeat_symint({1, (shape[1] + classes - 1) / classes}).narrow_symint(1, 0, shape[1]);
@@ -106,6 +109,7 @@ std::vector<at::Tensor> roi_score_pool_backward(const at::Tensor& grad, c10::Sym
     }
     gradients.push_back(channels.expand_symint(shape));
   }
+  TORCH_CHECK_VALUE(shapes.empty(), "shapes must hold no more sizes than ranks, ", ranks, ", accounts for");
   return gradients;
 }
 

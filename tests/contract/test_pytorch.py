@@ -1,15 +1,16 @@
 """Autograd, the compiler, export, meta tensors and modules."""
 
 import copy
+import io
 import pickle
 
 import pytest
 import torch
+import torch.utils.checkpoint
 from harness.calls import RecordedOps, as_function_of, each, flatten, incoming_gradient
 from harness.checks import assert_close, assert_identical, assert_results_close, fast_variants
 from harness.devices import deterministic_algorithms
-from harness.inputs import noise_like
-from harness.table import OPERATORS, every_operator, for_operators, region_operators
+from harness.table import OPERATORS, every_operator, for_operators, region_operators, smooth_sample
 
 pytestmark = pytest.mark.filterwarnings("ignore:dynamo_pgo force disabled")
 
@@ -20,15 +21,6 @@ def fresh_compiler():
     # A cached backward graph would outlive a rebuild of the extension.
     with torch.compiler.config.patch(force_disable_caches=True):
         yield
-
-
-def smooth_sample(operator, device):
-    call = operator.sample(channels=2, count=4).to(device, torch.float64).with_noise()
-    if call.differentiates_boxes:
-        boxes = call.boxes.double()
-        boxes[:, 0] += 0.5  # so that a small step either way keeps the image
-        return call.replace(boxes=boxes + 0.01 * noise_like(boxes))
-    return call
 
 
 @every_operator
@@ -72,6 +64,25 @@ def test_inference_mode(operator, device):
     with torch.inference_mode():
         output = operator.sample().to(device).forward()
     assert_close(output, operator.sample().expected_output())
+
+
+@every_operator
+@pytest.mark.parametrize("reentrant", [False, True], ids=["hooks", "reentrant"])
+def test_activation_checkpointing(operator, device, reentrant):
+    call = operator.sample().to(device).requiring_grad()
+    function, leaves = as_function_of(call, call.differentiable_names)
+    output = torch.utils.checkpoint.checkpoint(function, *leaves, use_reentrant=reentrant)
+    output.backward(incoming_gradient(output))
+    assert_results_close([output, *(leaf.grad for leaf in leaves)], call.expected())
+
+
+@for_operators(lambda operator: len(operator.sample().leaves) > len(operator.sample().features))
+def test_the_gradient_of_boxes_or_offsets_refuses_to_be_differentiated(operator, device):
+    call = operator.sample().to(device).requiring_grad()
+    for leaf in call.leaves:
+        (gradient,) = torch.autograd.grad(call.forward().sum(), call.leaves[-1], create_graph=True)
+        with pytest.raises(RuntimeError, match=r"roi_ops::\w+ is not implemented"):
+            torch.autograd.grad(gradient.sum(), leaf)
 
 
 @for_operators(lambda operator: operator.pools_boxes and not operator.sample().differentiates_boxes)
@@ -191,27 +202,37 @@ def test_compiles_with_a_list_of_boxes(operator, device):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("fresh_compiler")
-def test_inductor_compiles_all_operators_in_one_graph(device):
-    calls = [operator.sample().to(device).requiring_grad() for operator in OPERATORS]
-    modules = [module_of(operator, call) for operator, call in zip(OPERATORS, calls, strict=True)]
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_inductor_compiles_all_operators_in_one_graph(device, mode):
+    modules = [module_of(operator, operator.sample()) for operator in OPERATORS]
 
-    @torch.compile(fullgraph=True)
+    @torch.compile(fullgraph=True, mode=mode)
     def run_all(arguments):
         return [module(*tensors) for module, tensors in zip(modules, arguments, strict=True)]
 
-    outputs = run_all([list(call.tensors.values()) for call in calls])
-    torch.autograd.backward(outputs, [incoming_gradient(output) for output in outputs])
-    for call, output in zip(calls, outputs, strict=True):
-        assert_results_close([output, *(leaf.grad for leaf in call.leaves)], call.expected(), call.name)
+    # On CUDA the steps warm up, record a graph, and replay it on other values.
+    for step in range(3):
+        calls = [
+            operator.sample().map(lambda tensor, step=step: tensor.roll(step, 0)).to(device).requiring_grad()
+            for operator in OPERATORS
+        ]
+        torch.compiler.cudagraph_mark_step_begin()
+        outputs = run_all([list(call.tensors.values()) for call in calls])
+        torch.autograd.backward(outputs, [incoming_gradient(output) for output in outputs])
+        for call, output in zip(calls, outputs, strict=True):
+            assert_results_close([output, *(leaf.grad for leaf in call.leaves)], call.expected(), call.name)
 
 
 @pytest.mark.slow
 @every_operator
-def test_exports_for_any_length(operator, device):
+def test_exported_program_is_saved_and_takes_any_length(operator, device):
     example, other = (operator.sample_of_length(length).to(device) for length in (9, 6))
     axes = iter(growing_axes(operator))
     shapes = example.map(lambda _: dict.fromkeys(next(axes), torch.export.Dim.DYNAMIC)).tensors
     program = torch.export.export(
         module_of(operator, example), tuple(example.tensors.values()), dynamic_shapes=tuple(shapes.values())
     )
-    assert_close(program.module()(*other.tensors.values()), other.expected_output())
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    loaded = torch.export.load(io.BytesIO(file.getvalue()))
+    assert_close(loaded.module()(*other.tensors.values()), other.expected_output())

@@ -1,24 +1,21 @@
 """torch.func and forward-mode gradients."""
 
 import math
+import re
 
 import pytest
 import torch
 from harness.calls import RecordedOps, as_function_of, flatten, incoming_gradient
-from harness.checks import assert_close, assert_results_close
+from harness.checks import assert_close, assert_results_close, fast_variants
 from harness.devices import on_cpu
-from harness.inputs import noise_like
-from harness.table import every_operator, for_operators, region_operators
+from harness.inputs import FLOAT_DTYPES, exact_values, noise_like
+from harness.table import every_operator, for_operators, region_operators, smooth_sample
 from torch.autograd import forward_ad
 
 BATCH = 3
 
 with_boxes = for_operators(lambda operator: "boxes" in operator.sample().tensors)
-with_a_parameter = for_operators(lambda operator: len(operator.sample().differentiable_names) > 1)
-
-
-def smooth_sample(operator, device):
-    return operator.sample(channels=2, count=4).to(device, torch.float64).with_noise()
+with_a_parameter = for_operators(lambda operator: len(operator.sample().leaves) > len(operator.sample().features))
 
 
 def of_features(operator, device):
@@ -118,15 +115,72 @@ def test_jacobians(operator, device):
     assert_close(torch.func.jacfwd(function)(*tensors), expected)
 
 
-@with_a_parameter
-def test_forward_mode_of_boxes_or_offsets_raises_rather_than_being_zero(operator, device):
+def of_the_parameter(operator, device, with_features=False):
     call = smooth_sample(operator, device)
-    name = call.differentiable_names[-1]
-    if call.tensors[name] is None:
-        call = call.replace(offsets=call.features[0].new_zeros(4, 2, *call.options["output_size"]))
-    function, tensors = as_function_of(call, [name])
-    with pytest.raises(NotImplementedError, match=name):
-        torch.func.jvp(function, tensors, directions(tensors))
+    return as_function_of(call, call.differentiable_names[0 if with_features else 1 :])
+
+
+@with_a_parameter
+@pytest.mark.parametrize("with_features", [False, True], ids=["alone", "with_features"])
+def test_jvp_of_boxes_or_offsets(operator, device, with_features):
+    function, tensors = of_the_parameter(operator, device, with_features)
+    _, tangent = torch.func.jvp(function, tensors, directions(tensors))
+    assert_close(tangent, central_difference(function, tensors, directions(tensors)), sum_error=1e-6)
+
+
+@with_a_parameter
+def test_tangent_of_boxes_or_offsets_in_every_dtype_and_layout(operator, device):
+    sample = operator.sample(channels=19)
+    name = sample.differentiable_names[-1]
+    sample.boxes[1, 0] = -1
+    direction = exact_values(*sample.tensors[name].shape, seed=7)
+
+    def tangent_of(call):
+        function, (parameter,) = as_function_of(call, [name])
+        return torch.func.jvp(function, (parameter,), (direction.to(parameter),))[1]
+
+    expected = tangent_of(sample.map(torch.Tensor.double))
+    assert expected.any()
+    assert not expected[1].any()
+    for call, label in fast_variants(sample, device, FLOAT_DTYPES):
+        assert_close(tangent_of(call), expected, label)
+
+
+@with_a_parameter
+def test_both_jacobians_of_boxes_or_offsets_agree(operator, device):
+    function, tensors = of_the_parameter(operator, device)
+    assert_close(torch.func.jacfwd(function)(*tensors), torch.func.jacrev(function)(*tensors))
+
+
+@with_a_parameter
+@pytest.mark.parametrize("inner", ["jacrev", "jacfwd"])
+@pytest.mark.parametrize("outer", ["jacrev", "jacfwd"])
+@pytest.mark.parametrize("first", [0, -1], ids=["features", "parameter"])
+@pytest.mark.parametrize("second", [0, -1], ids=["features", "parameter"])
+def test_second_derivatives_are_right_or_raise(operator, device, inner, outer, first, second):
+    function, tensors = of_the_parameter(operator, device, with_features=True)
+    tangents = directions(tensors)
+
+    def loss(steps):
+        moved = list(tensors)
+        for step, index in zip(steps, (first, second), strict=True):
+            moved[index] = moved[index] + step * tangents[index]
+        return function(*moved).pow(3).sum()
+
+    def slope(later):
+        return getattr(torch.func, inner)(lambda step: loss([step, later]))(zero)
+
+    zero = tensors[0].new_zeros(())
+    try:
+        curvature = getattr(torch.func, outer)(slope)(zero)
+    except RuntimeError as error:
+        refusal = str(error)
+    else:
+        assert_close(curvature, central_difference(slope, [zero], [1]), sum_error=1e-5)
+        return
+    assert -1 in (first, second)
+    assert re.search(r"roi_ops::\w+", refusal)
+    assert re.search("not implemented|does not support|has no", refusal)
 
 
 @every_operator

@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import reference
 import torch
@@ -9,8 +9,16 @@ import roi_ops
 from .devices import thread_count
 from .inputs import exact_values, noise_like
 
+COLUMNS = {"roi_align_rotated": 6, "roi_align_3d": 7}
 PLACEMENTS = ("boxes", "levels")
-WITH_BOX_GRADIENT = ("precise_roi_pool",)
+WITH_BOX_GRADIENT = (
+    "roi_align",
+    "multiscale_roi_align",
+    "ps_roi_align",
+    "roi_align_rotated",
+    "roi_align_3d",
+    "precise_roi_pool",
+)
 
 
 def each(function, value):
@@ -29,9 +37,9 @@ def incoming_gradient(output):
     return exact_values(*output.shape, seed=1).to(output)
 
 
-def as_gradient_of_one_table(gradients):
+def as_gradient_of_one_table(gradients, columns):
     """The gradients of a list of boxes, joined and given the zeros of an image column."""
-    return torch.nn.functional.pad(torch.cat(gradients), (1, 0)) if gradients else torch.zeros(0, 5)
+    return torch.nn.functional.pad(torch.cat(gradients), (1, 0)) if gradients else torch.zeros(0, columns)
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Call:
     name: str
     tensors: dict
     options: dict
+    fixed_boxes: bool = False
 
     @property
     def function(self):
@@ -65,7 +74,8 @@ class Call:
 
     @property
     def differentiates_boxes(self):
-        return self.name in WITH_BOX_GRADIENT and all(boxes.is_floating_point() for boxes in flatten([self.boxes]))
+        moves = self.name in WITH_BOX_GRADIENT and not self.fixed_boxes
+        return moves and all(boxes.is_floating_point() for boxes in flatten([self.boxes]))
 
     @property
     def differentiable_names(self):
@@ -77,7 +87,11 @@ class Call:
 
     def replace(self, **arguments):
         tensors = {name: arguments.pop(name, value) for name, value in self.tensors.items()}
-        return Call(self.name, tensors, self.options | arguments)
+        return replace(self, tensors=tensors, options=self.options | arguments)
+
+    def with_fixed_boxes(self):
+        """For comparisons with what gives boxes no gradient, as the peers do."""
+        return replace(self, fixed_boxes=True)
 
     def map(self, function, names=None):
         return self.replace(**{name: each(function, self.tensors[name]) for name in names or self.tensors})
@@ -109,7 +123,7 @@ class Call:
         gradients = torch.autograd.grad(output, call.leaves, gradient(output.detach()))
         if call.differentiates_boxes and not torch.is_tensor(call.boxes):
             others = len(gradients) - len(call.boxes)
-            gradients = [*gradients[:others], as_gradient_of_one_table(gradients[others:])]
+            gradients = [*gradients[:others], as_gradient_of_one_table(gradients[others:], COLUMNS.get(self.name, 5))]
         return [output.detach(), *gradients]
 
     # The reference makes many tiny calls, which waking other threads only slows down.

@@ -75,7 +75,7 @@ def assert_every_variant_matches_reference(call, device):
 
 def assert_matches_peer(sample, peer, device, dtype):
     """Both fast layouts, against the peer's function on the CPU with all its tensors in the same dtype."""
-    sample = sample.to("cpu", dtype)
+    sample = sample.to("cpu", dtype).with_fixed_boxes()
     expected = sample.replace(boxes=sample.boxes.to(dtype)).results(function=peer)
     for call, label in fast_variants(sample, device, [dtype]):
         assert_results_close(call.results(), expected, label)
@@ -83,9 +83,9 @@ def assert_matches_peer(sample, peer, device, dtype):
 
 def assert_is_a_share_of(huge, small, share, device, error=lambda call: None):
     """A huge box has the same samples on the map as a small one, so that only the divisor of its mean differs."""
-    expected = small.expected()
+    expected = small.with_fixed_boxes().expected()
     assert expected[0].any()
-    for call, label in fast_variants(huge, device, [torch.float32, torch.float64]):
+    for call, label in fast_variants(huge.with_fixed_boxes(), device, [torch.float32, torch.float64]):
         assert_results_close([result / share for result in call.results()], expected, label, error(call))
 
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import pytest
+import torch
 
 import roi_ops
 
 from . import refusals, samples
 from .box_forms import ROTATED, SOLID, UPRIGHT, BoxForm
+from .inputs import noise_like
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,16 @@ OPERATORS = [
     Operator("roi_score_pool", samples.roi_score_pool, roi_ops.RoIScorePool, refusals.ROI_SCORE_POOL),
     Operator("roi_score_reshape", samples.roi_score_reshape, roi_ops.RoIScoreReshape, refusals.ROI_SCORE_RESHAPE),
 ]
+
+
+def smooth_sample(operator, device):
+    """A float64 call whose samples lie on no kink of the interpolation."""
+    call = operator.sample(channels=2, count=4).to(device, torch.float64).with_noise()
+    if call.differentiates_boxes:
+        boxes = call.boxes.double()
+        boxes[:, 0] += 0.5  # so that a small step either way keeps the image
+        return call.replace(boxes=boxes + 0.01 * noise_like(boxes))
+    return call
 
 
 def for_operators(where=lambda operator: True):

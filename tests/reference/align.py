@@ -2,8 +2,8 @@ import math
 
 import torch
 
-from .bilinear import grid_positions
-from .common import per_axis, pool_rows
+from .bilinear import clamped_to_map, grid_positions
+from .common import coordinates, per_axis, pool_rows
 
 
 def sample_positions(start, end, bins, ratio, aligned, convention):
@@ -24,7 +24,7 @@ def interpolate_last_axis(values, positions, convention):
 
     inside = (positions >= -1) & (positions <= size)
     if convention == "torchvision":
-        positions = positions.clamp(0, size - 1)
+        positions = clamped_to_map(positions, size)
     low = positions.floor()
     fraction = positions - low
     return (pixels(low) * (1 - fraction) + pixels(low + 1) * fraction).where(inside, 0)
@@ -71,7 +71,14 @@ def roi_align(
 
     def pool(row, image, corners):
         samples = sample_box(
-            input[image], corners, output_size, spatial_scale, sampling_ratio, aligned, convention, offset
+            input[image],
+            coordinates(boxes, row),
+            output_size,
+            spatial_scale,
+            sampling_ratio,
+            aligned,
+            convention,
+            offset,
         )
         if return_indices:
             indices[row] = winning_sample(samples)
@@ -108,7 +115,7 @@ def multiscale_roi_align(
         level = choose_level(corners, spatial_scales, **canonical) if levels is None else int(levels[row])
         samples = sample_box(
             features[level][image],
-            corners,
+            coordinates(boxes, row),
             output_size,
             spatial_scales[level],
             sampling_ratio,

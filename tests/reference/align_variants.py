@@ -5,7 +5,7 @@ import math
 import torch
 
 from .bilinear import mean_of_samples, upright_grid
-from .common import per_axis, pool_rows
+from .common import coordinates, per_axis, pool_rows
 
 
 def aligned_rectangle(corners, scale):
@@ -19,7 +19,7 @@ def ps_roi_align(input, boxes, output_size, spatial_scale=1.0, sampling_ratio=-1
     channel = torch.arange(input.shape[1]).view(shape)
 
     def pool(row, image, corners):
-        ys, xs = upright_grid(*aligned_rectangle(corners, spatial_scale), bins, ratios)
+        ys, xs = upright_grid(*aligned_rectangle(coordinates(boxes, row), spatial_scale), bins, ratios)
         return mean_of_samples(input[image], ys, xs, channel)
 
     return pool_rows(boxes, len(input), shape, pool)
@@ -45,14 +45,15 @@ def roi_align_rotated(
 ):
     bins, ratios = per_axis(output_size), per_axis(sampling_ratio)
 
-    def pool(row, image, box):
+    def pool(row, image, _):
+        box = coordinates(boxes, row)
         x, y, width, height = (value * spatial_scale for value in box[:4])
         if aligned:
             x, y = x - 0.5, y - 0.5
         else:
             width, height = max(width, 1), max(height, 1)
-        angle = (math.radians(box[4]) if degrees else box[4]) * (-1 if clockwise else 1)
-        cos, sin = math.cos(angle), math.sin(angle)
+        angle = (box[4].deg2rad() if degrees else box[4]) * (-1 if clockwise else 1)
+        cos, sin = angle.cos(), angle.sin()
         v, u = upright_grid(-width / 2, -height / 2, width, height, bins, ratios)
         return mean_of_samples(input[image], v * cos - u * sin + y, v * sin + u * cos + x)
 

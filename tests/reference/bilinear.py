@@ -6,15 +6,20 @@ import torch
 def grid_positions(start, size, bins, ratio):
     """The evenly spread samples of one axis, as (bins, samples a bin)."""
     bin_size = size / bins
-    count = ratio if ratio > 0 else max(math.ceil(bin_size), 0)
+    count = ratio if ratio > 0 else max(math.ceil(torch.as_tensor(bin_size, dtype=torch.float64).detach()), 0)
     bin_index = torch.arange(bins, dtype=torch.float64)[:, None]
     sample_index = torch.arange(count, dtype=torch.float64)
     return (start + bin_index * bin_size) + (sample_index + 0.5) * bin_size / count
 
 
+def clamped_to_map(positions, size):
+    """On a pixel the slope is the one to its right, so on the last it is 0."""
+    return positions.where(positions >= 0, 0).where(positions < size - 1, size - 1)
+
+
 def neighbours(positions, size):
-    """(pixel, weight) on either side. On a pixel the slope is the one to its right, and where clamped it is 0."""
-    clamped = positions.where(positions >= 0, 0).where(positions < size - 1, size - 1)
+    """(pixel, weight) on either side."""
+    clamped = clamped_to_map(positions, size)
     low = clamped.floor().long()
     fraction = clamped - low
     return (low, 1 - fraction), ((low + 1).clamp(max=size - 1), fraction)

@@ -11,6 +11,11 @@ def round_half_away(value):
     return math.copysign(math.floor(abs(value) + 0.5), value)
 
 
+def coordinates(boxes, row):
+    """As tensors, through which a gradient passes."""
+    return boxes[row, 1:].double().unbind()
+
+
 def pool_rows(boxes, num_images, shape, pool):
     """Stack pool(row, image, corners) over the boxes, with zeros for padding rows and NaN for bad ones."""
     rows = [torch.zeros(0, *shape, dtype=torch.float64)]

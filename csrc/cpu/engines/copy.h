@@ -51,6 +51,17 @@ ROI_OPS_INLINE void transpose_square(const From* from, int64_t from_stride, To* 
   }
 }
 
+// A square reads more streams than the processor follows by itself.
+template <class S>
+ROI_OPS_INLINE void prefetch_rows(const S* first, int64_t stride) {
+  constexpr uintptr_t kBytesAhead = 256;
+  for (int row = 0; row < kSquare; ++row) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the tensor
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(first + row * stride) + kBytesAhead),
+                       0, 2);
+  }
+}
+
 // Not inlined: it has many callers, and each call moves at least a square.
 template <class From, class To>
 C10_NOINLINE void copy_matrix(Matrix<From> from, Matrix<To> to, int64_t items, int64_t channels) {
@@ -71,6 +82,9 @@ C10_NOINLINE void copy_matrix(Matrix<From> from, Matrix<To> to, int64_t items, i
         const int64_t channel = std::min(c, channels - kSquare);
         for (int64_t k = 0; k < items; k += kSquare) {
           const int64_t item = std::min(k, items - kSquare);
+          if (packs) {
+            prefetch_rows(from.at(item, channel), from_stride);
+          }
           transpose_square(from.at(item, channel), from_stride, to.at(item, channel), to_stride);
         }
       }

@@ -43,9 +43,6 @@ void through_planar_copy(const Pooling& whole, bool reads, const Body& body) {
   const Strided planar = {memory.reserve<S>(image * whole.images), image, pixels, width, 1};
   for (int first = 0; first < whole.channels; first += batch) {
     Pooling pooling = narrowed<S>(whole, {first, std::min(first + batch, whole.channels)});
-    if (whole.sampling.sloped()) {  // slopes are wider than the features
-      pooling.pooled.data = whole.pooled.at<Compute<S>>(0, first, 0, 0);
-    }
     const Strided real = std::exchange(pooling.maps[0].pixels, planar);
     if (reads) {
       copy_planes<S>(pooling, real, planar);

@@ -58,11 +58,6 @@ ROI_OPS_INLINE Vec<T> number_bits(int number) {
   return at::vec::cast<T>(Vec<LaneInt<T>>(number));
 }
 
-template <class T>
-ROI_OPS_INLINE Vec<T> lanes_won_by(int number, const LaneInt<T>* winners) {
-  return at::vec::cast<T>(Vec<LaneInt<T>>::loadu(winners) == Vec<LaneInt<T>>(number));
-}
-
 template <class S, class T>
 ROI_OPS_INLINE void max_bin(Block<const S> map, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled,
                             LaneInt<T>* winners) {

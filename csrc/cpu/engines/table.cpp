@@ -12,8 +12,13 @@ void sum_scores(const ScoreSums& sums, c10::ScalarType dtype);
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
-const Engines kEngines = {
-    C10_STRINGIZE(CPU_CAPABILITY),    pool_forward, pool_backward, offset_gradient, windows_forward, windows_transpose,
-    ROI_OPS_STREAMING_SET::sum_scores};
+const Engines kEngines = {C10_STRINGIZE(CPU_CAPABILITY),
+                          pool_forward,
+                          pool_backward,
+                          parameter_gradient,
+                          parameter_tangent,
+                          windows_forward,
+                          windows_transpose,
+                          ROI_OPS_STREAMING_SET::sum_scores};
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -46,6 +46,11 @@ ROI_OPS_INLINE void store_lanes(S* to, Vec<Compute<S>> values) {
   }
 }
 
+template <class T>
+ROI_OPS_INLINE Vec<T> lanes_won_by(int number, const LaneInt<T>* winners) {
+  return at::vec::cast<T>(Vec<LaneInt<T>>::loadu(winners) == Vec<LaneInt<T>>(number));
+}
+
 // The lanes in which `value` is greater than `best`, or is the first NaN.
 template <class T>
 ROI_OPS_INLINE Vec<T> beats(Vec<T> value, Vec<T> best) {
