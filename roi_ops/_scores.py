@@ -50,7 +50,8 @@ def roi_score_reshape(scores: Tensor, boxes: Boxes, num_images: int, max_boxes: 
 def _most_boxes(boxes: Tensor, num_images: int) -> int:
     room = boxes.shape[0] + 1 if boxes.dim() else 1  # enough for any image
     slots = torch.ops.roi_ops.roi_score_slots.default(boxes.detach(), num_images, room)
-    counts = torch.where(slots < num_images * room, slots % room + 1, 0)
+    ranks = slots - slots.div(room, rounding_mode="trunc") * room  # ONNX export fails on % by a dynamic size
+    counts = torch.where(slots < num_images * room, ranks + 1, 0)
     most: int = torch.cat([counts, counts.new_zeros(1)]).max().item()  # type: ignore[assignment]
     return most
 

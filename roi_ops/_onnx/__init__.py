@@ -1,0 +1,40 @@
+"""Export to ONNX: while ``torch.onnx.export`` decomposes a graph, each operator is replaced by standard ones.
+
+The rules hang on the tracer, as those of vmap hang on vmap, so that an eager call never meets them. A translation takes
+the arguments of its operator, which the operator has checked when the graph was captured.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._subclasses.functional_tensor import FunctionalTensorMode
+
+from roi_ops import _library  # noqa: F401 (defines the operators)
+from roi_ops._onnx import align, pool, rotated, scores, windows
+from roi_ops._onnx.refusal import refusal
+
+_TRANSLATIONS: dict[str, Callable[..., Any]] = {
+    "roi_align": align.roi_align,
+    "roi_align_rotated": rotated.roi_align_rotated,
+    "roi_pool": pool.roi_pool,
+    "roi_score_pool": scores.roi_score_pool,
+    "roi_score_slots": scores.roi_score_slots,
+    "windows": windows.windows,
+    "windows_transpose": windows.windows_transpose,
+}
+_REFUSED = ("deform_ps_roi_pool", "deform_roi_pool", "precise_roi_pool", "ps_roi_align", "ps_roi_pool", "roi_align_3d")
+
+
+def _trace(mode: Any, operator: Any, types: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if not torch.onnx.is_in_onnx_export():
+        return mode.__torch_dispatch__(operator, types, arguments, keywords)
+    name = operator.name().removeprefix("roi_ops::")
+    if name in _REFUSED:
+        raise refusal(name, "roi_ops has no translation of it into standard operators")
+    with mode:
+        return _TRANSLATIONS[name](*arguments, **keywords)
+
+
+for _name in (*_TRANSLATIONS, *_REFUSED):
+    torch.library.register_torch_dispatch(f"roi_ops::{_name}", FunctionalTensorMode, _trace)

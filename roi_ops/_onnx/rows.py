@@ -1,0 +1,64 @@
+"""The rows of a box table. A graph cannot raise, so bad rows give NaN, as they do on CUDA."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+_FAR_AWAY = 2.0**100  # as in csrc/geometry/box.h
+
+
+def compute_dtype(values: Tensor) -> torch.dtype:
+    return torch.promote_types(values.dtype, torch.float32)
+
+
+def constant(value: float, like: Tensor) -> Tensor:
+    """The exporter rounds Python numbers to float32, so a float64 is added up from parts that survive that."""
+    (head,) = struct.unpack("f", struct.pack("f", max(min(value, _FAR_AWAY), -_FAR_AWAY)))
+    part = like.new_full((1,), head)
+    exact = like.dtype != torch.float64 or head == value or abs(head) in (0, _FAR_AWAY)
+    return part if exact else part + constant(value - head, like)
+
+
+def constants(values: Sequence[float], like: Tensor) -> Tensor:
+    # In some versions of torch, a graph that is being decomposed cannot take up a torch.tensor.
+    return torch.cat([constant(value, like) for value in values])
+
+
+def saturated(coordinates: Tensor) -> Tensor:
+    return coordinates.clamp(-_FAR_AWAY, _FAR_AWAY)
+
+
+def image_column(boxes: Tensor) -> Tensor:
+    return boxes[:, 0].to(compute_dtype(boxes))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Boxes that are all safe to pool. Those that are not `pooled` are stand-ins, whose results `finish` replaces."""
+
+    image: Tensor  # (K,) int64
+    coordinates: Tensor  # (K, columns - 1), finite
+    pooled: Tensor  # (K,) bool
+    padding: Tensor  # (K,) bool
+
+    @classmethod
+    def of(cls, boxes: Tensor, features: Tensor) -> "Rows":
+        image, coordinates = image_column(boxes), boxes[:, 1:]
+        coordinates = coordinates.to(torch.promote_types(compute_dtype(features), coordinates.dtype))
+        finite = coordinates.abs() < torch.inf
+        pooled = (image >= 0) & (image < features.shape[0]) & (finite.long().sum(1) == finite.shape[1])
+        coordinates = saturated(torch.where(pooled[:, None], coordinates, 0)).to(compute_dtype(features))
+        return cls(torch.where(pooled, image, 0).long(), coordinates, pooled, image == -1)
+
+    def only(self, kept: Tensor) -> "Rows":
+        return replace(self, pooled=self.pooled & kept)
+
+    def finish(self, bins: Tensor, dtype: torch.dtype) -> Tensor:
+        blank = torch.where(self.padding, 0.0, torch.nan).to(bins.dtype)
+        return torch.where(self.pooled[:, None, None, None], bins, blank[:, None, None, None]).to(dtype)
+
+    def finish_winners(self, winners: Tensor) -> Tensor:
+        return torch.where(self.pooled[:, None, None, None], winners, -1).int()

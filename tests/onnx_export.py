@@ -1,0 +1,66 @@
+"""Exports functions of tensors to ONNX, and runs them in onnxruntime."""
+
+import onnx
+import onnxruntime
+import pytest
+import torch
+from harness.calls import flatten
+
+exports = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*LeafSpec", "ignore:.*axis name")]
+
+
+class Model(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, arguments):
+        return self.function(*arguments)
+
+
+def dynamic(*axes):
+    return dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+
+
+def export(function, arguments, dynamic_axes=None):
+    shapes = None if dynamic_axes is None else [tuple(dynamic_axes)]
+    return torch.onnx.export(Model(function).eval(), (tuple(arguments),), dynamo=True, dynamic_shapes=shapes)
+
+
+class Runtime:
+    """An exported program, called with the function's arguments. It gives a flat list of tensors."""
+
+    def __init__(self, program):
+        model = program.model_proto
+        onnx.checker.check_model(model, full_check=True)
+        assert {node.domain for node in model.graph.node} == {""}
+        assert not model.functions
+        self.operators = [node.op_type for node in model.graph.node]
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+    def __call__(self, *arguments):
+        inputs = zip(self._session.get_inputs(), flatten(arguments), strict=True)
+        feeds = {entry.name: tensor.contiguous().numpy() for entry, tensor in inputs}
+        return [torch.from_numpy(result) for result in self._session.run(None, feeds)]
+
+
+class Cases:
+    """Named functions of the same arguments, exported as one graph."""
+
+    def __init__(self, functions, arguments, dynamic_axes):
+        self.functions = functions
+        self.runtime = Runtime(export(self._all, arguments, dynamic_axes))
+
+    def _all(self, *arguments):
+        return [function(*arguments) for function in self.functions.values()]
+
+    def exported(self, *arguments):
+        return dict(zip(self.functions, self.runtime(*arguments), strict=True))
+
+    def check(self, compare, *arguments):
+        for name, actual in self.exported(*arguments).items():
+            expected = self.functions[name](*arguments)
+            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), name
+            compare(actual, expected, name)

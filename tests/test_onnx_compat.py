@@ -1,0 +1,79 @@
+"""Lists of boxes, and the modules of roi_ops.compat, in onnxruntime."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torchvision
+from harness.checks import assert_close
+from harness.inputs import arbitrary_boxes, noise_like
+from onnx_export import Cases, Runtime, dynamic, export, exports
+from torch import nn
+
+import roi_ops
+from roi_ops import compat
+
+pytestmark = [*exports, pytest.mark.filterwarnings("ignore:The maps have the levels")]
+
+SIZE = (2, 3)
+
+
+def arguments(counts, size=(32, 40)):
+    maps = [noise_like(torch.empty(2, 3, size[0] // stride, size[1] // stride), stride) for stride in (2, 4, 8)]
+    boxes = arbitrary_boxes(sum(counts), 2, size).float()[:, 1:]
+    return maps, list(boxes.split(counts))
+
+
+def torchvision_pyramid(names, library=compat.torchvision):
+    module = library.MultiScaleRoIAlign(list(names), SIZE, 2, canonical_scale=16, canonical_level=2)
+    return lambda maps, boxes: module(dict(zip("abc", maps, strict=True)), boxes, [(32, 40)] * 2)
+
+
+def detectron2_pyramid(kind):
+    module = compat.detectron2.ROIPooler(SIZE, [0.5, 0.25], 0, kind, canonical_box_size=16, canonical_level=2)
+    return lambda maps, boxes: module(maps[:2], [SimpleNamespace(tensor=own) for own in boxes])
+
+
+def on_lists(module):
+    return lambda maps, boxes: module(maps[0], boxes)
+
+
+def on_a_table(module):
+    return lambda maps, boxes: module(maps[0], nn.functional.pad(boxes[0], [1, 0], value=1.0))
+
+
+def test_lists_of_any_length():
+    functions = {
+        "RoIAlign": on_lists(roi_ops.RoIAlign(SIZE, 0.5)),
+        "MultiScaleRoIAlign": roi_ops.MultiScaleRoIAlign(SIZE, [0.5, 0.25, 0.125], 2, canonical_size=64),
+        "torchvision.RoIAlign": on_lists(compat.torchvision.RoIAlign(SIZE, 0.5, 2)),
+        "torchvision.RoIPool": on_lists(compat.torchvision.RoIPool(SIZE, 0.5)),
+        "torchvision.MultiScaleRoIAlign": torchvision_pyramid("abc"),
+        "torchvision.MultiScaleRoIAlign with a gap": torchvision_pyramid("ac"),
+        "detectron2.ROIPooler": detectron2_pyramid("ROIAlignV2"),
+        "mmcv.RoIAlign": on_a_table(compat.mmcv.RoIAlign(SIZE, 0.5, 2, "max")),
+        "megengine.roi_align": on_a_table(lambda input, rois: compat.megengine.roi_align(input, rois, SIZE)),
+    }
+    cases = Cases(functions, arguments((4, 5)), [[None] * 3, [dynamic(0)] * 2])
+    for counts in [(17, 12), (0, 1), (0, 0)]:
+        cases.check(assert_close, *arguments(counts))
+
+
+class Head(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.pool = torchvision.ops.MultiScaleRoIAlign(list("abc"), SIZE, 2, canonical_scale=16, canonical_level=2)
+
+    def forward(self, maps, boxes):
+        image_size = 2 * maps[0].shape[2], 2 * maps[0].shape[3]
+        return self.pool(dict(zip("abc", maps, strict=True)), boxes, [image_size] * 2)
+
+
+def test_an_accelerated_pyramid_that_has_never_run_takes_any_image_size():
+    axes = [[dynamic(2, 3)] * 3, [dynamic(0)] * 2]
+    head = roi_ops.accelerate(Head())
+    runtime = Runtime(export(head, arguments((4, 5)), axes))
+    assert runtime.operators.count("RoiAlign") == 3
+    other = arguments((20, 9), (56, 48))
+    assert_close(runtime(*other)[0], Head()(*other))
+    assert_close(head(*other), Head()(*other))

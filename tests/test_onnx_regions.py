@@ -1,0 +1,205 @@
+"""The region operators in onnxruntime, on other boxes and maps than they were exported with."""
+
+import math
+from functools import partial
+
+import pytest
+import torch
+from harness.box_forms import rotated
+from harness.checks import assert_close, assert_identical
+from harness.inputs import arbitrary_boxes, exact_boxes, exact_values, noise_like
+from harness.table import OPERATORS
+from onnx_export import Cases, Runtime, dynamic, export, exports
+
+import roi_ops
+
+pytestmark = exports
+
+SIZE = (2, 3)
+AWKWARD = [
+    [-1, 2, 2, 9, 9],
+    [-1, math.nan, 0, math.inf, 0],
+    [0, 0, 0, 0, 0],
+    [1, 7, 5, 7, 5],
+    [0, 4, 4, 4.125, 4.25],
+    [1.5, 3, 1, 21, 17],
+    [1, -9, -7, 45, 37],
+    [0, -4, -4, 2, 0],
+    [0, 22, 18, 34, 26],
+    [1, 90, 90, 120, 110],
+    [0, 20, 16, 2, 4],
+    [1, 20, 4, 2, 16],
+    [1, 2, 16, 20, 4],
+    [0, -5, -3, 5, 9],
+    [0, 1, 1, 5, math.nan],
+    [1, -math.inf, 1, 5, 5],
+]
+
+
+def align(**options):
+    return lambda input, boxes: roi_ops.roi_align(input, boxes, SIZE, 0.5, **options)
+
+
+def pool(**options):
+    return lambda input, boxes: roi_ops.roi_pool(input, boxes, SIZE, 0.5, **options)
+
+
+def turned(angle, **options):
+    return lambda input, boxes: roi_ops.roi_align_rotated(
+        input, rotated(boxes, boxes[:, 1] * angle), SIZE, 0.5, **options
+    )
+
+
+def pyramid(given_levels=False, **options):
+    def function(input, boxes):
+        maps = [input[:, :, ::2, ::2], input, -input[:, :, ::4, ::4], 2 * input]
+        levels = (boxes[:, 1] > 1).int() + 2 * (boxes[:, 2] > 3).int() if given_levels else None
+        scales = [0.25, 0.5, 0.07, 0.5]
+        return roi_ops.multiscale_roi_align(
+            maps, boxes, SIZE, scales, canonical_size=12, canonical_level=2, levels=levels, **options
+        )
+
+    return function
+
+
+NATIVE = {
+    "aligned": align(sampling_ratio=2, aligned=True),
+    "aligned adaptive": align(aligned=True),
+    "unaligned adaptive": align(),
+    "unaligned offset": align(sampling_ratio=3, offset=0.3),
+    "pyramid": pyramid(sampling_ratio=2),
+    "pyramid with levels": pyramid(given_levels=True, aligned=True),
+}
+GATHERED = {
+    "max": align(sampling_ratio=2, aligned=True, mode="max"),
+    "max adaptive": align(aligned=True, mode="max"),
+    "rectangular": align(sampling_ratio=(1, 3)),
+    "half adaptive with offset": align(sampling_ratio=(2, 0), aligned=True, offset=0.3),
+    "megengine": align(sampling_ratio=2, aligned=True, convention="megengine"),
+    "megengine max pyramid": pyramid(mode="max", convention="megengine"),
+    "roi_pool": pool(),
+    "roi_pool mmcv": pool(convention="mmcv"),
+    "roi_pool avg": pool(mode="avg"),
+    "rotated adaptive": turned(0.3),
+    "rotated degrees": turned(17, sampling_ratio=(2, 3), aligned=False, degrees=True, clockwise=True),
+}
+WITHOUT_ADAPTIVE_GRID = [
+    *("aligned", "unaligned offset", "pyramid", "max", "rectangular", "megengine"),
+    *("roi_pool", "roi_pool mmcv", "roi_pool avg", "rotated degrees"),
+]
+
+
+def features(images=2, channels=3, size=(11, 13)):
+    return noise_like(torch.empty(images, channels, *size))
+
+
+def some_boxes(count=40):
+    return arbitrary_boxes(count, 2, (22, 26)).float()
+
+
+def example():
+    return features(3, 4, (17, 18)), some_boxes(5)
+
+
+@pytest.fixture(scope="module", params=[NATIVE, GATHERED], ids=["native", "gathered"])
+def cases(request):
+    return Cases(request.param, example(), [dynamic(0, 1, 2, 3), dynamic(0)])
+
+
+def test_onnx_s_roi_align_serves_where_it_is_exact(cases):
+    assert cases.runtime.operators.count("RoiAlign") == (12 if cases.functions is NATIVE else 0)
+
+
+@pytest.mark.parametrize("count", [0, 1, 40])
+def test_any_number_of_boxes(cases, count):
+    cases.check(assert_close, features(), some_boxes()[:count])
+
+
+def test_awkward_boxes(cases):
+    cases.check(assert_close, features(), torch.tensor(AWKWARD))
+
+
+def test_each_awkward_box_alone(cases):
+    for row in AWKWARD:
+        cases.check(assert_close, features(), torch.tensor([row], dtype=torch.float32))
+
+
+def test_a_negative_map(cases):
+    cases.check(assert_close, -1 - features().abs(), torch.tensor(AWKWARD))
+
+
+def test_a_bad_image_index_gives_nan_in_its_row(cases):
+    boxes = some_boxes(7)
+    boxes[:6, 0] = torch.tensor([2, -2, -0.5, 1e30, math.nan, math.inf])
+    for name, actual in cases.exported(features(), boxes).items():
+        assert actual[:6].isnan().all(), name
+        assert_close(actual[6:], cases.functions[name](features(), boxes[6:]), name)
+
+
+def test_a_vast_box_gives_nan_only_with_an_adaptive_grid(cases):
+    boxes = torch.tensor([[0, 0, -1e6, 1e6, 1e6], [1, 0, 3, 1e30, 4], [0, 0, 0, 3e38, 3e38], [1, 2, 3, 9, 8]])
+    for name, actual in cases.exported(features(), boxes).items():
+        expected = cases.functions[name](features(), boxes)
+        if name not in WITHOUT_ADAPTIVE_GRID:
+            expected[:3] = math.nan
+        assert_close(actual, expected, name)
+
+
+def test_max_mode_interpolates():
+    arguments = torch.ones(1, 1, 6, 6), torch.tensor([[0.0, 1, 1, 5, 5]])
+    module = roi_ops.RoIAlign(1, sampling_ratio=1, aligned=True, mode="max")
+    (pooled,) = Runtime(torch.onnx.export(module.eval(), arguments, dynamo=True))(*arguments)
+    assert pooled.tolist() == [[[[1]]]]
+
+
+@pytest.mark.parametrize("ratio", [2, -1])
+def test_indices(ratio):
+    module = roi_ops.RoIAlign((2, 4), 1.0, ratio, True, mode="max", return_indices=True)
+    runtime = Runtime(export(module, example(), [dynamic(0, 1, 2, 3), dynamic(0)]))
+    boxes = torch.cat([exact_boxes(30, 2, (11, 13), (2, 4), ratio), torch.tensor(AWKWARD[:4])])
+    arguments = exact_values(2, 3, 11, 13).round(), boxes  # with many ties
+    for actual, expected in zip(runtime(*arguments), module(*arguments), strict=True):
+        assert_identical(actual, expected)
+
+
+def test_a_bad_level_gives_nan_in_its_row():
+    module = roi_ops.MultiScaleRoIAlign(SIZE, [0.5, 0.25], 2)
+    maps, boxes, levels = [features(), features(size=(6, 7))], some_boxes(5), torch.tensor([1, 0, 9, 2, -1])
+    boxes[2, 0] = -1
+    (pooled,) = Runtime(export(module, (maps, boxes, levels)))(maps, boxes, levels)
+    assert_close(pooled[:3], module(maps, boxes[:3], levels[:3]))
+    assert pooled[3:].isnan().all()
+
+
+@pytest.mark.parametrize(("dtype", "box_dtype"), [(torch.float64, torch.float64), (torch.float16, torch.int64)], ids=str)
+def test_other_dtypes(dtype, box_dtype):
+    functions = {
+        "mean": partial(roi_ops.roi_align, output_size=SIZE, spatial_scale=0.3, aligned=True),
+        "max": partial(roi_ops.roi_align, output_size=SIZE, spatial_scale=0.3, sampling_ratio=2, mode="max"),
+        "roi_pool": pool(),
+        "rotated": turned(17, sampling_ratio=2, degrees=True),
+    }
+    input, boxes = noise_like(features().to(dtype)), arbitrary_boxes(20, 2, (22, 26)).to(box_dtype)
+    exported = Cases(functions, (input, boxes[:5]), [None, dynamic(0)]).exported(input, boxes)
+    for name, actual in exported.items():
+        assert actual.dtype == dtype
+        assert_close(actual, functions[name](input.to(torch.promote_types(dtype, torch.float32)), boxes), name)
+
+
+def test_an_exported_program_is_translated_too():
+    module, arguments = roi_ops.RoIAlign(SIZE, 0.5, 2), (features(), some_boxes(5))
+    program = torch.export.export(module, arguments, strict=True)
+    assert_close(Runtime(torch.onnx.export(program, dynamo=True))(*arguments)[0], module(*arguments))
+    targets = [node.target for node in program.run_decompositions().graph.nodes]
+    assert torch.ops.roi_ops.roi_align.default in targets
+
+
+EXPORTED = {"roi_align", "multiscale_roi_align", "roi_align_rotated", "roi_pool"}
+OTHERS = {operator.sample().name: operator for operator in OPERATORS if operator.pools_boxes}
+
+
+@pytest.mark.parametrize("name", sorted(OTHERS.keys() - EXPORTED))
+def test_the_other_operators_are_refused_by_name(name):
+    call = OTHERS[name].sample()
+    with pytest.raises(torch.onnx.OnnxExporterError, match=f"{name} cannot be exported to ONNX, because"):
+        export(OTHERS[name].module(**call.options), call.tensors.values())
