@@ -1,0 +1,68 @@
+"""Calls of the operators on windows and scores, which round no position."""
+
+import torch
+from harness import samples
+from harness.calls import Call
+from harness.inputs import FLOAT_DTYPES, exact_values, seeded
+from hypothesis import strategies as st
+
+from .cases import CHANNELS, SEEDS, cases_of
+
+
+@st.composite
+def window_calls(draw, name):
+    axes = 2 if name == "images2neibs" else draw(st.integers(1, 3))
+
+    def per_axis_between(least, most):
+        return draw(st.tuples(*[st.integers(least, most)] * axes))
+
+    kernel_size = per_axis_between(1, [17, 5, 3][axes - 1])
+    stride, dilation = per_axis_between(1, [9, 4, 3][axes - 1]), per_axis_between(1, 3)
+    size, padding = per_axis_between(1, [200, 24, 6][axes - 1]), "same"
+    if draw(st.integers(0, 3)) < 3:
+        padding = per_axis_between(0, 3)
+        settings = zip(size, kernel_size, dilation, padding, strict=True)
+        size = tuple(max(side, spread * (taps - 1) + 1 - 2 * pad) for side, taps, spread, pad in settings)
+    options = {"kernel_size": kernel_size, "padding": padding, "stride": stride, "dilation": dilation}
+    shape = {"images": draw(st.sampled_from([1, 2, 3, 0])), "channels": draw(CHANNELS), "size": size}
+    if name == "images2neibs" and draw(st.booleans()):
+        return samples.packed_images2neibs(**shape, **options)
+    return samples.windows(name, **shape, **options)
+
+
+def transposed_window_calls(name):
+    return st.builds(samples.transpose_of, window_calls(name), st.sampled_from(["sum", "mean"]))
+
+
+@st.composite
+def score_pool_calls(draw):
+    images = draw(st.sampled_from([2, 1, 5, 0]))
+    trailing = st.lists(st.sampled_from([3, 1, 8, 33, 0]), max_size=2)
+    shapes = draw(st.lists(st.tuples(CHANNELS, trailing), min_size=1, max_size=draw(st.sampled_from([3, 40]))))
+    inputs = [exact_values(images, channels, *rest, seed=seed) for seed, (channels, rest) in enumerate(shapes)]
+    return Call("roi_score_pool", {"inputs": inputs}, {"num_classes": draw(st.sampled_from([3, 1, 2, 8, 21]))})
+
+
+@st.composite
+def score_reshape_calls(draw):
+    images, count = draw(st.integers(1, 5)), draw(st.sampled_from([9, 1, 40, 300, 0]))
+    call = samples.roi_score_reshape(images, draw(CHANNELS), count)
+    call.boxes[:, 0] = torch.randint(-1, images, (count,), generator=seeded(draw(SEEDS)))
+    call.boxes[::3, 1:] = draw(st.floats(width=32))
+    fullest = max(int((call.boxes[:, 0] == image).sum()) for image in range(images))
+    return call.replace(max_boxes=draw(st.sampled_from([None, fullest, fullest + 5])))
+
+
+CALLS = {
+    "images2neibs": window_calls("images2neibs"),
+    "sliding_window": window_calls("sliding_window"),
+    "unfold": window_calls("unfold"),
+    "sliding_window_transpose": transposed_window_calls("sliding_window"),
+    "fold": transposed_window_calls("unfold"),
+    "roi_score_pool": score_pool_calls(),
+    "roi_score_reshape": score_reshape_calls(),
+}
+
+
+def grid_cases(name):
+    return CALLS[name].flatmap(lambda call: cases_of(call, FLOAT_DTYPES))
