@@ -1,0 +1,63 @@
+"""Valid calls of the dispatcher's operators, recorded from forward and backward passes."""
+
+from collections import defaultdict
+from functools import cache
+
+import torch
+from harness import samples
+from harness.calls import Call, RecordedOps, each, incoming_gradient
+from harness.table import OPERATORS
+
+REGISTERED = sorted(name for name in torch._C._dispatch_get_all_op_names() if name.startswith("roi_ops::"))
+
+SHAPES = [
+    {},
+    {"images": 1, "channels": 1, "count": 1},
+    {"channels": 3, "count": 40},
+    {"channels": 8, "count": 0},
+    {"images": 3, "channels": 17, "count": 5},
+    {"channels": 40, "count": 3},
+    {"images": 1, "channels": 64, "count": 6},
+]
+
+
+def sample_calls():
+    for shape in SHAPES:
+        yield from (operator.sample(**shape) for operator in OPERATORS)
+        yield samples.deform_ps_roi_pool(**shape, return_counts=True)
+        for mode in ("avg", "max"):
+            pyramid = samples.multiscale_roi_align(**shape, mode=mode)
+            levels = torch.arange(len(pyramid.boxes)) % len(pyramid.features)
+            yield Call(pyramid.name, pyramid.tensors | {"levels": levels}, pyramid.options)
+
+
+def recorded_from(call):
+    call = call.requiring_grad()
+    with RecordedOps() as recorded:
+        output = call.forward()
+        output = output[0] if isinstance(output, tuple) else output
+        incoming = incoming_gradient(output).requires_grad_()
+        gradient, *_ = torch.autograd.grad(output, call.leaves, incoming, create_graph=True)
+        # The second order hands `indices` to a forward operator.
+        torch.autograd.grad(gradient, incoming, torch.ones_like(gradient))
+        # Only without autograd do the operators that are made of others show.
+        with torch.inference_mode():
+            call.forward()
+            torch.autograd.grad(output, call.features, incoming)
+    return recorded.calls
+
+
+def detached(value):
+    return each(lambda item: item.detach().clone() if torch.is_tensor(item) else item, value)
+
+
+@cache
+def recordings():
+    """For each operator's name, a list of (operator, arguments by name)."""
+    found = defaultdict(list)
+    for call in sample_calls():
+        for op, args, kwargs in recorded_from(call):
+            if op.namespace == "roi_ops":
+                named = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | kwargs
+                found[op.name()].append((op, {name: detached(value) for name, value in named.items()}))
+    return dict(found)
