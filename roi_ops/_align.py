@@ -1,14 +1,30 @@
 """RoIAlign, on one map and on a pyramid."""
 
 from collections.abc import Sequence
-from typing import Literal, overload
+from functools import partial
+from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops._arguments import Boxes, PerAxis
+from roi_ops._arguments import Boxes, PerAxis, Tensors, is_scripting
 from roi_ops._module import SamplingModule
+
+
+def _shift(aligned: bool, offset: float | None) -> float:
+    return (0.5 if aligned else 0.0) if offset is None else check.number(offset, "offset")
+
+
+def _check_indices(return_indices: bool, mode: str) -> None:
+    if return_indices and mode != "max":
+        raise ValueError(f"return_indices needs mode='max', but mode is {mode!r}")
+
+
+def _first_map(features: Tensors) -> Tensor:
+    if len(features) == 0:
+        raise ValueError("features must hold at least one map, but is empty")
+    return features[0]
 
 
 def _align(
@@ -30,14 +46,14 @@ def _align(
     aligned = check.flag(aligned, "aligned")
     results: tuple[Tensor, Tensor] = torch.ops.roi_ops.roi_align.default(
         features,
-        check.box_table(boxes, features[0]),
+        check.box_table(boxes, _first_map(features)),
         levels,
         None,
         spatial_scales,
         check.per_axis(output_size, "output_size"),
         check.per_axis(sampling_ratio, "sampling_ratio"),
         aligned,
-        (0.5 if aligned else 0.0) if offset is None else check.number(offset, "offset"),
+        _shift(aligned, offset),
         check.instance(mode, str, "mode"),
         check.instance(convention, str, "convention"),
         canonical_size,
@@ -100,7 +116,8 @@ def roi_align(
     Args:
         input: The map, (N, C, H, W).
         boxes: (K, 5) rows of (image, x1, y1, x2, y2) in image pixels, or one (L, 4) tensor for each image.
-            A row with image -1 is padding, and gives zeros. Boxes get no gradient.
+            A row with image -1 is padding, and gives zeros. The coordinates get a gradient, for which the size of an
+            adaptive grid counts as a constant.
         output_size: Bins, as an int or (height, width).
         spatial_scale: Map pixels per image pixel.
         sampling_ratio: Samples in a bin, as an int or (height, width). Zero or less means one for each map pixel.
@@ -114,8 +131,7 @@ def roi_align(
     Returns:
         (K, C, height, width) in the dtype of ``input``, and the indices if they are asked for.
     """
-    if return_indices and mode != "max":
-        raise ValueError(f"return_indices needs mode='max', but mode is {mode!r}")
+    _check_indices(return_indices, mode)
     pooled, indices = _align(
         [check.tensor(input, "input")],
         boxes,
@@ -149,7 +165,8 @@ def multiscale_roi_align(
     """Pools each box from the map of a pyramid that suits its size, as :func:`roi_align` does from one map.
 
     A box gets the level ``floor(canonical_level + log2(sqrt(area) / canonical_size) + 1e-6)``, and goes to the map
-    whose level, ``-log2(scale)``, is nearest; to the finer one on a tie.
+    whose level, ``-log2(scale)``, is nearest; to the finer one on a tie. For the gradient of the boxes, the choice of
+    the map counts as a constant.
 
     Args:
         features: The maps, (N, C, H, W) with any H and W, in any order.
@@ -160,11 +177,8 @@ def multiscale_roi_align(
 
     The other arguments are those of :func:`roi_align`; the default layout is that of the first map.
     """
-    maps = check.tensors(features, "features")
-    if not maps:
-        raise ValueError("features must hold at least one map, but is empty")
     return _align(
-        maps,
+        check.tensors(features, "features"),
         boxes,
         output_size,
         check.number_list(spatial_scales, "spatial_scales"),
@@ -181,6 +195,8 @@ def multiscale_roi_align(
 
 class _AlignModule(SamplingModule):
     """The settings that both forms of RoIAlign have."""
+
+    _operator = "roi_align"
 
     def __init__(
         self,
@@ -200,6 +216,7 @@ class _AlignModule(SamplingModule):
 class RoIAlign(_AlignModule):
     """:func:`roi_align` as a module, called with ``(input, boxes)``."""
 
+    __constants__ = (*SamplingModule.__constants__, "return_indices")
     _settings = (
         *("output_size", "spatial_scale", "sampling_ratio", "aligned"),
         *("mode", "convention", "offset", "return_indices", "memory_format"),
@@ -223,9 +240,19 @@ class RoIAlign(_AlignModule):
         self.offset = offset
         self.return_indices = return_indices
 
-    def forward(self, input: Tensor, boxes: Boxes) -> Tensor | tuple[Tensor, Tensor]:
-        result: Tensor | tuple[Tensor, Tensor] = roi_align(input, boxes, **self._keywords())
-        return result
+    def _operator_keywords(self) -> dict[str, Any]:
+        _check_indices(self.return_indices, self.mode)
+        one_map = {"spatial_scales": [self.spatial_scale], "canonical_size": 224, "canonical_level": 4}
+        return self._keywords() | one_map | {"offset": _shift(self.aligned, self.offset)}
+
+    # With no annotation, TorchScript infers the one type of result that `return_indices` selects.
+    def forward(self, input: Tensor, boxes: Boxes):  # type: ignore[no-untyped-def]
+        if not is_scripting():
+            return self._call(roi_align, input, boxes)
+        results = torch.ops.roi_ops.roi_align([input], check.box_table(boxes, input), None, None, *self._operands)
+        if self.return_indices:
+            return results
+        return results[0]
 
 
 class MultiScaleRoIAlign(_AlignModule):
@@ -254,5 +281,12 @@ class MultiScaleRoIAlign(_AlignModule):
         self.canonical_size = canonical_size
         self.canonical_level = canonical_level
 
-    def forward(self, features: Sequence[Tensor], boxes: Boxes, levels: Tensor | None = None) -> Tensor:
-        return multiscale_roi_align(features, boxes, levels=levels, **self._keywords())
+    def _operator_keywords(self) -> dict[str, Any]:
+        return self._keywords() | {"offset": _shift(self.aligned, None)}
+
+    def forward(self, features: Tensors, boxes: Boxes, levels: Tensor | None = None) -> Tensor:
+        if not is_scripting():
+            return self._call(partial(multiscale_roi_align, levels=levels), features, boxes)
+        table = check.box_table(boxes, _first_map(features))
+        pooled: Tensor = torch.ops.roi_ops.roi_align(features, table, levels, None, *self._operands)[0]
+        return pooled

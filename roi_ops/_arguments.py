@@ -5,12 +5,21 @@ Only Python types are checked here. Shapes, dtypes and values are checked by the
 
 import numbers
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 from torch import Tensor
 
-Boxes = Tensor | Sequence[Tensor]
+if TYPE_CHECKING:
+    Tensors = Sequence[Tensor]
+
+    def is_scripting() -> bool: ...
+
+else:
+    Tensors = list[Tensor]  # TorchScript has no Sequence
+    is_scripting = torch.jit.is_scripting  # which torch does not declare to type checkers
+
+Boxes = Tensor | Tensors
 PerAxis = int | Sequence[int]
 
 _T = TypeVar("_T")
@@ -81,28 +90,43 @@ def per_axis(value: PerAxis, name: str, axes: int = 2) -> list[int]:
     return [integer(entry, name) for entry in value]
 
 
-def box_table(boxes: Boxes, features: Tensor, num_images: int | None = None, *, values: int = 4) -> Tensor:
-    """The boxes as one tensor with the image before each box's `values`. By default `features` gives the images."""
-    if isinstance(boxes, Tensor):
-        return boxes
+def shape_text(tensor: Tensor) -> str:
+    if is_scripting():
+        return str(tensor.shape)
+    else:
+        return str(tuple(tensor.shape))
+
+
+def _check_box_list(boxes: Tensors, values: int) -> None:
     if not isinstance(boxes, (list, tuple)):
         raise _wrong_type("boxes", f"a (K, {values + 1}) tensor or a list of (L, {values}) tensors", boxes)
-    lists = tensors(boxes, "boxes")
+    tensors(boxes, "boxes")
+
+
+def box_table(boxes: Boxes, features: Tensor, num_images: int | None = None, values: int = 4) -> Tensor:
+    """The boxes as one tensor with the image before each box's `values`. By default `features` gives the images.
+
+    TorchScript can compile it.
+    """
+    if isinstance(boxes, Tensor):
+        return boxes
+    if not is_scripting():
+        _check_box_list(boxes, values)
     if num_images is None and features.dim() == (5 if values == 6 else 4):
         num_images = features.shape[0]
-    if num_images is not None and len(lists) != num_images:
-        raise ValueError(f"boxes must hold a tensor for each of the {num_images} images, but holds {len(lists)}")
+    if num_images is not None and len(boxes) != num_images:
+        raise ValueError(f"boxes must hold a tensor for each of the {num_images} images, but holds {len(boxes)}")
     dtype = torch.float32  # at least: 16 bits would round the image index
-    for image, own in enumerate(lists):
+    for image, own in enumerate(boxes):
         if own.dim() != 2 or own.shape[1] != values:
-            raise ValueError(f"boxes[{image}] must have shape (L, {values}), but has shape {tuple(own.shape)}")
-        if own.dtype == torch.bool or own.dtype.is_complex:
+            raise ValueError(f"boxes[{image}] must have shape (L, {values}), but has shape {shape_text(own)}")
+        if own.dtype == torch.bool or own.is_complex():
             raise TypeError(f"boxes[{image}] must have a float or integer dtype, but has {own.dtype}")
         if own.device != features.device:
             raise ValueError(f"boxes[{image}] must be on the device {features.device}, but is on {own.device}")
         if own.dtype in (torch.float64, torch.int64, torch.int32):
             dtype = torch.float64
-    if not lists:
+    if len(boxes) == 0:
         return features.new_empty((0, values + 1), dtype=dtype)
-    images = [own.new_full((own.shape[0], 1), image, dtype=dtype) for image, own in enumerate(lists)]
-    return torch.cat([torch.cat(images), torch.cat([own.to(dtype) for own in lists])], 1)
+    images = [own.new_full((own.shape[0], 1), image, dtype=dtype) for image, own in enumerate(boxes)]
+    return torch.cat([torch.cat(images), torch.cat([own.to(dtype) for own in boxes])], 1)

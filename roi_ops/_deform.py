@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from roi_ops import _arguments as check
-from roi_ops._arguments import Boxes, PerAxis
+from roi_ops._arguments import Boxes, PerAxis, is_scripting
 from roi_ops._module import SamplingModule
 
 
@@ -92,6 +92,8 @@ def deform_ps_roi_pool(
 class DeformPSRoIPool(SamplingModule):
     """:func:`deform_ps_roi_pool` as a module, called with ``(input, boxes, offsets=None)``."""
 
+    _operator = "deform_ps_roi_pool"
+    __constants__ = (*SamplingModule.__constants__, "return_counts")
     _settings = (
         *("output_size", "spatial_scale", "sampling_ratio", "group_size"),
         *("offset_scale", "return_counts", "memory_format"),
@@ -114,9 +116,14 @@ class DeformPSRoIPool(SamplingModule):
         self.offset_scale = offset_scale
         self.return_counts = return_counts
 
-    def forward(self, input: Tensor, boxes: Boxes, offsets: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
-        result: Tensor | tuple[Tensor, Tensor] = deform_ps_roi_pool(input, boxes, offsets, **self._keywords())
-        return result
+    # With no annotation, TorchScript infers the one type of result that `return_counts` selects.
+    def forward(self, input: Tensor, boxes: Boxes, offsets: Tensor | None = None):  # type: ignore[no-untyped-def]
+        if not is_scripting():
+            return self._call(deform_ps_roi_pool, input, boxes, offsets)
+        results = torch.ops.roi_ops.deform_ps_roi_pool(input, check.box_table(boxes, input), offsets, *self._operands)
+        if self.return_counts:
+            return results
+        return results[0]
 
 
 def deform_roi_pool(
@@ -136,7 +143,7 @@ def deform_roi_pool(
         offsets: (K, 2, height, width), an x and a y plane, or None to move nothing.
         offset_scale: An offset of 1 moves a bin by this share of its box.
 
-    The other arguments are those of :func:`roi_align`.
+    The other arguments are those of :func:`roi_align`. The input and the offsets get a gradient, and boxes get none.
     """
     pooled: Tensor = torch.ops.roi_ops.deform_roi_pool.default(
         check.tensor(input, "input"),
@@ -154,6 +161,7 @@ def deform_roi_pool(
 class DeformRoIPool(SamplingModule):
     """:func:`deform_roi_pool` as a module, called with ``(input, boxes, offsets=None)``."""
 
+    _operator = "deform_roi_pool"
     _settings = ("output_size", "spatial_scale", "sampling_ratio", "offset_scale", "memory_format")
 
     def __init__(
@@ -170,7 +178,11 @@ class DeformRoIPool(SamplingModule):
         self.offset_scale = offset_scale
 
     def forward(self, input: Tensor, boxes: Boxes, offsets: Tensor | None = None) -> Tensor:
-        return deform_roi_pool(input, boxes, offsets, **self._keywords())
+        if not is_scripting():
+            return self._call(deform_roi_pool, input, boxes, offsets)
+        table = check.box_table(boxes, input)
+        pooled: Tensor = torch.ops.roi_ops.deform_roi_pool(input, table, offsets, *self._operands)
+        return pooled
 
 
 def _predictor(*widths: int) -> nn.Sequential:
@@ -223,16 +235,19 @@ class DeformPSRoIPoolPack(nn.Module):
         self.mask_fc = _predictor(out_channels * bins, hidden, bins) if modulated else None
 
     def forward(self, input: Tensor, boxes: Boxes) -> Tensor:
-        boxes = check.box_table(boxes, check.tensor(input, "input"))
-        first = self.pool(input, boxes)
+        if not is_scripting():
+            check.tensor(input, "input")
+        table = check.box_table(boxes, input)
+        first = self.pool(input, table)
         _, channels, height, width = first.shape
         if channels != self.out_channels:
+            groups = self.pool.group_size * self.pool.group_size
             raise ValueError(
-                f"input must have out_channels * group_size**2 = {self.out_channels * self.pool.group_size**2} "
-                f"channels, but has shape {tuple(input.shape)}"
+                f"input must have out_channels * group_size**2 = {self.out_channels * groups} "
+                f"channels, but has shape {check.shape_text(input)}"
             )
         summary = first.flatten(1)
-        pooled: Tensor = self.pool(input, boxes, self.offset_fc(summary).unflatten(1, (2, height, width)))
+        pooled: Tensor = self.pool(input, table, self.offset_fc(summary).unflatten(1, (2, height, width)))
         if self.mask_fc is None:
             return pooled
         mask: Tensor = 2 * self.mask_fc(summary).sigmoid().unflatten(1, (1, height, width))

@@ -1,11 +1,13 @@
 """What the modules share."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from roi_ops import _arguments as check
+from roi_ops import _scripting
 from roi_ops._arguments import PerAxis
 
 
@@ -17,11 +19,32 @@ class OperatorModule(nn.Module):
     def _keywords(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._settings}
 
+    def _call(self, function: Callable[..., Any], *tensors: Any) -> Tensor:
+        """Keeps ``**`` out of `forward`, where TorchScript rejects it even in a branch that it does not compile."""
+        result: Tensor = function(*tensors, **self._keywords())
+        return result
+
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self._keywords().items())
 
 
-class PoolingModule(OperatorModule):
+class ScriptableModule(OperatorModule):
+    """TorchScript cannot compile the functions, so there `forward` gives its operator the tensors and `*_operands`."""
+
+    _operator: ClassVar[str]
+    __constants__: ClassVar[tuple[str, ...]] = ("_operands",)
+    __jit_unused_properties__ = ["_operands", "memory_format"]  # noqa: RUF012 (TorchScript's own name and form)
+
+    @property
+    def _operands(self) -> tuple[Any, ...]:
+        return _scripting.operands(self._operator, self._operator_keywords())
+
+    def _operator_keywords(self) -> dict[str, Any]:
+        """The settings, under the names that the operator's schema has for them."""
+        return self._keywords()
+
+
+class PoolingModule(ScriptableModule):
     """The settings that all modules that pool boxes have."""
 
     def __init__(self, output_size: PerAxis, memory_format: torch.memory_format) -> None:

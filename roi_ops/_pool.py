@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops._arguments import Boxes, PerAxis
+from roi_ops._arguments import Boxes, PerAxis, is_scripting
 from roi_ops._module import PoolingModule
 
 
@@ -42,6 +42,7 @@ def roi_pool(
 class RoIPool(PoolingModule):
     """:func:`roi_pool` as a module, called with ``(input, boxes)``."""
 
+    _operator = "roi_pool"
     _settings = ("output_size", "spatial_scale", "mode", "convention", "memory_format")
 
     def __init__(
@@ -59,7 +60,11 @@ class RoIPool(PoolingModule):
         self.convention = convention
 
     def forward(self, input: Tensor, boxes: Boxes) -> Tensor:
-        return roi_pool(input, boxes, **self._keywords())
+        if not is_scripting():
+            return self._call(roi_pool, input, boxes)
+        table = check.box_table(boxes, input)
+        pooled: Tensor = torch.ops.roi_ops.roi_pool(input, table, None, *self._operands)[0]
+        return pooled
 
 
 def precise_roi_pool(
@@ -87,6 +92,7 @@ def precise_roi_pool(
 class PreciseRoIPool(PoolingModule):
     """:func:`precise_roi_pool` as a module, called with ``(input, boxes)``."""
 
+    _operator = "precise_roi_pool"
     _settings = ("output_size", "spatial_scale", "memory_format")
 
     def __init__(
@@ -100,4 +106,8 @@ class PreciseRoIPool(PoolingModule):
         self.spatial_scale = spatial_scale
 
     def forward(self, input: Tensor, boxes: Boxes) -> Tensor:
-        return precise_roi_pool(input, boxes, **self._keywords())
+        if not is_scripting():
+            return self._call(precise_roi_pool, input, boxes)
+        table = check.box_table(boxes, input)
+        pooled: Tensor = torch.ops.roi_ops.precise_roi_pool(input, table, *self._operands)
+        return pooled

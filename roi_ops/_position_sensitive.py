@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops._arguments import Boxes, PerAxis
+from roi_ops._arguments import Boxes, PerAxis, is_scripting
 from roi_ops._module import PoolingModule, SamplingModule
 
 
@@ -19,7 +19,8 @@ def ps_roi_align(
 ) -> Tensor:
     """Aligned :func:`roi_align` in which element (c, i, j) reads channel ``(c * height + i) * width + j``.
 
-    ``input`` is (N, C * height * width, H, W), and the result (K, C, height, width).
+    ``input`` is (N, C * height * width, H, W), and the result (K, C, height, width). The coordinates of the boxes get a
+    gradient, for which the size of an adaptive grid counts as a constant.
     """
     pooled: Tensor = torch.ops.roi_ops.ps_roi_align.default(
         check.tensor(input, "input"),
@@ -35,6 +36,7 @@ def ps_roi_align(
 class PSRoIAlign(SamplingModule):
     """:func:`ps_roi_align` as a module, called with ``(input, boxes)``."""
 
+    _operator = "ps_roi_align"
     _settings = ("output_size", "spatial_scale", "sampling_ratio", "memory_format")
 
     def __init__(
@@ -49,7 +51,11 @@ class PSRoIAlign(SamplingModule):
         self.spatial_scale = spatial_scale
 
     def forward(self, input: Tensor, boxes: Boxes) -> Tensor:
-        return ps_roi_align(input, boxes, **self._keywords())
+        if not is_scripting():
+            return self._call(ps_roi_align, input, boxes)
+        table = check.box_table(boxes, input)
+        pooled: Tensor = torch.ops.roi_ops.ps_roi_align(input, table, *self._operands)
+        return pooled
 
 
 def ps_roi_pool(
@@ -77,6 +83,7 @@ def ps_roi_pool(
 class PSRoIPool(PoolingModule):
     """:func:`ps_roi_pool` as a module, called with ``(input, boxes)``."""
 
+    _operator = "ps_roi_pool"
     _settings = ("output_size", "spatial_scale", "memory_format")
 
     def __init__(
@@ -90,4 +97,8 @@ class PSRoIPool(PoolingModule):
         self.spatial_scale = spatial_scale
 
     def forward(self, input: Tensor, boxes: Boxes) -> Tensor:
-        return ps_roi_pool(input, boxes, **self._keywords())
+        if not is_scripting():
+            return self._call(ps_roi_pool, input, boxes)
+        table = check.box_table(boxes, input)
+        pooled: Tensor = torch.ops.roi_ops.ps_roi_pool(input, table, *self._operands)
+        return pooled

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops._arguments import Boxes, PerAxis
+from roi_ops._arguments import Boxes, PerAxis, is_scripting
 from roi_ops._module import SamplingModule
 
 
@@ -24,6 +24,7 @@ def roi_align_rotated(
 
     Args:
         boxes: (K, 6) rows of (image, centre x, centre y, width, height, angle), or one (L, 5) tensor for each image.
+            Centre, sides and angle get a gradient, for which the size of an adaptive grid counts as a constant.
         degrees: Angles are in degrees, as detectron2's, rather than in radians, as mmcv's.
         clockwise: A positive angle turns a box clockwise on screen, rather than counter-clockwise.
 
@@ -46,6 +47,7 @@ def roi_align_rotated(
 class RoIAlignRotated(SamplingModule):
     """:func:`roi_align_rotated` as a module, called with ``(input, boxes)``."""
 
+    _operator = "roi_align_rotated"
     _settings = ("output_size", "spatial_scale", "sampling_ratio", "aligned", "degrees", "clockwise", "memory_format")
 
     def __init__(
@@ -66,4 +68,8 @@ class RoIAlignRotated(SamplingModule):
         self.clockwise = clockwise
 
     def forward(self, input: Tensor, boxes: Boxes) -> Tensor:
-        return roi_align_rotated(input, boxes, **self._keywords())
+        if not is_scripting():
+            return self._call(roi_align_rotated, input, boxes)
+        table = check.box_table(boxes, input, values=5)
+        pooled: Tensor = torch.ops.roi_ops.roi_align_rotated(input, table, *self._operands)
+        return pooled

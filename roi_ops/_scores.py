@@ -1,13 +1,14 @@
 """From the scores of boxes to the scores of images, for weakly supervised detection."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops._arguments import Boxes
-from roi_ops._module import OperatorModule
+from roi_ops._arguments import Boxes, Tensors, is_scripting
+from roi_ops._module import OperatorModule, ScriptableModule
 
 
 def roi_score_pool(inputs: Tensor | Sequence[Tensor], num_classes: int) -> Tensor:
@@ -40,33 +41,44 @@ def roi_score_reshape(scores: Tensor, boxes: Boxes, num_images: int, max_boxes: 
     Returns:
         (B, classes, max_boxes, 1): each image's boxes in order, then zeros.
     """
-    check.integer(num_images, "num_images")
-    table = check.box_table(boxes, check.tensor(scores, "scores"), num_images)
-    room = _most_boxes(table, num_images) if max_boxes is None else check.integer(max_boxes, "max_boxes")
-    tables: Tensor = torch.ops.roi_ops.roi_score_reshape.default(scores, table, num_images, room)
+    if not is_scripting():
+        check.tensor(scores, "scores")
+        check.integer(num_images, "num_images")
+        check.integer(0 if max_boxes is None else max_boxes, "max_boxes")
+    table = check.box_table(boxes, scores, num_images)
+    room = _most_boxes(table, num_images) if max_boxes is None else max_boxes
+    tables: Tensor = torch.ops.roi_ops.roi_score_reshape(scores, table, num_images, room)
     return tables
 
 
 def _most_boxes(boxes: Tensor, num_images: int) -> int:
-    room = boxes.shape[0] + 1 if boxes.dim() else 1  # enough for any image
-    slots = torch.ops.roi_ops.roi_score_slots.default(boxes.detach(), num_images, room)
+    room = boxes.shape[0] + 1 if boxes.dim() > 0 else 1  # enough for any image
+    slots = torch.ops.roi_ops.roi_score_slots(boxes.detach(), num_images, room)
     ranks = slots - slots.div(room, rounding_mode="trunc") * room  # ONNX export fails on % by a dynamic size
     counts = torch.where(slots < num_images * room, ranks + 1, 0)
-    most: int = torch.cat([counts, counts.new_zeros(1)]).max().item()  # type: ignore[assignment]
-    return most
+    most = torch.cat([counts, counts.new_zeros(1)]).max()
+    if is_scripting():
+        return int(most)
+    else:  # int() would fix the number in a traced graph
+        return cast(int, most.item())
 
 
-class RoIScorePool(OperatorModule):
+class RoIScorePool(ScriptableModule):
     """:func:`roi_score_pool` as a module."""
 
+    _operator = "roi_score_pool"
     _settings = ("num_classes",)
 
     def __init__(self, num_classes: int) -> None:
         super().__init__()
         self.num_classes = num_classes
 
-    def forward(self, inputs: Tensor | Sequence[Tensor]) -> Tensor:
-        return roi_score_pool(inputs, self.num_classes)
+    def forward(self, inputs: Tensor | Tensors) -> Tensor:
+        if not is_scripting():
+            return roi_score_pool(inputs, self.num_classes)
+        tensors = [inputs] if isinstance(inputs, Tensor) else inputs
+        sums: Tensor = torch.ops.roi_ops.roi_score_pool(tensors, *self._operands)
+        return sums
 
 
 class RoIScoreReshape(OperatorModule):

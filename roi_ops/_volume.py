@@ -1,13 +1,19 @@
 """RoIAlign in a volume."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops._arguments import Boxes, PerAxis
+from roi_ops._arguments import Boxes, PerAxis, is_scripting
 from roi_ops._module import SamplingModule
+
+
+def _scales(spatial_scale: float | Sequence[float]) -> list[float]:
+    scales = spatial_scale if isinstance(spatial_scale, Sequence) else [spatial_scale] * 3
+    return check.number_list(scales, "spatial_scale")
 
 
 def roi_align_3d(
@@ -25,16 +31,16 @@ def roi_align_3d(
     Args:
         input: (N, C, D, H, W).
         boxes: (K, 7) rows of (image, x1, y1, z1, x2, y2, z2), or one (L, 6) tensor for each image.
+            Their coordinates get a gradient, for which the size of an adaptive grid counts as a constant.
 
     The other arguments are those of :func:`roi_align`. ``output_size``, ``spatial_scale`` and ``sampling_ratio`` take
     one value or (depth, height, width), and the result is (K, C, depth, height, width).
     """
-    scales = spatial_scale if isinstance(spatial_scale, Sequence) else [spatial_scale] * 3
     pooled: Tensor = torch.ops.roi_ops.roi_align_3d.default(
         check.tensor(input, "input"),
         check.box_table(boxes, input, values=6),
         check.per_axis(output_size, "output_size", 3),
-        check.number_list(scales, "spatial_scale"),
+        _scales(spatial_scale),
         check.per_axis(sampling_ratio, "sampling_ratio", 3),
         check.flag(aligned, "aligned"),
         check.memory_format(memory_format),
@@ -45,6 +51,7 @@ def roi_align_3d(
 class RoIAlign3d(SamplingModule):
     """:func:`roi_align_3d` as a module, called with ``(input, boxes)``."""
 
+    _operator = "roi_align_3d"
     _settings = ("output_size", "spatial_scale", "sampling_ratio", "aligned", "memory_format")
 
     def __init__(
@@ -60,5 +67,12 @@ class RoIAlign3d(SamplingModule):
         self.spatial_scale = spatial_scale
         self.aligned = aligned
 
+    def _operator_keywords(self) -> dict[str, Any]:
+        return self._keywords() | {"spatial_scale": _scales(self.spatial_scale)}
+
     def forward(self, input: Tensor, boxes: Boxes) -> Tensor:
-        return roi_align_3d(input, boxes, **self._keywords())
+        if not is_scripting():
+            return self._call(roi_align_3d, input, boxes)
+        table = check.box_table(boxes, input, values=6)
+        pooled: Tensor = torch.ops.roi_ops.roi_align_3d(input, table, *self._operands)
+        return pooled

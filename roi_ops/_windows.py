@@ -1,26 +1,28 @@
 """Sliding windows and their transposes."""
 
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from roi_ops import _arguments as check
-from roi_ops._arguments import PerAxis
+from roi_ops import _scripting
+from roi_ops._arguments import PerAxis, is_scripting
 from roi_ops._module import OperatorModule
 
 Padding = PerAxis | Literal["same", "valid"]
 
 
+def _named_padding(padding: str, axes: int) -> list[int] | None:
+    if padding not in ("same", "valid"):
+        raise ValueError(f"padding must be 'same', 'valid' or ints, but is '{padding}'")
+    return None if padding == "same" else [0] * axes
+
+
 def _geometry(
     axes: int, kernel_size: PerAxis, padding: Padding, stride: PerAxis, dilation: PerAxis
 ) -> tuple[list[int], list[int] | None, list[int], list[int]]:
-    if isinstance(padding, str):
-        if padding not in ("same", "valid"):
-            raise ValueError(f"padding must be 'same', 'valid' or ints, but is {padding!r}")
-        sides = None if padding == "same" else [0] * axes
-    else:
-        sides = check.per_axis(padding, "padding", axes)
+    sides = _named_padding(padding, axes) if isinstance(padding, str) else check.per_axis(padding, "padding", axes)
     return (
         check.per_axis(kernel_size, "kernel_size", axes),
         sides,
@@ -48,7 +50,7 @@ def _axes_of(value: PerAxis, name: str, default: int) -> int:
 
 def _is_mean(reduce: str) -> bool:
     if reduce not in ("sum", "mean"):
-        raise ValueError(f"reduce must be 'sum' or 'mean', but is {reduce!r}")
+        raise ValueError(f"reduce must be 'sum' or 'mean', but is '{reduce}'")
     return reduce == "mean"
 
 
@@ -161,13 +163,29 @@ def fold(
 
 
 class _WindowModule(OperatorModule):
-    """The settings that all window modules have."""
+    """TorchScript cannot compile the functions, so there `forward` leaves all checks of shapes to the operators."""
 
-    def __init__(self, padding: Padding, stride: PerAxis, dilation: PerAxis) -> None:
-        super().__init__()
-        self.padding = padding
-        self.stride = stride
-        self.dilation = dilation
+    if TYPE_CHECKING:  # TorchScript would take annotations for the types of the attributes
+        kernel_size: Any
+        padding: Any
+        stride: Any
+        dilation: Any
+
+    def _scripted_geometry(self, kernel: list[int]) -> tuple[list[int], list[int] | None, list[int], list[int]]:
+        axes = len(kernel)
+        padding = self.padding
+        sides = _named_padding(padding, axes) if isinstance(padding, str) else _scripting.per_axis(padding, axes)
+        return kernel, sides, _scripting.per_axis(self.stride, axes), _scripting.per_axis(self.dilation, axes)
+
+    def _scripted_windows(self, input: Tensor, kernel: list[int], layout: str) -> Tensor:
+        windows: Tensor = torch.ops.roi_ops.windows(input, *self._scripted_geometry(kernel), layout, False)
+        return windows
+
+    def _scripted_transpose(self, input: Tensor, kernel: list[int], layout: str, reduce: str, size: Any) -> Tensor:
+        image: Tensor = torch.ops.roi_ops.windows_transpose(
+            input, *self._scripted_geometry(kernel), layout, _is_mean(reduce), _scripting.per_axis(size, len(kernel))
+        )
+        return image
 
 
 class _TakesWindows(_WindowModule):
@@ -176,32 +194,45 @@ class _TakesWindows(_WindowModule):
     def __init__(
         self, kernel_size: PerAxis, *, padding: Padding = 0, stride: PerAxis = 1, dilation: PerAxis = 1
     ) -> None:
-        super().__init__(padding, stride, dilation)
+        super().__init__()
         self.kernel_size = kernel_size
+        self.padding, self.stride, self.dilation = padding, stride, dilation
 
 
 class SlidingWindow(_TakesWindows):
     """:func:`sliding_window` as a module."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return sliding_window(input, **self._keywords())
+        if not is_scripting():
+            return self._call(sliding_window, input)
+        return self._scripted_windows(input, _scripting.per_axis(self.kernel_size, input.dim() - 2), "windows")
 
 
 class Images2Neibs(_TakesWindows):
     """:func:`images2neibs` as a module."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return images2neibs(input, **self._keywords())
+        if not is_scripting():
+            return self._call(images2neibs, input)
+        layout = "packed" if input.dim() == 5 else "windows"
+        return self._scripted_windows(input, _scripting.per_axis(self.kernel_size, 2), layout)
 
 
-class Unfold(_TakesWindows):
-    """:func:`unfold` as a module, with the arguments of ``torch.nn.Unfold``."""
+class Unfold(_WindowModule, nn.Unfold):
+    """:func:`unfold` as a module, which is a ``torch.nn.Unfold``."""
+
+    _settings = _TakesWindows._settings
 
     def __init__(self, kernel_size: PerAxis, dilation: PerAxis = 1, padding: Padding = 0, stride: PerAxis = 1) -> None:
-        super().__init__(kernel_size, padding=padding, stride=stride, dilation=dilation)
+        super().__init__(kernel_size, dilation, padding, stride)  # type: ignore[arg-type]
 
     def forward(self, input: Tensor) -> Tensor:
-        return unfold(input, **self._keywords())
+        if not is_scripting():
+            return self._call(unfold, input)
+        kernel = _scripting.per_axis(self.kernel_size, 3 if input.dim() == 5 else 2)
+        batched = input.dim() != len(kernel) + 1
+        columns = self._scripted_windows(input if batched else input[None], kernel, "columns")
+        return columns if batched else columns.squeeze(0)
 
 
 class SlidingWindowTranspose(_WindowModule):
@@ -218,16 +249,22 @@ class SlidingWindowTranspose(_WindowModule):
         dilation: PerAxis = 1,
         reduce: str = "sum",
     ) -> None:
-        super().__init__(padding, stride, dilation)
+        super().__init__()
         self.output_size = output_size
+        self.padding, self.stride, self.dilation = padding, stride, dilation
         self.reduce = reduce
 
     def forward(self, windows: Tensor) -> Tensor:
-        return sliding_window_transpose(windows, **self._keywords())
+        if not is_scripting():
+            return self._call(sliding_window_transpose, windows)
+        axes = (windows.dim() - 2) // 2
+        kernel = list(windows.shape[2 + axes : 2 + 2 * axes])
+        layout = "packed" if windows.dim() == 7 else "windows"
+        return self._scripted_transpose(windows, kernel, layout, self.reduce, self.output_size)
 
 
-class Fold(_WindowModule):
-    """:func:`fold` as a module, with the arguments of ``torch.nn.Fold``."""
+class Fold(_WindowModule, nn.Fold):
+    """:func:`fold` as a module, which is a ``torch.nn.Fold``."""
 
     _settings = ("output_size", "kernel_size", "dilation", "padding", "stride", "reduce")
 
@@ -241,10 +278,14 @@ class Fold(_WindowModule):
         *,
         reduce: str = "sum",
     ) -> None:
-        super().__init__(padding, stride, dilation)
-        self.output_size = output_size
-        self.kernel_size = kernel_size
+        super().__init__(output_size, kernel_size, dilation, padding, stride)  # type: ignore[arg-type]
         self.reduce = reduce
 
     def forward(self, input: Tensor) -> Tensor:
-        return fold(input, **self._keywords())
+        if not is_scripting():
+            return self._call(fold, input)
+        kernel = _scripting.per_axis(self.kernel_size, len(_scripting.per_axis(self.output_size, 2)))
+        batched = input.dim() != 2
+        columns = input if batched else input[None]
+        image = self._scripted_transpose(columns, kernel, "columns", self.reduce, self.output_size)
+        return image if batched else image.squeeze(0)

@@ -13,7 +13,7 @@ import torch
 import torchvision
 from harness.checks import assert_close, assert_identical
 from harness.inputs import arbitrary_boxes
-from scripting import eager_and_scripted, needs_torchscript
+from scripting import eager_and_scripted, needs_torchscript, script_save_and_load
 from torch import nn
 
 import roi_ops
@@ -68,15 +68,17 @@ def log(caplog):
     return caplog
 
 
+@eager_and_scripted
 @pytest.mark.parametrize(
     ("name", "settings"),
     [("RoIAlign", (2, 0.5, 2, True)), ("RoIPool", (2, 0.5)), ("PSRoIAlign", (2, 0.5, 2)), ("PSRoIPool", (2, 0.5))],
 )
-def test_torchvisions_modules(name, settings, device):
+def test_torchvisions_modules(name, settings, scripted, device):
     module, arguments = getattr(torchvision.ops, name)(*settings), inputs(device)
     expected = module(*arguments)
     assert roi_ops.accelerate(module) is module
     assert type(module) is getattr(compat.torchvision, name)
+    module = script_save_and_load(module) if scripted else module
     assert_close(module(*arguments), expected)
 
 
@@ -91,16 +93,19 @@ def test_a_pyramid_keeps_the_scales_that_it_has_inferred(scripted, device):
     assert_close(pooler(maps, boxes, [(99, 99)] * 2), expected)
 
 
+@eager_and_scripted
 @pytest.mark.parametrize("batch", [(), (2,)], ids=["unbatched", "batched"])
-def test_unfold_and_fold(batch, device):
+def test_unfold_and_fold(batch, scripted, device):
     window = {"kernel_size": (2, 3), "dilation": 2, "padding": (1, 0), "stride": (1, 2)}
     model = nn.Sequential(nn.Unfold(**window), nn.Fold((7, 9), **window))
     image = torch.randn(*batch, 3, 7, 9, device=device)
     expected = model(image)
     roi_ops.accelerate(model)
     assert [type(module) for module in model] == [roi_ops.Unfold, roi_ops.Fold]
+    assert all(map(isinstance, model, (nn.Unfold, nn.Fold)))
     assert_close(model(image), expected)
-    assert_close(pickle.loads(pickle.dumps(model))(image), expected)
+    loaded = script_save_and_load(model) if scripted else pickle.loads(pickle.dumps(model))
+    assert_close(loaded(image), expected)
 
 
 @pytest.mark.parametrize("full_name", PEERS)

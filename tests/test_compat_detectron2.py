@@ -1,6 +1,7 @@
 """How roi_ops.compat.detectron2 translates detectron2's arguments. Signatures are those of detectron2 0.6."""
 
 import inspect
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 import torchvision
 from harness.checks import assert_close, assert_identical, assert_results_close
 from harness.inputs import noise_like
+from scripting import needs_torchscript, script_save_and_load
 
 import roi_ops
 from roi_ops.compat import detectron2
@@ -169,3 +171,43 @@ def test_a_bad_argument_is_named(spoil, error, message):
     maps, rois = scene("ROIAlign", "cpu")
     with pytest.raises(error, match=message):
         pooler_of("ROIAlign")(*spoil(maps, box_lists(rois)))
+
+
+@needs_torchscript
+@each_type
+def test_a_scripted_level(kind, device):
+    maps, rois = scene(kind, device)
+    level = pooler_of(kind).level_poolers[0]
+    pooled = script_save_and_load(level)(maps[0].contiguous(memory_format=torch.channels_last), rois.requires_grad_())
+    assert pooled.is_contiguous()
+    assert not pooled.requires_grad
+    assert_close(pooled, level(maps[0], rois))
+
+
+class Boxes:
+    def __init__(self, tensor: torch.Tensor):
+        self.tensor = tensor
+
+
+class Head(torch.nn.Module):
+    def __init__(self, pooler):
+        super().__init__()
+        self.pooler = pooler
+
+    def forward(self, maps: list[torch.Tensor], boxes: list[torch.Tensor]):
+        return self.pooler(maps, [Boxes(own) for own in boxes])
+
+
+@needs_torchscript
+@each_type
+def test_a_scripted_pooler_takes_detectron2s_boxes(kind, device, monkeypatch):
+    monkeypatch.setitem(sys.modules, "detectron2.structures", SimpleNamespace(Boxes=Boxes))
+    maps, rois = scene(kind, device)
+    head, boxes = Head(pooler_of(kind)), [own.tensor for own in box_lists(rois)]
+    scripted = script_save_and_load(head)
+    assert_close(scripted(maps, boxes), head(maps, boxes))
+    assert scripted([feature[:0] for feature in maps], []).shape == (0, 3, *SIZE)
+
+    head.pooler.level_poolers[1] = torchvision.ops.RoIPool(SIZE, 1 / 8)
+    with pytest.raises(TypeError, match="level_poolers"):
+        torch.jit.script(head)

@@ -174,7 +174,7 @@ def test_the_pyramid_names_a_bad_argument(settings, arguments, error, message):
 
 
 @needs_torchscript
-@pytest.mark.parametrize("name", ["RoIAlign"])
+@pytest.mark.parametrize("name", SETTINGS)
 @pytest.mark.parametrize("output_size", [2, (2, 3)], ids=str)
 def test_a_scripted_module_survives_saving(name, output_size, device):
     input, rois = one_map(device)

@@ -137,7 +137,7 @@ def test_a_bad_image_index_gives_nan_in_its_row(cases):
 
 
 def test_a_vast_box_gives_nan_only_with_an_adaptive_grid(cases):
-    boxes = torch.tensor([[0, 0, -1e6, 1e6, 1e6], [1, 0, 3, 1e30, 4], [0, 0, 0, 3e38, 3e38], [1, 2, 3, 9, 8]])
+    boxes = torch.tensor([[0, 0, -1e7, 1e7, 1e7], [1, 0, 3, 1e30, 4], [0, 0, 0, 3e38, 3e38], [1, 2, 3, 9, 8]])
     for name, actual in cases.exported(features(), boxes).items():
         expected = cases.functions[name](features(), boxes)
         if name not in WITHOUT_ADAPTIVE_GRID:
@@ -171,7 +171,9 @@ def test_a_bad_level_gives_nan_in_its_row():
     assert pooled[3:].isnan().all()
 
 
-@pytest.mark.parametrize(("dtype", "box_dtype"), [(torch.float64, torch.float64), (torch.float16, torch.int64)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "box_dtype"), [(torch.float64, torch.float64), (torch.float16, torch.int64)], ids=str
+)
 def test_other_dtypes(dtype, box_dtype):
     functions = {
         "mean": partial(roi_ops.roi_align, output_size=SIZE, spatial_scale=0.3, aligned=True),

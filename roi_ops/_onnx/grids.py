@@ -40,7 +40,9 @@ class Grids:
             total: int = self.sizes.sum().item()  # type: ignore[assignment]
             torch._check(total >= 0)
             # An entry belongs to the box after all those that end at or before it.
-            self.box = ends.new_zeros(total + 1).scatter_add(0, ends, torch.ones_like(ends)).cumsum(0).narrow(0, 0, total)
+            self.box = (
+                ends.new_zeros(total + 1).scatter_add(0, ends, torch.ones_like(ends)).cumsum(0).narrow(0, 0, total)
+            )
             self.number = torch.arange(total, device=device) - self.spread(ends - self.sizes)
         columns = self.spread(columns)
         self.row = self.number.div(columns, rounding_mode="trunc")

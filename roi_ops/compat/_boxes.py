@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops._arguments import Boxes
+from roi_ops._arguments import Boxes, is_scripting
 
 
 def detached(boxes: Boxes, name: str) -> Boxes:
@@ -15,8 +15,10 @@ def detached(boxes: Boxes, name: str) -> Boxes:
 
 def checked_rois(rois: Tensor, columns: int) -> Tensor:
     """Checked here as well as by the operators, whose messages call it `boxes`."""
-    if check.tensor(rois, "rois").dim() != 2 or rois.shape[1] != columns:
-        raise ValueError(f"rois must have shape (K, {columns}), but has shape {tuple(rois.shape)}")
+    if not is_scripting():
+        check.tensor(rois, "rois")
+    if rois.dim() != 2 or rois.shape[1] != columns:
+        raise ValueError(f"rois must have shape (K, {columns}), but has shape {check.shape_text(rois)}")
     return rois
 
 

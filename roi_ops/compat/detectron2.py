@@ -1,16 +1,21 @@
 """The RoI modules of detectron2, without detectron2. Results are contiguous, and boxes get no gradient."""
 
+import importlib
 import math
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Protocol, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
 import torch
 from torch import Tensor, nn
 
 import roi_ops
 from roi_ops import _arguments as check
-from roi_ops._arguments import PerAxis
-from roi_ops._module import OperatorModule
+from roi_ops._align import RoIAlign
+from roi_ops._arguments import PerAxis, Tensors, is_scripting
+from roi_ops._module import OperatorModule, ScriptableModule
+from roi_ops._pool import RoIPool
+from roi_ops._rotated import RoIAlignRotated
 from roi_ops.compat import _boxes
 
 __all__ = ["ROIAlign", "ROIAlignRotated", "ROIPooler"]
@@ -21,23 +26,47 @@ class _HasTensor(Protocol):
     def tensor(self) -> Tensor: ...
 
 
+if TYPE_CHECKING:
+
+    class _types:
+        BoxLists = Sequence[_HasTensor]
+
+else:
+
+    class _Types:
+        @property
+        def BoxLists(self):
+            """TorchScript needs detectron2's own class here, and only it evaluates the annotation."""
+            return list[importlib.import_module("detectron2.structures").Boxes]
+
+    _types = _Types()
+
+
 def _dequantized(input: Tensor) -> Tensor:
-    return input.dequantize() if check.tensor(input, "input").is_quantized else input
+    if not is_scripting():
+        check.tensor(input, "input")
+    return input.dequantize() if input.is_quantized else input
 
 
-class _Level(OperatorModule):
+class _Level(ScriptableModule):
     _settings: ClassVar[tuple[str, ...]] = ("output_size", "spatial_scale")
+    _counterpart: ClassVar[Callable[..., ScriptableModule]]  # makes the module of roi_ops that pools alike
 
     def __init__(self, output_size: PerAxis, spatial_scale: float) -> None:
         super().__init__()
         self.output_size = output_size
         self.spatial_scale = spatial_scale
 
+    @property
+    def _operands(self) -> tuple[Any, ...]:
+        return self._counterpart(**self._keywords(), memory_format=torch.contiguous_format)._operands
+
 
 class ROIAlign(_Level):
     """``detectron2.layers.ROIAlign``. As there, a quantized input is dequantized."""
 
     _settings = (*_Level._settings, "sampling_ratio", "aligned")
+    _counterpart = RoIAlign
 
     def __init__(self, output_size: PerAxis, spatial_scale: float, sampling_ratio: int, aligned: bool = True) -> None:
         super().__init__(output_size, spatial_scale)
@@ -45,46 +74,43 @@ class ROIAlign(_Level):
         self.aligned = aligned
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
-        return roi_ops.roi_align(
-            _dequantized(input),
-            _boxes.checked_rois(rois, 5).detach(),
-            self.output_size,
-            self.spatial_scale,
-            self.sampling_ratio,
-            self.aligned,
-            memory_format=torch.contiguous_format,
-        )
+        input, boxes = _dequantized(input), _boxes.checked_rois(rois, 5).detach()
+        if not is_scripting():
+            return self._call(partial(roi_ops.roi_align, memory_format=torch.contiguous_format), input, boxes)
+        pooled: Tensor = torch.ops.roi_ops.roi_align([input], boxes, None, None, *self._operands)[0]
+        return pooled
 
 
 class ROIAlignRotated(_Level):
     """``detectron2.layers.ROIAlignRotated``. Rois are (image, cx, cy, w, h, angle in degrees)."""
 
     _settings = (*_Level._settings, "sampling_ratio")
+    _counterpart = staticmethod(partial(RoIAlignRotated, degrees=True))
 
     def __init__(self, output_size: PerAxis, spatial_scale: float, sampling_ratio: int) -> None:
         super().__init__(output_size, spatial_scale)
         self.sampling_ratio = sampling_ratio
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
-        return roi_ops.roi_align_rotated(
-            input,
-            _boxes.checked_rois(rois, 6).detach(),
-            self.output_size,
-            self.spatial_scale,
-            self.sampling_ratio,
-            degrees=True,
-            memory_format=torch.contiguous_format,
-        )
+        boxes = _boxes.checked_rois(rois, 6).detach()
+        if not is_scripting():
+            pool = partial(roi_ops.roi_align_rotated, degrees=True, memory_format=torch.contiguous_format)
+            return self._call(pool, input, boxes)
+        pooled: Tensor = torch.ops.roi_ops.roi_align_rotated(input, boxes, *self._operands)
+        return pooled
 
 
 class _RoIPool(_Level):
     """Stands in for the module that detectron2 takes from torchvision. Pickles hold this name."""
 
+    _counterpart = RoIPool
+
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         boxes = _boxes.checked_rois(rois, 5).detach()
-        return roi_ops.roi_pool(
-            input, boxes, self.output_size, self.spatial_scale, memory_format=torch.contiguous_format
-        )
+        if not is_scripting():
+            return self._call(partial(roi_ops.roi_pool, memory_format=torch.contiguous_format), input, boxes)
+        pooled: Tensor = torch.ops.roi_ops.roi_pool(input, boxes, None, *self._operands)[0]
+        return pooled
 
 
 _POOLER_TYPES: dict[str, Callable[[PerAxis, float, int], _Level]] = {
@@ -153,21 +179,41 @@ class ROIPooler(OperatorModule):
             _POOLER_TYPES[pooler_type](self.output_size, scale, sampling_ratio) for scale in scales
         )
 
-    def forward(self, x: Sequence[Tensor], box_lists: Sequence[_HasTensor]) -> Tensor:
-        maps, poolers = check.tensors(x, "x"), cast(list[_Level], list(self.level_poolers))
-        if len(maps) != len(poolers):
-            raise ValueError(f"x must hold a map for each of the {len(poolers)} scales, but holds {len(maps)}")
-        for pooler in poolers:
+    def __prepare_scriptable__(self) -> "ROIPooler":
+        self._checked_poolers()
+        return self
+
+    def forward(self, x: Tensors, box_lists: "_types.BoxLists") -> Tensor:
+        if not is_scripting():
+            return self._pool(check.tensors(x, "x"), box_lists)
+        self._check_count(x)
+        if len(box_lists) == 0:
+            return x[0].new_zeros([0, x[0].shape[1], self.output_size[0], self.output_size[1]])
+        table = _boxes.numbered([boxes.tensor for boxes in box_lists])
+        return self._level_by_level(x, table, self._levels(table))
+
+    def _check_count(self, maps: Tensors) -> None:
+        if len(maps) != len(self.level_poolers):
+            raise ValueError(
+                f"x must hold a map for each of the {len(self.level_poolers)} scales, but holds {len(maps)}"
+            )
+
+    def _checked_poolers(self) -> list[_Level]:
+        for pooler in self.level_poolers:
             # Another library's kernel would take a padding row for an image, and read outside its map.
             if not type(pooler).__module__.startswith("roi_ops."):
                 raise TypeError(f"level_poolers must hold modules of roi_ops, but holds a {type(pooler)}")
+        return cast(list[_Level], list(self.level_poolers))
+
+    def _pool(self, maps: list[Tensor], box_lists: Sequence[_HasTensor]) -> Tensor:
+        self._check_count(maps)
+        poolers = self._checked_poolers()
         first = poolers[0]
-        rotated = isinstance(first, ROIAlignRotated)
-        table = _box_table(box_lists, maps[0], 5 if rotated else 4)
+        table = _box_table(box_lists, maps[0], 5 if isinstance(first, ROIAlignRotated) else 4)
         if len(maps) == 1:
             return cast(Tensor, first(maps[0], table))
 
-        levels = self._levels(table[:, 3:5] if rotated else table[:, 3:] - table[:, 1:3])
+        levels = self._levels(table)
         if isinstance(first, ROIAlign) and all(_samples_alike(first, pooler) for pooler in poolers):
             maps = [_dequantized(feature) for feature in maps]
             return roi_ops.multiscale_roi_align(
@@ -180,15 +226,18 @@ class ROIPooler(OperatorModule):
                 levels=levels,
                 memory_format=torch.contiguous_format,
             )
+        return self._level_by_level(maps, table, levels)
 
-        pooled: Tensor = first(maps[0], _boxes.padded_unless(table, levels == 0))
-        for level in range(1, len(maps)):
-            own = poolers[level](maps[level], _boxes.padded_unless(table, levels == level))
-            pooled = pooled + own.to(pooled.dtype)
+    def _level_by_level(self, maps: Tensors, table: Tensor, levels: Tensor) -> Tensor:
+        pooled = table  # until the first level replaces it
+        for level, pooler in enumerate(self.level_poolers):
+            own = pooler(maps[level], _boxes.padded_unless(table, levels == level))
+            pooled = own if level == 0 else pooled + own.to(pooled.dtype)
         return pooled
 
-    def _levels(self, sides: Tensor) -> Tensor:
+    def _levels(self, table: Tensor) -> Tensor:
         """The index of each box's map. The epsilon is inside the logarithm, unlike that of the operator."""
+        sides = table[:, 3:5] if table.shape[1] == 6 else table[:, 3:] - table[:, 1:3]
         size = (sides[:, 0] * sides[:, 1]).sqrt().nan_to_num(0.0)
         level = (self.canonical_level + (size / self.canonical_box_size + 1e-8).log2()).floor()
         return level.clamp(self.min_level, self.max_level).long() - self.min_level

@@ -3,7 +3,6 @@
 The modules subclass torchvision's, because its detection models check for that.
 """
 
-import math
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -15,7 +14,7 @@ from torchvision.ops.poolers import LevelMapper
 
 import roi_ops
 from roi_ops import _arguments as check
-from roi_ops._arguments import Boxes, PerAxis
+from roi_ops._arguments import Boxes, PerAxis, is_scripting
 from roi_ops.compat import _boxes
 
 __all__ = [
@@ -54,7 +53,7 @@ def _checked_table(input: Tensor, boxes: Boxes) -> Tensor:
 
 
 def _table(input: Tensor, boxes: Tensor | list[Tensor]) -> Tensor:
-    if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+    if not is_scripting():
         return _checked_table(input, boxes)
     _refuse_quantized(input, "input")
     if isinstance(boxes, Tensor):
@@ -103,7 +102,7 @@ def roi_align(
 ) -> Tensor:
     """``torchvision.ops.roi_align``."""
     table = _table(input, boxes)
-    if torch.jit.is_scripting():  # type: ignore[attr-defined]
+    if is_scripting():
         return _scripted_align([input], table, output_size, [spatial_scale], sampling_ratio, aligned)
     else:
         return roi_ops.roi_align(
@@ -111,31 +110,53 @@ def roi_align(
         )
 
 
-def roi_pool(input: Tensor, boxes: Tensor | list[Tensor], output_size: PerAxis, spatial_scale: float = 1.0) -> Tensor:
+def roi_pool(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: BroadcastingList2[int],  # type: ignore[valid-type]
+    spatial_scale: float = 1.0,
+) -> Tensor:
     """``torchvision.ops.roi_pool``."""
     table = _table(input, boxes)
-    return roi_ops.roi_pool(input, table, output_size, spatial_scale, memory_format=torch.contiguous_format)
+    if not is_scripting():
+        return roi_ops.roi_pool(input, table, output_size, spatial_scale, memory_format=torch.contiguous_format)
+    pooled: Tensor = torch.ops.roi_ops.roi_pool(
+        input, table, None, output_size, spatial_scale, "max", "torchvision", torch.contiguous_format
+    )[0]
+    return pooled
 
 
 def ps_roi_align(
     input: Tensor,
     boxes: Tensor | list[Tensor],
-    output_size: PerAxis,
+    output_size: BroadcastingList2[int],  # type: ignore[valid-type]
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
 ) -> Tensor:
     """``torchvision.ops.ps_roi_align``."""
-    return roi_ops.ps_roi_align(
-        input, _table(input, boxes), output_size, spatial_scale, sampling_ratio, memory_format=torch.contiguous_format
+    table = _table(input, boxes)
+    if not is_scripting():
+        return roi_ops.ps_roi_align(
+            input, table, output_size, spatial_scale, sampling_ratio, memory_format=torch.contiguous_format
+        )
+    pooled: Tensor = torch.ops.roi_ops.ps_roi_align(
+        input, table, output_size, spatial_scale, sampling_ratio, torch.contiguous_format
     )
+    return pooled
 
 
 def ps_roi_pool(
-    input: Tensor, boxes: Tensor | list[Tensor], output_size: PerAxis, spatial_scale: float = 1.0
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: BroadcastingList2[int],  # type: ignore[valid-type]
+    spatial_scale: float = 1.0,
 ) -> Tensor:
     """``torchvision.ops.ps_roi_pool``."""
     table = _table(input, boxes)
-    return roi_ops.ps_roi_pool(input, table, output_size, spatial_scale, memory_format=torch.contiguous_format)
+    if not is_scripting():
+        return roi_ops.ps_roi_pool(input, table, output_size, spatial_scale, memory_format=torch.contiguous_format)
+    pooled: Tensor = torch.ops.roi_ops.ps_roi_pool(input, table, output_size, spatial_scale, torch.contiguous_format)
+    return pooled
 
 
 class RoIAlign(_originals.RoIAlign):  # type: ignore[misc]
@@ -178,6 +199,16 @@ def _named_maps(x: dict[str, Tensor], names: list[str]) -> list[Tensor]:
     return maps
 
 
+def _halvings(height: int, rows: int) -> int:
+    """round(log2(height / rows)), by comparisons, which leave the sizes of a traced graph free."""
+    level, image, feature = 0, height * height, rows * rows
+    while image >= 2 * feature:
+        level, feature = level + 1, 4 * feature
+    while 2 * image < feature:
+        level, image = level - 1, 4 * image
+    return level
+
+
 def _inferred_levels(maps: list[Tensor], image_shapes: list[tuple[int, int]]) -> list[int]:
     """How often the tallest image was halved to give each map."""
     height = 0
@@ -185,7 +216,7 @@ def _inferred_levels(maps: list[Tensor], image_shapes: list[tuple[int, int]]) ->
         height = max(height, shape[0])
     if height < 1:
         raise ValueError(f"image_shapes must hold the (height, width) of the images, but is {image_shapes}")
-    levels = [math.floor(math.log(height / max(feature.shape[-2], 1)) / math.log(2.0) + 0.5) for feature in maps]
+    levels = [_halvings(height, max(feature.shape[-2], 1)) for feature in maps]
     if not 0 <= levels[-1] - levels[0] < len(levels):
         warnings.warn(
             f"The maps have the levels {levels}, which do not rise one by one, so some boxes pool to zeros, as they do "
@@ -237,7 +268,7 @@ class MultiScaleRoIAlign(_originals.MultiScaleRoIAlign):  # type: ignore[misc]
         self.scales = None if scales is None else check.number_list(scales, "scales")
 
     def forward(self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]) -> Tensor:
-        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+        if not is_scripting():
             self._check_types(x, boxes)
         maps = _named_maps(x, self.featmap_names)
         scales = self.scales
@@ -256,7 +287,7 @@ class MultiScaleRoIAlign(_originals.MultiScaleRoIAlign):  # type: ignore[misc]
             table = _boxes.padded_unless(table, (levels >= 0) & (levels < len(maps)))
 
         size, level = float(self.canonical_scale), self.canonical_level
-        if torch.jit.is_scripting():  # type: ignore[attr-defined]
+        if is_scripting():
             bins = list(self.output_size)
             return _scripted_align(maps, table, bins, scales, self.sampling_ratio, False, size, level, levels)
         else:

@@ -1,0 +1,154 @@
+"""torch.jit.script of the modules."""
+
+import copy
+
+import pytest
+import torch
+from harness import samples
+from harness.checks import assert_identical, assert_results_identical
+from harness.inputs import channels_last, exact_values
+from harness.table import OPERATORS, every_operator, for_operators, region_operators
+from scripting import needs_torchscript, script_save_and_load
+from torch import Tensor, nn
+
+import roi_ops
+
+pytestmark = needs_torchscript
+
+
+def assert_scripted_equals_function(operator, call):
+    scripted = script_save_and_load(operator.module(**call.options))
+    results = call.results(function=lambda **arguments: scripted(*(arguments[name] for name in call.tensors)))
+    assert_results_identical(results, call.results())
+    assert results[0].stride() == call.forward().stride()
+
+
+def test_every_public_module_is_covered():
+    public = {value for name in roi_ops.__all__ if isinstance(value := getattr(roi_ops, name), type)}
+    assert public == {operator.module for operator in OPERATORS} | {roi_ops.DeformPSRoIPoolPack}
+
+
+@every_operator
+def test_a_saved_module_equals_the_function(operator, device):
+    assert_scripted_equals_function(operator, operator.sample().to(device))
+
+
+@for_operators(lambda operator: "boxes" in operator.sample().tensors)
+def test_boxes_as_a_list(operator, device):
+    call = operator.sample().to(device)
+    call = call.replace(boxes=[call.boxes[:4, 1:], call.boxes[4:, 1:]])
+    assert_scripted_equals_function(operator, call)
+    with pytest.raises(torch.jit.Error, match="boxes must hold a tensor for each of the 2 images"):
+        torch.jit.script(operator.module(**call.options))(*call.replace(boxes=call.boxes[:1]).tensors.values())
+
+
+@region_operators
+def test_ints_as_settings_and_each_memory_format(operator):
+    call = operator.sample(output_size=2).map_features(channels_last)
+    if "spatial_scale" in call.options:
+        call = call.replace(spatial_scale=1)
+    last = torch.channels_last if operator.box_form.axes == 2 else torch.channels_last_3d
+    assert_scripted_equals_function(operator, call.replace(memory_format=torch.contiguous_format))
+    assert_scripted_equals_function(operator, call)
+    assert_scripted_equals_function(operator, call.map_features(Tensor.contiguous).replace(memory_format=last))
+
+
+class OnOneTensor(nn.Module):
+    def __init__(self, child):
+        super().__init__()
+        self.child = child
+
+    def forward(self, input: Tensor):
+        return self.child(input).relu()
+
+
+class OnBoxes(OnOneTensor):
+    def forward(self, input: Tensor, boxes: Tensor):
+        return self.child(input, boxes).relu()
+
+
+class OnAPyramid(OnOneTensor):
+    def forward(self, maps: list[Tensor], boxes: Tensor):
+        return self.child(maps, boxes).relu()
+
+
+class OnAList(OnOneTensor):
+    def forward(self, inputs: list[Tensor]):
+        return self.child(inputs).relu()
+
+
+@every_operator
+def test_a_parent_uses_the_result_as_a_tensor_and_is_not_changed(operator):
+    call = operator.sample()
+    arguments = list(call.tensors.values())[:2]
+    parents = (OnOneTensor, OnBoxes) if torch.is_tensor(arguments[0]) else (OnAList, OnAPyramid)
+    child = operator.module(**call.options)
+    model, before = parents[len(arguments) - 1](child), copy.deepcopy(vars(child))
+    assert_identical(script_save_and_load(model)(*arguments), model(*arguments))
+    assert model.child is child
+    assert type(child) is operator.module
+    assert vars(child) == before | {"__overloads__": {}}  # which TorchScript leaves on every module
+
+
+@pytest.mark.parametrize(
+    ("module", "call"),
+    [
+        (roi_ops.RoIAlign, samples.roi_align(mode="max", offset=0.25, return_indices=True)),
+        (roi_ops.DeformPSRoIPool, samples.deform_ps_roi_pool(return_counts=True)),
+    ],
+    ids=["indices", "counts"],
+)
+def test_second_results(module, call):
+    assert_results_identical(script_save_and_load(module(**call.options))(*call.tensors.values()), call.forward())
+
+
+def test_levels():
+    call = samples.multiscale_roi_align()
+    module, arguments = roi_ops.MultiScaleRoIAlign(**call.options), (*call.tensors.values(), torch.arange(9) % 3)
+    assert_identical(script_save_and_load(module)(*arguments), module(*arguments))
+
+
+@pytest.mark.parametrize("modulated", [False, True])
+def test_the_pack(modulated):
+    call = samples.deform_ps_roi_pool()
+    pack = roi_ops.DeformPSRoIPoolPack(2, 4, 0.5, hidden_channels=5, modulated=modulated)
+    for parameter in pack.parameters():
+        nn.init.normal_(parameter)
+    arguments = *call.features, call.boxes
+    assert_identical(script_save_and_load(OnBoxes(pack))(*arguments), pack(*arguments).relu())
+
+
+@pytest.mark.parametrize(
+    ("modules", "shapes"),
+    [
+        ([roi_ops.Unfold(2, padding="same", stride=2)], [(3, 5, 6), (2, 3, 5, 6), (2, 3, 4, 5, 6)]),
+        ([roi_ops.Unfold((3,)), roi_ops.Fold(6, [3], reduce="mean")], [(3, 6), (2, 3, 6)]),
+        ([roi_ops.Unfold(2), roi_ops.Fold(torch.Size([4, 5, 6]), 2)], [(2, 3, 4, 5, 6)]),
+        ([roi_ops.SlidingWindow(2, padding="valid"), roi_ops.SlidingWindowTranspose(5)], [(2, 3, 5), (1, 2, 5, 5, 5)]),
+        ([roi_ops.Images2Neibs([2, 3]), roi_ops.SlidingWindowTranspose([5, 6])], [(2, 3, 5, 6), (2, 5, 3, 6, 4)]),
+        ([roi_ops.RoIScorePool(2)], [(2, 4), (2, 5, 3)]),
+    ],
+)
+def test_each_rank_of_input(modules, shapes):
+    model = nn.Sequential(*modules)
+    scripted = script_save_and_load(model)
+    for shape in shapes:
+        assert_identical(scripted(exact_values(*shape)), model(exact_values(*shape)))
+
+
+def test_scores_count_their_room():
+    tensors, module = samples.roi_score_reshape().tensors.values(), roi_ops.RoIScoreReshape(2)
+    assert_identical(script_save_and_load(module)(*tensors), module(*tensors))
+
+
+@pytest.mark.parametrize(
+    ("module", "error", "name"),
+    [
+        (roi_ops.RoIAlign((1, 2, 3)), ValueError, "output_size"),
+        (roi_ops.RoIAlign(2, return_indices=True), ValueError, "return_indices"),
+        (roi_ops.RoIPool(2, "half"), TypeError, "spatial_scale"),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name(module, error, name):
+    with pytest.raises(error, match=name):
+        torch.jit.script(module)
