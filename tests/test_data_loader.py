@@ -1,5 +1,6 @@
 """The operators in DataLoader workers, after the parent has started their threads."""
 
+import gc
 from functools import partial
 
 import pytest
@@ -48,6 +49,7 @@ def test_forked_workers(device):
     """After a fork torch allows neither CUDA nor, where there is a GPU, autograd. Only the parent uses the device."""
     results_in_parent(device)
     expected = results_in_parent("cpu")
+    gc.collect()  # a worker that collected the parent's CUDA tensors would abort
     with thread_count(3):
         for operator, output, wanted in zip(OPERATORS, loaded(output_in_worker, "fork"), expected, strict=True):
             assert_results_identical(output, wanted[:1], operator.id)

@@ -98,9 +98,9 @@ def test_other_pooling_with_a_large_output(device, name, options, memory_format)
 
 
 @both_formats
-@pytest.mark.parametrize("name", ["multiscale_roi_align", "roi_align_3d"])
-def test_large_pyramid_or_volume(device, memory_format, name):
-    small = getattr(samples, name)(images=1, channels=16)
+@pytest.mark.parametrize(("name", "bins"), [("multiscale_roi_align", (2, 4)), ("roi_align_3d", (2, 2, 4))], ids=str)
+def test_large_pyramid_or_volume(device, memory_format, name, bins):
+    small = getattr(samples, name)(images=1, channels=16, output_size=bins)
     assert_pools_from_the_end_of_a_large_input(small, device, memory_format)
 
 

@@ -48,6 +48,6 @@ class WatchedAllocations(TorchDispatchMode):
         if not op.is_view:
             refuse_more_than_the_cap(elements_made_by(op, args))
         result = op(*args, **kwargs)
-        if op.overloadpacket is torch.ops.aten.empty and not result.is_meta:
+        if op.overloadpacket is torch.ops.aten.empty and result.numel() and not result.is_meta:
             result.untyped_storage().fill_(self.byte)
         return result

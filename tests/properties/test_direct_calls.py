@@ -90,6 +90,12 @@ def test_every_registered_operator_is_reached():
     assert sorted(recordings()) == REGISTERED
 
 
+def test_the_cap_reaches_into_a_kernel(device):
+    op, recorded = recordings()["roi_ops::roi_align"][0]
+    large = moved(recorded, device) | {"output_size": [512, 512]}
+    assert outcome_of(op, large, byte=0xFF) == "over the memory cap"
+
+
 @every_registered_operator
 def test_recorded_call_is_accepted(name, device):
     op, recorded = recordings()[name][0]
