@@ -1,12 +1,14 @@
 """Valid calls of the dispatcher's operators, recorded from forward and backward passes."""
 
 from collections import defaultdict
+from contextlib import suppress
 from functools import cache
 
 import torch
 from harness import samples
 from harness.calls import Call, RecordedOps, each, incoming_gradient
 from harness.table import OPERATORS
+from torch.autograd import forward_ad
 
 REGISTERED = sorted(name for name in torch._C._dispatch_get_all_op_names() if name.startswith("roi_ops::"))
 
@@ -47,6 +49,15 @@ def recorded_from(call):
     return recorded.calls
 
 
+def recorded_in_forward_mode(call):
+    """Not every argument that has a gradient has a tangent."""
+    with forward_ad.dual_level():
+        dual = call.map(lambda leaf: forward_ad.make_dual(leaf, leaf.clone()), call.differentiable_names)
+        with RecordedOps() as recorded, suppress(NotImplementedError):
+            dual.forward()
+        return [(op, list(map(detached, args)), kwargs) for op, args, kwargs in recorded.calls]
+
+
 def detached(value):
     return each(lambda item: item.detach().clone() if torch.is_tensor(item) else item, value)
 
@@ -56,7 +67,7 @@ def recordings():
     """For each operator's name, a list of (operator, arguments by name)."""
     found = defaultdict(list)
     for call in sample_calls():
-        for op, args, kwargs in recorded_from(call):
+        for op, args, kwargs in recorded_from(call) + recorded_in_forward_mode(call):
             if op.namespace == "roi_ops":
                 named = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | kwargs
                 found[op.name()].append((op, {name: detached(value) for name, value in named.items()}))
