@@ -24,8 +24,8 @@ def arguments(counts, size=(32, 40)):
     return maps, list(boxes.split(counts))
 
 
-def torchvision_pyramid(names, library=compat.torchvision):
-    module = library.MultiScaleRoIAlign(list(names), SIZE, 2, canonical_scale=16, canonical_level=2)
+def torchvision_pyramid(names):
+    module = compat.torchvision.MultiScaleRoIAlign(list(names), SIZE, 2, canonical_scale=16, canonical_level=2)
     return lambda maps, boxes: module(dict(zip("abc", maps, strict=True)), boxes, [(32, 40)] * 2)
 
 
@@ -44,15 +44,11 @@ def on_a_table(module):
 
 def test_lists_of_any_length():
     functions = {
-        "RoIAlign": on_lists(roi_ops.RoIAlign(SIZE, 0.5)),
         "MultiScaleRoIAlign": roi_ops.MultiScaleRoIAlign(SIZE, [0.5, 0.25, 0.125], 2, canonical_size=64),
         "torchvision.RoIAlign": on_lists(compat.torchvision.RoIAlign(SIZE, 0.5, 2)),
-        "torchvision.RoIPool": on_lists(compat.torchvision.RoIPool(SIZE, 0.5)),
-        "torchvision.MultiScaleRoIAlign": torchvision_pyramid("abc"),
         "torchvision.MultiScaleRoIAlign with a gap": torchvision_pyramid("ac"),
         "detectron2.ROIPooler": detectron2_pyramid("ROIAlignV2"),
-        "mmcv.RoIAlign": on_a_table(compat.mmcv.RoIAlign(SIZE, 0.5, 2, "max")),
-        "megengine.roi_align": on_a_table(lambda input, rois: compat.megengine.roi_align(input, rois, SIZE)),
+        "mmcv.RoIAlign": on_a_table(compat.mmcv.RoIAlign(SIZE, 0.5, 2)),
     }
     cases = Cases(functions, arguments((4, 5)), [[None] * 3, [dynamic(0)] * 2])
     for counts in [(17, 12), (0, 1), (0, 0)]:

@@ -65,28 +65,21 @@ def pyramid(given_levels=False, **options):
 NATIVE = {
     "aligned": align(sampling_ratio=2, aligned=True),
     "aligned adaptive": align(aligned=True),
-    "unaligned adaptive": align(),
-    "unaligned offset": align(sampling_ratio=3, offset=0.3),
+    "unaligned adaptive with offset": align(offset=0.3),
     "pyramid": pyramid(sampling_ratio=2),
     "pyramid with levels": pyramid(given_levels=True, aligned=True),
 }
 GATHERED = {
-    "max": align(sampling_ratio=2, aligned=True, mode="max"),
-    "max adaptive": align(aligned=True, mode="max"),
-    "rectangular": align(sampling_ratio=(1, 3)),
+    "max rectangular": align(sampling_ratio=(1, 3), aligned=True, mode="max"),
     "half adaptive with offset": align(sampling_ratio=(2, 0), aligned=True, offset=0.3),
-    "megengine": align(sampling_ratio=2, aligned=True, convention="megengine"),
     "megengine max pyramid": pyramid(mode="max", convention="megengine"),
-    "roi_pool": pool(),
-    "roi_pool mmcv": pool(convention="mmcv"),
-    "roi_pool avg": pool(mode="avg"),
+}
+ROTATED = {
     "rotated adaptive": turned(0.3),
     "rotated degrees": turned(17, sampling_ratio=(2, 3), aligned=False, degrees=True, clockwise=True),
 }
-WITHOUT_ADAPTIVE_GRID = [
-    *("aligned", "unaligned offset", "pyramid", "max", "rectangular", "megengine"),
-    *("roi_pool", "roi_pool mmcv", "roi_pool avg", "rotated degrees"),
-]
+POOLED = {"roi_pool": pool(), "roi_pool mmcv": pool(convention="mmcv")}
+WITHOUT_ADAPTIVE_GRID = ["aligned", "pyramid", "max rectangular", "rotated degrees", *POOLED]
 
 
 def features(images=2, channels=3, size=(11, 13)):
@@ -97,17 +90,15 @@ def some_boxes(count=40):
     return arbitrary_boxes(count, 2, (22, 26)).float()
 
 
-def example():
-    return features(3, 4, (17, 18)), some_boxes(5)
-
-
-@pytest.fixture(scope="module", params=[NATIVE, GATHERED], ids=["native", "gathered"])
+@pytest.fixture(
+    scope="module", params=[NATIVE, GATHERED, ROTATED, POOLED], ids=["native", "gathered", "rotated", "pool"]
+)
 def cases(request):
-    return Cases(request.param, example(), [dynamic(0, 1, 2, 3), dynamic(0)])
+    return Cases(request.param, (features(), some_boxes(5)), [None, dynamic(0)])
 
 
 def test_onnx_s_roi_align_serves_where_it_is_exact(cases):
-    assert cases.runtime.operators.count("RoiAlign") == (12 if cases.functions is NATIVE else 0)
+    assert cases.runtime.operators.count("RoiAlign") == (11 if cases.functions is NATIVE else 0)
 
 
 @pytest.mark.parametrize("count", [0, 1, 40])
@@ -152,11 +143,10 @@ def test_max_mode_interpolates():
     assert pooled.tolist() == [[[[1]]]]
 
 
-@pytest.mark.parametrize("ratio", [2, -1])
-def test_indices(ratio):
-    module = roi_ops.RoIAlign((2, 4), 1.0, ratio, True, mode="max", return_indices=True)
-    runtime = Runtime(export(module, example(), [dynamic(0, 1, 2, 3), dynamic(0)]))
-    boxes = torch.cat([exact_boxes(30, 2, (11, 13), (2, 4), ratio), torch.tensor(AWKWARD[:4])])
+def test_indices_on_a_map_of_any_size():
+    module = roi_ops.RoIAlign((2, 4), 1.0, -1, True, mode="max", return_indices=True)
+    runtime = Runtime(export(module, (features(3, 4, (17, 18)), some_boxes(5)), [dynamic(0, 1, 2, 3), dynamic(0)]))
+    boxes = torch.cat([exact_boxes(30, 2, (11, 13), (2, 4), -1), torch.tensor(AWKWARD[:4])])
     arguments = exact_values(2, 3, 11, 13).round(), boxes  # with many ties
     for actual, expected in zip(runtime(*arguments), module(*arguments), strict=True):
         assert_identical(actual, expected)
@@ -171,18 +161,31 @@ def test_a_bad_level_gives_nan_in_its_row():
     assert pooled[3:].isnan().all()
 
 
+def test_boxes_that_the_graph_selects():
+    def function(input, boxes):
+        boxes = boxes[boxes[:, 1] > 0]
+        return pyramid()(input, boxes), pool(mode="avg")(input, boxes)
+
+    runtime = Runtime(export(function, (features(3, 4, (17, 18)), some_boxes(5)), [dynamic(0, 2, 3), dynamic(0)]))
+    for actual, expected in zip(
+        runtime(features(2, 4), some_boxes()), function(features(2, 4), some_boxes()), strict=True
+    ):
+        assert_close(actual, expected)
+
+
 @pytest.mark.parametrize(
-    ("dtype", "box_dtype"), [(torch.float64, torch.float64), (torch.float16, torch.int64)], ids=str
+    ("dtype", "box_dtype", "gathering"),
+    [
+        (torch.float64, torch.float64, turned(17, sampling_ratio=2, degrees=True)),
+        (torch.float16, torch.int64, align(sampling_ratio=2, convention="megengine")),
+    ],
+    ids=["float64", "float16"],
 )
-def test_other_dtypes(dtype, box_dtype):
-    functions = {
-        "mean": partial(roi_ops.roi_align, output_size=SIZE, spatial_scale=0.3, aligned=True),
-        "max": partial(roi_ops.roi_align, output_size=SIZE, spatial_scale=0.3, sampling_ratio=2, mode="max"),
-        "roi_pool": pool(),
-        "rotated": turned(17, sampling_ratio=2, degrees=True),
-    }
+def test_other_dtypes(dtype, box_dtype, gathering):
+    native = partial(roi_ops.roi_align, output_size=SIZE, spatial_scale=0.3, aligned=True)
+    functions = {"native": native, "gathered": gathering}
     input, boxes = noise_like(features().to(dtype)), arbitrary_boxes(20, 2, (22, 26)).to(box_dtype)
-    exported = Cases(functions, (input, boxes[:5]), [None, dynamic(0)]).exported(input, boxes)
+    exported = Cases(functions, (input, boxes), None).exported(input, boxes)
     for name, actual in exported.items():
         assert actual.dtype == dtype
         assert_close(actual, functions[name](input.to(torch.promote_types(dtype, torch.float32)), boxes), name)

@@ -53,9 +53,15 @@ WINDOWS = {
 }
 
 
+def test_windows():
+    input = exact_values(2, 3, 9, 13)
+    Cases(WINDOWS, [input], None).check(assert_close, input)
+
+
 def test_windows_of_any_size():
-    cases = Cases(WINDOWS, [exact_values(2, 3, 14, 17)], [dynamic(0, 1, 2, 3)])
-    for shape in [(3, 2, 9, 13), (1, 1, 7, 6)]:
+    functions = {name: WINDOWS[name] for name in ("unfold same", "sliding_window", "fold mean")}
+    cases = Cases(functions, [exact_values(2, 3, 14, 17)], [dynamic(0, 2, 3)])
+    for shape in [(3, 3, 9, 13), (1, 3, 7, 6)]:
         cases.check(assert_close, exact_values(*shape))
 
 

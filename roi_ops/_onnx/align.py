@@ -7,9 +7,9 @@ from torch import Tensor
 
 from roi_ops._onnx.grids import is_vast, sample_grids
 from roi_ops._onnx.levels import levels_by_size
-from roi_ops._onnx.maps import Maps, map_sizes
+from roi_ops._onnx.maps import Maps, of_own_map
 from roi_ops._onnx.refusal import refusal
-from roi_ops._onnx.rows import Rows, constant, constants, saturated
+from roi_ops._onnx.rows import Rows, constant, constants, for_bins, saturated
 
 
 def roi_align(
@@ -47,8 +47,8 @@ def roi_align(
         extent = extent.clamp(min=1 if clamps else 0)
     ratios = [max(ratio, 0) for ratio in sampling_ratio]
     if 0 in ratios:
-        height, width = map_sizes(features, level)
-        rows = rows.only(~is_vast(extent, ratios, height * width))
+        map_pixels = of_own_map([feature.shape[2] * feature.shape[3] for feature in features], level)
+        rows = rows.only(~is_vast(extent, ratios, map_pixels))
 
     winners = level.new_zeros(0, dtype=torch.int32)
     # ONNX's max mode does not interpolate, its grids are square, and only its unaligned form can be shifted exactly.
@@ -58,7 +58,7 @@ def roi_align(
         rois = torch.where(sampled[:, None], saturated(scaled) if aligned else corners, constants([0, 0, 1, 1], scaled))
         bins = _on_each_map(features, rois, rows.image, level, output_size, ratios[0], aligned)
         if not ratios[0]:
-            bins = torch.where(sampled[:, None, None, None], bins, 0)
+            bins = torch.where(for_bins(sampled), bins, 0)
     else:
         grids, y, x = sample_grids(start, extent, output_size, ratios, rows.pooled)
         values = Maps(features, grids.spread(rows.image), grids.spread(level)).samples(y, x, clamps=clamps)

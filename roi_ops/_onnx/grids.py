@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from roi_ops._onnx.rows import constants
+from roi_ops._onnx.rows import constants, for_bins
 
 # A runtime visits every sample of an adaptive grid, on the map or not, so one wild box could exhaust its memory.
 _MOST_MAP_AREAS = 16
@@ -40,9 +40,8 @@ class Grids:
             total: int = self.sizes.sum().item()  # type: ignore[assignment]
             torch._check(total >= 0)
             # An entry belongs to the box after all those that end at or before it.
-            self.box = (
-                ends.new_zeros(total + 1).scatter_add(0, ends, torch.ones_like(ends)).cumsum(0).narrow(0, 0, total)
-            )
+            endings = ends.new_zeros(total + 1).scatter_add(0, ends, torch.ones_like(ends))
+            self.box = endings.cumsum(0).narrow(0, 0, total)
             self.number = torch.arange(total, device=device) - self.spread(ends - self.sizes)
         columns = self.spread(columns)
         self.row = self.number.div(columns, rounding_mode="trunc")
@@ -58,7 +57,7 @@ class Grids:
         return _channels_first(self._filled(values, 0).scatter_add(0, self._box_of(values), values))
 
     def mean(self, values: Tensor) -> Tensor:
-        return self.sum(values) / self.sizes.clamp(min=1).to(values.dtype)[:, None, None, None]
+        return self.sum(values) / for_bins(self.sizes.clamp(min=1).to(values.dtype))
 
     def max(self, values: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
         """The greatest value and the least of the `numbers` that have it; 0 and -1 for a box with no samples."""
@@ -66,7 +65,7 @@ class Grids:
         # Runtimes reduce few integer types.
         rivals = torch.where(values == self.spread(greatest), -numbers.double()[..., None], -torch.inf)
         winners = -self._greatest(rivals)
-        sampled = (self.sizes > 0)[:, None, None, None]
+        sampled = for_bins(self.sizes > 0)
         winners = torch.where(winners < torch.inf, winners, -1).long()
         return _channels_first(torch.where(sampled, greatest, 0)), _channels_first(winners)
 
@@ -82,7 +81,7 @@ class Grids:
         return values.new_full((self.sizes.shape[0], *values.shape[1:]), value)
 
     def _box_of(self, values: Tensor) -> Tensor:
-        return self.box[:, None, None, None].expand(values.shape)
+        return for_bins(self.box).expand(values.shape)
 
 
 def _channels_first(bins: Tensor) -> Tensor:

@@ -11,10 +11,12 @@ from roi_ops._onnx.rows import constant
 
 
 def levels_by_size(corners: Tensor, scales: Sequence[float], canonical_size: float, canonical_level: int) -> Tensor:
+    fine_to_coarse = sorted(set(scales), reverse=True)
+    levels = corners.new_full(corners.shape[:1], scales.index(fine_to_coarse[0]), dtype=torch.int64)
+    if len(fine_to_coarse) == 1:
+        return levels
     x1, y1, x2, y2 = corners.unbind(1)
     side = ((x2 - x1) * (y2 - y1)).clamp(min=0).sqrt()
-    fine_to_coarse = sorted(set(scales), reverse=True)
-    levels = torch.full_like(side, scales.index(fine_to_coarse[0]), dtype=torch.int64)
     for finer, scale in pairwise(fine_to_coarse):
         first_level = math.floor((-math.log2(scale) - math.log2(finer)) / 2) + 1
         smallest_side = canonical_size * 2 ** (first_level - canonical_level - 1e-6)

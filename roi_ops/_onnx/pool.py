@@ -54,10 +54,10 @@ def roi_pool(
     grids = Grids(torch.stack([height.amax(1), width.amax(1)], 1).long())
     row, column = grids.row[:, None], grids.column[:, None]
     y, x = (grids.spread(top) + row)[:, :, None], (grids.spread(left) + column)[:, None, :]
-    in_bin = (row < grids.spread(height.long()))[:, :, None] & (column < grids.spread(width.long()))[:, None, :]
-    values = Maps([input], grids.spread(rows.image), torch.zeros_like(grids.box)).pixels(y, x, in_bin)
+    has_y, has_x = (row < grids.spread(height.long()))[:, :, None], (column < grids.spread(width.long()))[:, None, :]
+    values = Maps([input], grids.spread(rows.image), torch.zeros_like(grids.box)).pixels(y, has_y, x, has_x)
     if mode == "avg":
         return rows.finish(grids.sum(values) / area.clamp(min=1), input.dtype), top.new_zeros(0, dtype=torch.int32)
-    bins, winners = grids.max(torch.where(in_bin[..., None], values, -torch.inf), y * input.shape[3] + x)
+    bins, winners = grids.max(torch.where((has_y & has_x)[..., None], values, -torch.inf), y * input.shape[3] + x)
     bins, winners = torch.where(area > 0, bins, 0), torch.where(area > 0, winners, -1)
     return rows.finish(bins, input.dtype), rows.finish_winners(winners)

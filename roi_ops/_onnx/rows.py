@@ -31,6 +31,10 @@ def saturated(coordinates: Tensor) -> Tensor:
     return coordinates.clamp(-_FAR_AWAY, _FAR_AWAY)
 
 
+def for_bins(of_boxes: Tensor) -> Tensor:
+    return of_boxes.view(-1, 1, 1, 1)
+
+
 def image_column(boxes: Tensor) -> Tensor:
     return boxes[:, 0].to(compute_dtype(boxes))
 
@@ -58,7 +62,7 @@ class Rows:
 
     def finish(self, bins: Tensor, dtype: torch.dtype) -> Tensor:
         blank = torch.where(self.padding, 0.0, torch.nan).to(bins.dtype)
-        return torch.where(self.pooled[:, None, None, None], bins, blank[:, None, None, None]).to(dtype)
+        return torch.where(for_bins(self.pooled), bins, for_bins(blank)).to(dtype)
 
     def finish_winners(self, winners: Tensor) -> Tensor:
-        return torch.where(self.pooled[:, None, None, None], winners, -1).int()
+        return torch.where(for_bins(self.pooled), winners, -1).int()
