@@ -1,7 +1,6 @@
 """RoIAlign, on one map and on a pyramid."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Literal, overload
 
 import torch
@@ -286,7 +285,7 @@ class MultiScaleRoIAlign(_AlignModule):
 
     def forward(self, features: Tensors, boxes: Boxes, levels: Tensor | None = None) -> Tensor:
         if not is_scripting():
-            return self._call(partial(multiscale_roi_align, levels=levels), features, boxes)
+            return self._call(multiscale_roi_align, features, boxes, levels=levels)
         table = check.box_table(boxes, _first_map(features))
         pooled: Tensor = torch.ops.roi_ops.roi_align(features, table, levels, None, *self._operands)[0]
         return pooled

@@ -19,9 +19,9 @@ class OperatorModule(nn.Module):
     def _keywords(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._settings}
 
-    def _call(self, function: Callable[..., Any], *tensors: Any) -> Tensor:
+    def _call(self, function: Callable[..., Any], *tensors: Any, **named: Any) -> Tensor:
         """Keeps ``**`` out of `forward`, where TorchScript rejects it even in a branch that it does not compile."""
-        result: Tensor = function(*tensors, **self._keywords())
+        result: Tensor = function(*tensors, **self._keywords(), **named)
         return result
 
     def extra_repr(self) -> str:

@@ -76,7 +76,15 @@ class ROIAlign(_Level):
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         input, boxes = _dequantized(input), _boxes.checked_rois(rois, 5).detach()
         if not is_scripting():
-            return self._call(partial(roi_ops.roi_align, memory_format=torch.contiguous_format), input, boxes)
+            return roi_ops.roi_align(
+                input,
+                boxes,
+                self.output_size,
+                self.spatial_scale,
+                self.sampling_ratio,
+                self.aligned,
+                memory_format=torch.contiguous_format,
+            )
         pooled: Tensor = torch.ops.roi_ops.roi_align([input], boxes, None, None, *self._operands)[0]
         return pooled
 
@@ -94,8 +102,15 @@ class ROIAlignRotated(_Level):
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         boxes = _boxes.checked_rois(rois, 6).detach()
         if not is_scripting():
-            pool = partial(roi_ops.roi_align_rotated, degrees=True, memory_format=torch.contiguous_format)
-            return self._call(pool, input, boxes)
+            return roi_ops.roi_align_rotated(
+                input,
+                boxes,
+                self.output_size,
+                self.spatial_scale,
+                self.sampling_ratio,
+                degrees=True,
+                memory_format=torch.contiguous_format,
+            )
         pooled: Tensor = torch.ops.roi_ops.roi_align_rotated(input, boxes, *self._operands)
         return pooled
 
@@ -108,7 +123,9 @@ class _RoIPool(_Level):
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         boxes = _boxes.checked_rois(rois, 5).detach()
         if not is_scripting():
-            return self._call(partial(roi_ops.roi_pool, memory_format=torch.contiguous_format), input, boxes)
+            return roi_ops.roi_pool(
+                input, boxes, self.output_size, self.spatial_scale, memory_format=torch.contiguous_format
+            )
         pooled: Tensor = torch.ops.roi_ops.roi_pool(input, boxes, None, *self._operands)[0]
         return pooled
 
