@@ -10,6 +10,13 @@ from roi_ops._onnx.maps import Maps
 from roi_ops._onnx.rows import Rows, constant, saturated
 
 
+def _cos(angle: Tensor) -> Tensor:
+    if angle.dtype != torch.float64:
+        return angle.cos()
+    half = (angle / 2).sin()  # onnxruntime 1.23 has Sin in float64 but no Cos
+    return 1 - 2 * half * half
+
+
 def roi_align_rotated(
     input: Tensor,
     boxes: Tensor,
@@ -38,7 +45,7 @@ def roi_align_rotated(
         angle = -angle
 
     grids, v, u = sample_grids(-extent / 2, extent, output_size, sampling_ratio, rows.pooled)
-    cos, sin, x, y = (grids.spread(value)[:, None, None] for value in (angle.cos(), angle.sin(), *centre.unbind(1)))
+    cos, sin, x, y = (grids.spread(value)[:, None, None] for value in (_cos(angle), angle.sin(), *centre.unbind(1)))
     maps = Maps([input], grids.spread(rows.image), torch.zeros_like(grids.box))
     values = maps.samples(v * cos - u * sin + y, v * sin + u * cos + x, clamps=True)
     return rows.finish(grids.mean(values), input.dtype)
