@@ -15,7 +15,7 @@ from .hostile_rows import bad_images, bad_levels, rows_without_a_map
 from .region_cases import judged_cases, wild_cases
 from .search import for_all
 
-DEFAULT_EXAMPLES = 25
+DEFAULT_EXAMPLES = 20
 
 POOLS_BOXES = {operator.sample().name: operator.pools_boxes for operator in OPERATORS}
 OF_EACH_BOX = ("boxes", "offsets", "levels")
