@@ -1,4 +1,4 @@
-"""Builds the extension against the torch that is installed.
+"""Builds libroi_ops.so, which holds the operators, and the Python module that loads it, for the installed torch.
 
 FORCE_CUDA=1 insists on CUDA and FORCE_CUDA=0 leaves it out; otherwise it is built where torch and nvcc allow.
 """
@@ -18,6 +18,8 @@ from setuptools import Extension, setup
 from torch.utils import cpp_extension
 
 ROOT = Path(__file__).resolve().parent
+LIBRARY, MODULE = "roi_ops.libroi_ops", "roi_ops._C"
+MODULE_SOURCE = "csrc/module.cpp"
 # 8.0 also runs on 8.6 and 8.9, and the driver compiles the PTX for anything newer.
 PORTABLE_ARCHITECTURES = "7.5;8.0;9.0+PTX"
 
@@ -90,39 +92,66 @@ class Build(cpp_extension.BuildExtension):
         # Objects are kept apart for each torch, and ninja alone decides which are out of date.
         self.build_temp = f"{self.build_temp}-torch{FACTS['torch']}"
         self.force = True
+        self.parallel = None  # the module links to the library, so it has to wait for it
+
+    def get_ext_filename(self, ext_name: str) -> str:
+        # A linker looks for the plain name. setuptools asks both with and without the package.
+        if ext_name in (LIBRARY, LIBRARY.rpartition(".")[2]):
+            return ext_name.replace(".", os.sep) + ".so"
+        return str(super().get_ext_filename(ext_name))
 
     def build_extension(self, ext: Any) -> None:
-        ext.extra_objects = []
-        for name, flags in INSTRUCTION_SETS.items():
-            defines = [f"-DCPU_CAPABILITY={name}", f"-DCPU_CAPABILITY_{name}"]
-            ext.extra_objects += self.compiler.compile(
-                files("cpu/engines/*.cpp"),
-                output_dir=str(Path(self.build_temp, name)),
-                include_dirs=ext.include_dirs,
-                extra_postargs={"cxx": ext.extra_compile_args["cxx"] + flags + defines, "nvcc": []},
-            )
+        if ext.name == LIBRARY:
+            ext.extra_objects = [path for name in INSTRUCTION_SETS for path in self.compile_engines(ext, name)]
+        else:
+            ext.library_dirs = [str(Path(self.get_ext_fullpath(LIBRARY)).parent)]
         super().build_extension(ext)
+
+    def compile_engines(self, ext: Any, instruction_set: str) -> list[str]:
+        defines = [f"-DCPU_CAPABILITY={instruction_set}", f"-DCPU_CAPABILITY_{instruction_set}"]
+        flags = ext.extra_compile_args["cxx"] + INSTRUCTION_SETS[instruction_set] + defines
+        objects: list[str] = self.compiler.compile(
+            files("cpu/engines/*.cpp"),
+            output_dir=str(Path(self.build_temp, instruction_set)),
+            include_dirs=ext.include_dirs,
+            extra_postargs={"cxx": flags, "nvcc": []},
+        )
+        return objects
 
     def run(self) -> None:
         super().run()
-        Path(self.get_ext_fullpath("roi_ops._C")).with_name("_build.json").write_text(json.dumps(FACTS))
+        Path(self.get_ext_fullpath(MODULE)).with_name("_build.json").write_text(json.dumps(FACTS))
 
 
-def extension() -> Extension:
+def library() -> Extension:
     sources = files("*.cpp", "core/*.cpp", "ops/*.cpp", "cpu/*.cpp")
+    sources.remove(MODULE_SOURCE)
     defines = ["-DROI_OPS_WITH_AVX"] if "AVX2" in INSTRUCTION_SETS else []
     if WITH_CUDA:
         sources += files("cuda/*.cpp", "cuda/*.cu")
         defines.append("-DROI_OPS_WITH_CUDA")
     kind: Any = cpp_extension.CUDAExtension if WITH_CUDA else cpp_extension.CppExtension
     built: Extension = kind(
-        "roi_ops._C",
+        LIBRARY,
         sources,
         include_dirs=[str(ROOT / "csrc")],
         extra_compile_args={"cxx": CXX_FLAGS + OPENMP_FLAGS + defines, "nvcc": NVCC_FLAGS},
-        extra_link_args=OPENMP_FLAGS,
+        # In site-packages, torch is next door. Elsewhere the program has to load it.
+        extra_link_args=[*OPENMP_FLAGS, "-Wl,-soname,libroi_ops.so", "-Wl,-rpath,$ORIGIN/../torch/lib"],
     )
+    built.libraries.remove("torch_python")
     return built
 
 
-setup(ext_modules=[extension()], cmdclass={"build_ext": Build})
+def module() -> Extension:
+    return Extension(
+        MODULE,
+        [MODULE_SOURCE],
+        include_dirs=cpp_extension.include_paths(),
+        libraries=["roi_ops"],
+        extra_compile_args={"cxx": CXX_FLAGS},
+        extra_link_args=["-Wl,-rpath,$ORIGIN"],
+    )
+
+
+setup(ext_modules=[library(), module()], cmdclass={"build_ext": Build})

@@ -1,20 +1,11 @@
-// The library that the files in ops/ add their operators to, and the Python module that reports how it was built.
+// The Python module. Importing it loads libroi_ops.so, which registers the operators and is itself free of Python.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
-#include <torch/library.h>
 
-#include "cpu/engines.h"
-
-TORCH_LIBRARY(roi_ops, library) {
-  static_cast<void>(library);
-}
+#include "library.h"
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
-  module.def("cpu_capability", [] { return std::string(roi_ops::cpu::engines().instruction_set); });
-  module.def("cpu_capabilities", &roi_ops::cpu::built_instruction_sets);
-#ifdef _OPENMP
-  module.attr("openmp") = true;
-#else
-  module.attr("openmp") = false;
-#endif
+  module.def("cpu_capability", [] { return roi_ops::cpu_facts().instruction_set; });
+  module.def("cpu_capabilities", [] { return roi_ops::cpu_facts().built_instruction_sets; });
+  module.def("openmp", [] { return roi_ops::cpu_facts().openmp; });
 }

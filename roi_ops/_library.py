@@ -70,5 +70,5 @@ def build_info() -> dict[str, Any]:
         "cuda_architectures": list(_facts["cuda_architectures"]),
         "cpu_capability": _extension.cpu_capability(),
         "cpu_capabilities": _extension.cpu_capabilities(),
-        "openmp": _extension.openmp,
+        "openmp": _extension.openmp(),
     }

@@ -1,0 +1,19 @@
+// What libroi_ops.so tells the Python module about itself. C++ users have roi_ops/include instead.
+#pragma once
+
+#include <c10/macros/Export.h>
+
+#include <string>
+#include <vector>
+
+namespace roi_ops {
+
+struct CpuFacts {
+  std::string instruction_set;
+  std::vector<std::string> built_instruction_sets;
+  bool openmp;
+};
+
+C10_EXPORT CpuFacts cpu_facts();
+
+}  // namespace roi_ops

@@ -1,0 +1,88 @@
+// The operators of roi_ops for C++, with autograd. Arguments and defaults are those of the Python functions.
+// `python -m roi_ops --cflags --libs` prints the flags to build with.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+extern "C" C10_IMPORT void roi_ops_keep_linked();
+
+namespace roi_ops {
+
+// One value for both axes, as in `7`, or one for each, as in `{7, 14}`.
+struct HeightWidth {
+  HeightWidth(int64_t both) : height(both), width(both) {}
+  HeightWidth(int64_t along_height, int64_t along_width) : height(along_height), width(along_width) {}
+
+  int64_t height;
+  int64_t width;
+};
+
+struct RoIAlignOptions {
+  std::string mode = "avg";
+  std::string convention = "torchvision";
+  std::optional<double> offset = std::nullopt;
+  at::MemoryFormat memory_format = at::MemoryFormat::Preserve;
+};
+
+struct MultiScaleRoIAlignOptions {
+  std::string mode = "avg";
+  std::string convention = "torchvision";
+  double canonical_size = 224;
+  int64_t canonical_level = 4;
+  std::optional<at::Tensor> levels = std::nullopt;
+  at::MemoryFormat memory_format = at::MemoryFormat::Preserve;
+};
+
+// Calls the operator `roi_ops::<name>` and returns its results. Throws unless the arguments fit its schema.
+inline std::vector<c10::IValue> call(const std::string& name, std::vector<c10::IValue> arguments) {
+  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(("roi_ops::" + name).c_str(), "");
+  op.schema().checkAndNormalizeInputs(arguments);
+  op.callBoxed(arguments);
+  return arguments;
+}
+
+namespace detail {
+
+// Operators are found by name, so without this call --as-needed would drop the library that registers them.
+inline const bool kLinked = (roi_ops_keep_linked(), true);
+
+inline at::Tensor align(at::TensorList features, const at::Tensor& boxes, HeightWidth output_size,
+                        at::ArrayRef<double> spatial_scales, HeightWidth sampling_ratio, bool aligned,
+                        std::optional<double> offset, const MultiScaleRoIAlignOptions& options) {
+  const std::vector<int64_t> bins = {output_size.height, output_size.width};
+  const std::vector<int64_t> samples = {sampling_ratio.height, sampling_ratio.width};
+  return call("roi_align", {features, boxes, options.levels, /*indices=*/c10::IValue(), spatial_scales, bins, samples,
+                            aligned, offset.value_or(aligned ? 0.5 : 0.0), options.mode, options.convention,
+                            options.canonical_size, options.canonical_level, options.memory_format})
+      .front()
+      .toTensor();
+}
+
+}  // namespace detail
+
+// Pools `boxes`, (K, 5) rows of (image, x1, y1, x2, y2), from `input`, (N, C, H, W), into (K, C, height, width).
+inline at::Tensor roi_align(const at::Tensor& input, const at::Tensor& boxes, HeightWidth output_size,
+                            double spatial_scale = 1.0, HeightWidth sampling_ratio = -1, bool aligned = false,
+                            const RoIAlignOptions& options = {}) {
+  MultiScaleRoIAlignOptions one_level;
+  one_level.mode = options.mode;
+  one_level.convention = options.convention;
+  one_level.memory_format = options.memory_format;
+  return detail::align({input}, boxes, output_size, {spatial_scale}, sampling_ratio, aligned, options.offset,
+                       one_level);
+}
+
+// Pools each box from the map of `features` that suits its size.
+inline at::Tensor multiscale_roi_align(at::TensorList features, const at::Tensor& boxes, HeightWidth output_size,
+                                       at::ArrayRef<double> spatial_scales, HeightWidth sampling_ratio = -1,
+                                       bool aligned = false, const MultiScaleRoIAlignOptions& options = {}) {
+  return detail::align(features, boxes, output_size, spatial_scales, sampling_ratio, aligned, std::nullopt, options);
+}
+
+}  // namespace roi_ops

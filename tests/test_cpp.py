@@ -1,0 +1,108 @@
+"""C++ programs build with the documented flags, and run the operators with no Python in the process."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from harness.checks import assert_identical
+from scripting import needs_torchscript
+
+import roi_ops
+from roi_ops.compat.torchvision import RoIAlign
+
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[1]
+COMPILER = shlex.split(os.environ.get("CXX", "c++"))
+
+
+def succeed(command, **options):
+    run = subprocess.run(command, capture_output=True, text=True, **options)
+    assert run.returncode == 0, run.stderr
+    return run
+
+
+@pytest.fixture(scope="module")
+def flags():
+    command = [sys.executable, "-m", "roi_ops", "--cflags", "--libs"]
+    return shlex.split(succeed(command, cwd=Path(roi_ops.__file__).parents[1]).stdout)
+
+
+def build(source, flags, folder):
+    succeed([*COMPILER, ROOT / source, "-o", folder / "program", "-Wl,--as-needed", *flags])
+    return folder / "program"
+
+
+def output_without_python(*command):
+    # The loader names each library that it starts, those that are opened later too.
+    run = succeed(command, env=os.environ | {"LD_DEBUG": "files"})
+    loaded = {Path(path).name for path in re.findall(r"calling init: (.+)", run.stderr)}
+    assert {"libroi_ops.so", "libtorch_cpu.so"} <= loaded
+    assert not [name for name in loaded if "python" in name]
+    return run.stdout
+
+
+def test_the_example_pools_and_differentiates(flags, tmp_path):
+    lines = output_without_python(build("examples/roi_align.cpp", flags, tmp_path)).splitlines()
+    printed = {name: [float(value) for value in values] for name, *values in map(str.split, lines)}
+    inside = [0, 0.25, 0.25, 0.25, 0.25, 0]
+    assert printed == {"pooled:": [10.5, 12.5, 22.5, 24.5], "gradient:": [0] * 6 + inside * 4 + [0] * 6}
+
+
+@pytest.fixture(scope="module")
+def header_results(flags, tmp_path_factory):
+    # Last, the library is under --as-needed, so that only the header keeps it.
+    unprotected = sorted(flags, key=lambda flag: flag == "-lroi_ops")
+    program = build("tests/cpp/header_calls.cpp", unprotected, tmp_path_factory.mktemp("header"))
+    lines = (line.partition(" ") for line in output_without_python(program).splitlines())
+    return {name: json.loads(result) for name, _, result in lines}
+
+
+def python_results():
+    maps = [(torch.arange(2.0 * side * side).double() ** 2 % 31).view(1, 2, side, side) for side in (40, 20)]
+    maps = [map.contiguous(memory_format=torch.channels_last).requires_grad_() for map in maps]
+    rows = torch.tensor([[0, -3, 2, 21, 30], [0, 10, 20, 240, 260], [0, 5, 9, 215, 219]]).double()
+    scales = [0.125, 0.0625]
+    options = {"mode": "max", "convention": "megengine", "memory_format": torch.contiguous_format}
+    pooled = roi_ops.multiscale_roi_align(maps, rows, 2, scales)
+    pooled.sum().backward()
+    return {
+        "defaults": roi_ops.roi_align(maps[0], rows, 2),
+        "aligned": roi_ops.roi_align(maps[0], rows, (2, 3), 0.125, (3, 1), True),
+        "options": roi_ops.roi_align(maps[0], rows, 2, 0.125, 2, offset=0.25, **options),
+        "pyramid_defaults": pooled,
+        "pyramid_gradient": maps[1].grad,
+        "pyramid_options": roi_ops.multiscale_roi_align(
+            maps, rows, (3, 2), scales, (1, 2), True, canonical_size=100, canonical_level=3, **options
+        ),
+        "pyramid_levels": roi_ops.multiscale_roi_align(maps, rows, 2, scales, levels=torch.tensor([1, 0, 1])),
+        "by_schema": roi_ops.roi_pool(maps[0], rows, (2, 3), 0.125),
+    }
+
+
+def test_the_header_agrees_with_python(header_results):
+    for name, expected in python_results().items():
+        found = header_results[name]
+        assert expected.any(), name
+        assert_identical(torch.tensor(found["values"], dtype=torch.float64).view(found["shape"]), expected, name)
+        assert tuple(found["strides"]) == expected.stride(), name
+
+
+@pytest.mark.parametrize(
+    ("case", "named"), [("unknown_name", "roi_puddle"), ("too_few", "'indices'"), ("wrong_type", "'spatial_scale'")]
+)
+def test_a_call_that_does_not_fit_the_schema_is_refused(case, named, header_results):
+    assert named in header_results[case]
+
+
+@needs_torchscript
+def test_a_scripted_model_runs(flags, tmp_path):
+    torch.jit.script(RoIAlign(2, 1.0, 2, aligned=True)).save(tmp_path / "model.pt")
+    program = build("tests/cpp/scripted_model.cpp", flags, tmp_path)
+    assert float(output_without_python(program, tmp_path / "model.pt")) == 10.5 + 12.5 + 22.5 + 24.5
