@@ -10,11 +10,13 @@ from pathlib import Path
 from torch.utils import cpp_extension
 
 CUDA = cpp_extension.CUDA_HOME
+FOLDERS = ["csrc", "examples", "tests"]
 
 
 def flags(source: Path) -> list[str]:
     system = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
-    own = ["-std=c++20", "-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Icsrc", "-DTORCH_EXTENSION_NAME=_C"]
+    own = ["-std=c++20", "-Wall", "-Wextra", "-Wno-missing-field-initializers", "-DTORCH_EXTENSION_NAME=_C"]
+    own += ["-Icsrc", "-Iroi_ops/include"]
     if CUDA:
         system += [f"{CUDA}/include", f"{CUDA}/include/cccl"]
         own.append("-DROI_OPS_WITH_CUDA")
@@ -26,13 +28,14 @@ def flags(source: Path) -> list[str]:
 
 
 def passes(source: Path) -> bool:
-    run = subprocess.run(["clang-tidy", "--quiet", source, "--", *flags(source)], capture_output=True, text=True)
+    command = ["clang-tidy", "--quiet", "--header-filter=^(csrc|roi_ops)/", str(source), "--", *flags(source)]
+    run = subprocess.run(command, capture_output=True, text=True)
     print(f"clang-tidy {source}", run.stdout + run.stderr if run.returncode else "", flush=True)
     return run.returncode == 0
 
 
 if __name__ == "__main__":
-    found = [path for path in Path("csrc").rglob("*.c*") if path.suffix in (".cpp", ".cu")]
+    found = [path for folder in FOLDERS for path in Path(folder).rglob("*.c*") if path.suffix in (".cpp", ".cu")]
     sources = [Path(name) for name in sys.argv[1:]] or [path for path in found if CUDA or path.parent.name != "cuda"]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         sys.exit(not all(list(pool.map(passes, sorted(sources)))))
