@@ -11,15 +11,20 @@ endif
 
 RUN := $(VENV)/bin/python
 NATIVE := $(shell find csrc -type f | sort)
+CPP_FILES := $(NATIVE) $(shell find roi_ops/include examples tests -name '*.h' -o -name '*.cpp' | sort)
 LINTERS := ruff==0.17.8 mypy==2.5.0 clang-format==23.1.5 clang-tidy==23.1.7
 
-.PHONY: demo test bench lint format build clean
+.PHONY: demo test sanitize bench lint format build clean
 
 demo: build
 	$(RUN) examples/demo.py $(ARGS)
 
 test: build
 	$(RUN) -m pytest $(ARGS)
+
+# It needs the environment, but not that the normal build is up to date.
+sanitize: $(if $(wildcard $(VENV)/.built),,build)
+	.ci/sanitize $(ARGS)
 
 bench: build
 	$(RUN) -m benchmarks $(ARGS)
@@ -28,13 +33,13 @@ lint: build $(VENV)/.linters
 	ruff check .
 	ruff format --check .
 	mypy
-	clang-format --dry-run --Werror $(NATIVE)
+	clang-format --dry-run --Werror $(CPP_FILES)
 	$(RUN) .ci/tidy.py
 
 format: $(VENV)/.linters
 	ruff check --fix .
 	ruff format .
-	clang-format -i $(NATIVE)
+	clang-format -i $(CPP_FILES)
 
 build: $(VENV)/.built
 

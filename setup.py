@@ -1,6 +1,7 @@
 """Builds libroi_ops.so, which holds the operators, and the Python module that loads it, for the installed torch.
 
 FORCE_CUDA=1 insists on CUDA and FORCE_CUDA=0 leaves it out; otherwise it is built where torch and nvcc allow.
+ROI_OPS_SANITIZE=1 adds AddressSanitizer and UBSan, for .ci/sanitize.
 """
 
 import json
@@ -29,6 +30,12 @@ CXX_FLAGS += ["-Wno-unknown-pragmas", "-Wno-maybe-uninitialized"]  # raised insi
 NVCC_FLAGS = ["-O3", "-fmad=false", "-Xcompiler=-ffp-contract=off,-fvisibility=hidden"]
 # Without it, at::parallel_for is silently serial.
 OPENMP_FLAGS = ["-fopenmp"] if sys.platform == "linux" and torch.backends.openmp.is_available() else []
+
+SANITIZER_FLAGS: list[str] = []
+if os.environ.get("ROI_OPS_SANITIZE") == "1":
+    SANITIZER_FLAGS += ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+    # Checks as calls, not inline, keep the build short.
+    SANITIZER_FLAGS += ["-O1", "-g1", "-fno-omit-frame-pointer", "--param=asan-instrumentation-with-call-threshold=0"]
 
 # Baseline first: of an inline function that several objects hold, the linker keeps the first copy.
 INSTRUCTION_SETS: dict[str, list[str]] = {"DEFAULT": []}
@@ -98,7 +105,7 @@ class Build(cpp_extension.BuildExtension):
         # A linker looks for the plain name. setuptools asks both with and without the package.
         if ext_name in (LIBRARY, LIBRARY.rpartition(".")[2]):
             return ext_name.replace(".", os.sep) + ".so"
-        return str(super().get_ext_filename(ext_name))
+        return str(super().get_ext_filename(ext_name))  # type: ignore[no-untyped-call]
 
     def build_extension(self, ext: Any) -> None:
         if ext.name == LIBRARY:
@@ -135,9 +142,9 @@ def library() -> Extension:
         LIBRARY,
         sources,
         include_dirs=[str(ROOT / "csrc")],
-        extra_compile_args={"cxx": CXX_FLAGS + OPENMP_FLAGS + defines, "nvcc": NVCC_FLAGS},
+        extra_compile_args={"cxx": CXX_FLAGS + OPENMP_FLAGS + SANITIZER_FLAGS + defines, "nvcc": NVCC_FLAGS},
         # In site-packages, torch is next door. Elsewhere the program has to load it.
-        extra_link_args=[*OPENMP_FLAGS, "-Wl,-soname,libroi_ops.so", "-Wl,-rpath,$ORIGIN/../torch/lib"],
+        extra_link_args=[*OPENMP_FLAGS, *SANITIZER_FLAGS, "-Wl,-soname,libroi_ops.so,-rpath,$ORIGIN/../torch/lib"],
     )
     built.libraries.remove("torch_python")
     return built
