@@ -28,6 +28,8 @@ PORTABLE_ARCHITECTURES = "7.5;8.0;9.0+PTX"
 CXX_FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno", "-fvisibility=hidden"]
 CXX_FLAGS += ["-Wno-unknown-pragmas", "-Wno-maybe-uninitialized"]  # raised inside the vector headers of ATen and GCC
 NVCC_FLAGS = ["-O3", "-fmad=false", "-Xcompiler=-ffp-contract=off,-fvisibility=hidden"]
+# The library finds torch's when it is copied among them, or in site-packages. Elsewhere the program loads them.
+LINK_FLAGS = ["-Wl,-soname,libroi_ops.so", "-Wl,-rpath,$ORIGIN:$ORIGIN/../torch/lib"]
 # Without it, at::parallel_for is silently serial.
 OPENMP_FLAGS = ["-fopenmp"] if sys.platform == "linux" and torch.backends.openmp.is_available() else []
 
@@ -143,8 +145,7 @@ def library() -> Extension:
         sources,
         include_dirs=[str(ROOT / "csrc")],
         extra_compile_args={"cxx": CXX_FLAGS + OPENMP_FLAGS + SANITIZER_FLAGS + defines, "nvcc": NVCC_FLAGS},
-        # In site-packages, torch is next door. Elsewhere the program has to load it.
-        extra_link_args=[*OPENMP_FLAGS, *SANITIZER_FLAGS, "-Wl,-soname,libroi_ops.so,-rpath,$ORIGIN/../torch/lib"],
+        extra_link_args=LINK_FLAGS + OPENMP_FLAGS + SANITIZER_FLAGS,
     )
     built.libraries.remove("torch_python")
     return built
