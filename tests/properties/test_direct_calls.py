@@ -105,7 +105,6 @@ def test_recorded_call_is_accepted(name, device):
 @every_registered_operator
 def test_hostile_calls(name, device, examples, request):
     outcomes, faults = Counter(), {}
-    request.node.user_properties.append(("hostile calls", outcomes))
     verbose = request.config.getoption("verbose") > 1
     for number in range(examples):
         rng = random.Random(f"{name} {number}")
@@ -118,4 +117,5 @@ def test_hostile_calls(name, device, examples, request):
         except Exception as error:
             outcomes["faulty"] += 1
             faults.setdefault(re.sub(r"-?\d+", "N", repr(error))[:60], f"{error!r} in {described(number, arguments)}")
+    request.node.user_properties.append(("hostile calls", dict(outcomes)))
     assert not faults, "The first case of each kind:\n" + "\n".join(faults.values())

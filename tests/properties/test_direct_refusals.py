@@ -1,4 +1,4 @@
-"""The smallest forms of cases that the generated tests have found."""
+"""Refusals that only a direct call of torch.ops.roi_ops.* can meet."""
 
 import pytest
 import torch
