@@ -1,0 +1,93 @@
+"""The table of capabilities in the manual is true. The contract suite checks the values."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from harness.calls import as_function_of
+from harness.table import OPERATORS, smooth_sample
+from onnx_export import Runtime, export, exports
+from scripting import needs_torchscript
+
+import roi_ops
+
+
+def documented():
+    """{function: {column: whether it is ticked}}"""
+    section = (Path(__file__).parents[1] / "docs/contract.md").read_text().partition("## Capabilities")[2]
+    lines = re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0].splitlines()
+    (_, *columns), _, *rows = ([cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines)
+    return {name: dict(zip(columns, map(bool, cells), strict=True)) for name, *cells in rows}
+
+
+def gets_gradient(name):
+    def probe(operator, call):
+        if name not in call.tensors:
+            return False
+        call.tensors[name].requires_grad_()
+        call.map_features(lambda features: features.requires_grad_()).forward().square().sum().backward()
+        return call.tensors[name].grad is not None and bool(call.tensors[name].grad.any())
+
+    return probe
+
+
+def has_higher_orders(operator, call):
+    call = call.requiring_grad()
+    value = call.forward().pow(4).sum()
+    for _ in range(3):
+        value = torch.autograd.grad(value, call.features[0], create_graph=True)[0].sum()
+    return bool(value != 0)
+
+
+def transforms(operator, call):
+    function, tensors = as_function_of(call, call.differentiable_names)
+    forward, backward = (
+        jacobian(function, len(tensors) - 1)(*tensors) for jacobian in (torch.func.jacfwd, torch.func.jacrev)
+    )
+    return torch.allclose(forward, backward)
+
+
+def compiles(operator, call):
+    torch.compiler.reset()
+    return torch.equal(call.forward(torch.compile(call.function, fullgraph=True, backend="aot_eager")), call.forward())
+
+
+def scripts(operator, call):
+    return torch.equal(torch.jit.script(operator.module(**call.options))(*call.tensors.values()), call.forward())
+
+
+def reaches_onnx(operator, call):
+    call = operator.sample()
+    function, tensors = as_function_of(call, list(call.tensors))
+    try:
+        program = export(function, tensors)
+    except torch.onnx.OnnxExporterError as error:
+        if not re.search(rf"{call.name}\b.*no translation", str(error)):
+            raise
+        return False
+    return torch.allclose(Runtime(program)(*tensors)[0], call.forward(), atol=1e-5)
+
+
+PROBES = [
+    pytest.param("Any order", has_higher_orders, id="orders"),
+    pytest.param("To boxes", gets_gradient("boxes"), id="boxes"),
+    pytest.param("To offsets", gets_gradient("offsets"), id="offsets"),
+    pytest.param("torch.func", transforms, id="func"),
+    pytest.param("torch.compile", compiles, id="compile", marks=pytest.mark.slow),
+    pytest.param("TorchScript", scripts, id="script", marks=needs_torchscript),
+    pytest.param("ONNX", reaches_onnx, id="onnx", marks=exports),
+]
+
+
+def test_the_table_has_every_operator_and_only_checked_columns():
+    functions = {name for name in roi_ops.__all__ if name[0].islower()} - {"accelerate", "build_info", "compat"}
+    assert documented().keys() == functions
+    assert list(documented()["roi_align"]) == [probe.values[0] for probe in PROBES]
+
+
+@pytest.mark.parametrize(("column", "probe"), PROBES)
+@pytest.mark.parametrize("name", documented())
+def test_each_cell(name, column, probe):
+    operator = next(operator for operator in OPERATORS if operator.sample().name == name)
+    assert probe(operator, smooth_sample(operator, "cpu")) == documented()[name][column]
