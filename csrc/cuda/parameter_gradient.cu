@@ -18,6 +18,8 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int kEnoughWarps = 32768;
+constexpr int kResidentWarps = 4096;
+constexpr int kFewestTurns = 16;
 constexpr int kMostChunks = 512;
 
 constexpr int kMostTabulatedRatio = 8;
@@ -144,8 +146,14 @@ Split choose_split(const Pooling& pooling, bool interleaved, bool tabulated) {
     split.channel_lanes *= 2;
   }
   split.slice_width = split.channel_lanes * Reader::kPack * Reader::kTurns;
-  split.slices = ceil_div(pooling.class_channels(), split.slice_width);
   split.owners = int64_t{pooling.boxes.count} * pooling.deformation.classes * parts.y * parts.x;
+  // A few boxes make enough warps only in narrow slices.
+  const double lanes = static_cast<double>(split.owners) * items * split.channel_lanes * pooling.class_channels();
+  while (!Reader::kPacked && split.slice_width > kFewestTurns * split.channel_lanes &&
+         lanes / split.slice_width < kResidentWarps * kWarp) {
+    split.slice_width /= 2;
+  }
+  split.slices = ceil_div(pooling.class_channels(), split.slice_width);
 
   const int turns = ceil_div(items, tabulated ? kWarp : kWarp / split.channel_lanes);
   const int64_t wanted = std::min<int64_t>(ceil_div<int64_t>(kEnoughWarps, split.owners * split.slices), kMostChunks);
