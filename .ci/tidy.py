@@ -28,7 +28,7 @@ def flags(source: Path) -> list[str]:
 
 
 def passes(source: Path) -> bool:
-    command = ["clang-tidy", "--quiet", "--header-filter=^(csrc|roi_ops)/", str(source), "--", *flags(source)]
+    command = ["clang-tidy", "--quiet", str(source), "--", *flags(source)]
     run = subprocess.run(command, capture_output=True, text=True)
     print(f"clang-tidy {source}", run.stdout + run.stderr if run.returncode else "", flush=True)
     return run.returncode == 0

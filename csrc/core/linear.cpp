@@ -255,11 +255,10 @@ class LinearKernel final : public c10::OperatorKernel {
                                 " has no forward-mode derivative with respect to ",
                                 op.schema().arguments()[rule_.parameter].name());
     const Call call = {&rule_, &op, keys, &own, has_parameter && needs_gradient(own[rule_.parameter])};
-    const bool records = at::GradMode::is_enabled() && (call.with_parameter || needs_gradient(own.front()));
-    const bool forward_mode = parameter_moves || has_tangent(own.front());
-    if (lacks_a_tensor(own.front())) {
-      call.run_below_autograd();  // which refuses it by name
-    } else if (forward_mode || (records && transforms_active())) {
+    const bool complete = !lacks_a_tensor(own.front());  // if not, the kernel refuses the call by name
+    const bool records = complete && at::GradMode::is_enabled() && (call.with_parameter || needs_gradient(own.front()));
+    const bool forward_mode = complete && (parameter_moves || has_tangent(own.front()));
+    if (forward_mode || (records && transforms_active())) {
       const variable_list inputs = call.inputs();
       Stack arguments = call.run_and_linearise();
       const variable_list outputs = tensors_of(own.front());

@@ -20,9 +20,9 @@ struct RegionSchema {
   // The declarations of the shared arguments, which start with the boxes. One called `indices` takes the winners that
   // are the second result of max mode.
   std::string shared;
-  std::string parameter = {};  // the shared argument that has a derivative, if one has
-  std::string flag = {};       // a last bool argument, which asks for a further result
-  bool pyramid = false;        // the maps are a list
+  std::string parameter;  // the shared argument that has a derivative, if one has
+  std::string flag;       // a last bool argument, which asks for a further result
+  bool pyramid = false;   // the maps are a list
 
   template <class Kernel>
   void define_forward(torch::Library& library, Kernel kernel, const char* results) const {
