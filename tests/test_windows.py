@@ -160,6 +160,19 @@ def test_16_bit_floats_are_summed_in_float32(device, dtype):
     assert roi_ops.sliding_window_transpose(windows, 1, padding=63).item() == 4096
 
 
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=str)
+@pytest.mark.parametrize(
+    ("reduce", "image", "gradient"), [("sum", [1, 6, 2], [1, 1, 1, 1]), ("mean", [1, 3, 2], [1, 0.5, 0.5, 1])]
+)
+def test_transpose_of_8_bit_floats_and_its_gradient(device, dtype, reduce, image, gradient):
+    windows = torch.tensor([[[[1.0, 2], [4, 2]]]], device=device).to(dtype).requires_grad_()
+    output = roi_ops.sliding_window_transpose(windows, 3, reduce=reduce)
+    output.float().sum().backward()
+    assert output.dtype == dtype
+    assert output.float().flatten().tolist() == image
+    assert windows.grad.float().flatten().tolist() == gradient
+
+
 INTEGER_DTYPES = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 COMPLEX_DTYPES = [torch.complex64, torch.complex128]
 COPY_ONLY_DTYPES = [torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn]

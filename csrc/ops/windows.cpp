@@ -40,8 +40,13 @@ at::Tensor copy_windows(const at::Tensor& input, const WindowShape& shape) {
   return windows;
 }
 
+// torch has no arithmetic for these, and does not promote them.
+bool is_float8(const at::Tensor& tensor) {
+  return tensor.element_size() == 1 && tensor.is_floating_point();
+}
+
 at::Tensor sum_windows(const at::Tensor& input, const WindowShape& shape, bool mean) {
-  if (input.element_size() == 1 && input.is_floating_point()) {  // nothing adds 8-bit floats
+  if (is_float8(input)) {
     return sum_windows(input.to(at::kFloat), shape, mean).to(input.scalar_type());
   }
   at::Tensor image = allocate_result(shape.of_image(), input.options());
@@ -64,7 +69,7 @@ at::Tensor shared_among_windows(const at::Tensor& image, const WindowShape& shap
     along[shape.image_dim(axis)] = -1;
     counts = counts.mul(sum_windows(at::ones_symint(line.of_windows(), options), line, false).view(along));
   }
-  return image.div(counts.clamp_min_(1)).to(image.scalar_type());
+  return (is_float8(image) ? image.to(at::kFloat) : image).div(counts.clamp_min_(1)).to(image.scalar_type());
 }
 
 void check_values(const at::Tensor& tensor, std::string_view name, bool mean) {
