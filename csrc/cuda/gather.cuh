@@ -4,6 +4,9 @@
 // warp finds the bins that land on its tile (tile_search.cuh), sums them in registers (the *_sums.cuh files) and writes
 // each element once. Where boxes crowd, several blocks share a strip (schedule.cu), and the last to finish adds up
 // their parts in order. The order of every sum follows from the boxes alone, so the result repeats bit for bit.
+//
+// For each slice, a Sums gets start(), add() with a bin in each lane, finish() and write(). It takes kChannels at a
+// time, leaves kValues in each lane, and wants kTiles warps in a block.
 #pragma once
 
 #include <algorithm>

@@ -4,6 +4,9 @@
 // linear in what read(rows, columns, sample number) returns for a square of pixels. So a reader that returns pixels
 // gives the slopes of a channel, and one that returns their products with a gradient, summed over channels, gives the
 // gradient of the parameters. The level of a box and the size of an adaptive grid count as constants.
+//
+// Two traits allow shortcuts. A kSeparable form has pairs(place, dim), and a bin is the outer product of those. With
+// kOneSquarePerSample, each sample calls the reader once at most.
 #pragma once
 
 #include "geometry/pairs.h"
