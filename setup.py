@@ -26,12 +26,11 @@ PORTABLE_ARCHITECTURES = "7.5;8.0;9.0+PTX"
 
 # Contraction would move coordinates across floor, ceil and border tests; the engines fuse their sums explicitly.
 CXX_FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno", "-fvisibility=hidden"]
-CXX_FLAGS += ["-Wno-unknown-pragmas", "-Wno-maybe-uninitialized"]  # raised inside the vector headers of ATen and GCC
+# The vector headers of ATen and GCC raise the first two warnings, and Clang does not know the second.
+CXX_FLAGS += ["-Wno-unknown-pragmas", "-Wno-maybe-uninitialized", "-Wno-unknown-warning-option"]
 NVCC_FLAGS = ["-O3", "-fmad=false", "-Xcompiler=-ffp-contract=off,-fvisibility=hidden"]
 # The library finds torch's when it is copied among them, or in site-packages. Elsewhere the program loads them.
 LINK_FLAGS = ["-Wl,-soname,libroi_ops.so", "-Wl,-rpath,$ORIGIN:$ORIGIN/../torch/lib"]
-# Without it, at::parallel_for is silently serial.
-OPENMP_FLAGS = ["-fopenmp"] if sys.platform == "linux" and torch.backends.openmp.is_available() else []
 
 SANITIZER_FLAGS: list[str] = []
 if os.environ.get("ROI_OPS_SANITIZE") == "1":
@@ -42,7 +41,7 @@ if os.environ.get("ROI_OPS_SANITIZE") == "1":
 # Baseline first: of an inline function that several objects hold, the linker keeps the first copy.
 INSTRUCTION_SETS: dict[str, list[str]] = {"DEFAULT": []}
 if platform.machine() == "x86_64":
-    INSTRUCTION_SETS["AVX2"] = ["-mavx2", "-mfma", "-mf16c", "-mno-avx256-split-unaligned-load"]
+    INSTRUCTION_SETS["AVX2"] = ["-mavx2", "-mfma", "-mf16c"]
     INSTRUCTION_SETS["AVX512"] = ["-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq", "-mfma", "-mf16c"]
 
 
@@ -144,8 +143,8 @@ def library() -> Extension:
         LIBRARY,
         sources,
         include_dirs=[str(ROOT / "csrc")],
-        extra_compile_args={"cxx": CXX_FLAGS + OPENMP_FLAGS + SANITIZER_FLAGS + defines, "nvcc": NVCC_FLAGS},
-        extra_link_args=LINK_FLAGS + OPENMP_FLAGS + SANITIZER_FLAGS,
+        extra_compile_args={"cxx": CXX_FLAGS + SANITIZER_FLAGS + defines, "nvcc": NVCC_FLAGS},
+        extra_link_args=LINK_FLAGS + SANITIZER_FLAGS,
     )
     built.libraries.remove("torch_python")
     return built

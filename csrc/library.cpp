@@ -15,12 +15,7 @@ extern "C" C10_EXPORT void roi_ops_keep_linked() {}
 namespace roi_ops {
 
 CpuFacts cpu_facts() {
-#ifdef _OPENMP
-  constexpr bool kOpenMP = true;
-#else
-  constexpr bool kOpenMP = false;
-#endif
-  return {cpu::engines().instruction_set, cpu::built_instruction_sets(), kOpenMP};
+  return {cpu::engines().instruction_set, cpu::built_instruction_sets()};
 }
 
 }  // namespace roi_ops

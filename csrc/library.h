@@ -11,7 +11,6 @@ namespace roi_ops {
 struct CpuFacts {
   std::string instruction_set;
   std::vector<std::string> built_instruction_sets;
-  bool openmp;
 };
 
 C10_EXPORT CpuFacts cpu_facts();

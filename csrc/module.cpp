@@ -7,5 +7,4 @@
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.def("cpu_capability", [] { return roi_ops::cpu_facts().instruction_set; });
   module.def("cpu_capabilities", [] { return roi_ops::cpu_facts().built_instruction_sets; });
-  module.def("openmp", [] { return roi_ops::cpu_facts().openmp; });
 }

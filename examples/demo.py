@@ -19,7 +19,7 @@ def _describe(device: str) -> str:
     if device == "cuda":
         where = f"{torch.cuda.get_device_name()} (CUDA {build['cuda']})"
     else:
-        where = f"the CPU ({build['cpu_capability']}, {torch.get_num_threads() if build['openmp'] else 1} threads)"
+        where = f"the CPU ({build['cpu_capability']}, {torch.get_num_threads()} threads)"
     return f"roi_ops {build['version']} with torch {torch.__version__} on {where}"
 
 

@@ -21,7 +21,7 @@ def _description() -> dict[str, str]:
         "python": platform.python_version(),
         "torch": f"{torch.__version__} (built for {info['torch']})",
         "instruction set": f"{info['cpu_capability']} (built: {', '.join(info['cpu_capabilities'])})",
-        "threads": f"{torch.get_num_threads()} ({'with' if info['openmp'] else 'without'} OpenMP)",
+        "threads": str(torch.get_num_threads()),
         "CUDA": info["cuda"] or "not built",
         "CUDA architectures": ", ".join(info["cuda_architectures"]) or "none",
     }

@@ -61,7 +61,7 @@ def build_info() -> dict[str, Any]:
     """What this build of roi_ops is made for, and which CPU code it runs.
 
     The keys are ``version``, ``torch``, ``cuda`` (None in a CPU-only build), ``cuda_architectures``,
-    ``cpu_capability`` (the instruction set in use), ``cpu_capabilities`` (those built) and ``openmp``.
+    ``cpu_capability`` (the instruction set in use) and ``cpu_capabilities`` (those built).
     """
     return {
         "version": __version__,
@@ -70,5 +70,4 @@ def build_info() -> dict[str, Any]:
         "cuda_architectures": list(_facts["cuda_architectures"]),
         "cpu_capability": _extension.cpu_capability(),
         "cpu_capabilities": _extension.cpu_capabilities(),
-        "openmp": _extension.openmp(),
     }

@@ -35,7 +35,7 @@ def test_it_describes_the_build_and_checks_each_device():
     assert lines["roi_ops"].startswith(roi_ops.__version__)
     assert lines["torch"].startswith(torch.__version__)
     assert lines["instruction set"].startswith(info["cpu_capability"])
-    assert int(lines["threads"].split()[0]) >= 1
+    assert int(lines["threads"]) >= 1
     assert lines["CUDA architectures"] == (", ".join(info["cuda_architectures"]) if info["cuda"] else "none")
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if info["cuda"] else 0)]
     for device in ["cpu", *gpus]:

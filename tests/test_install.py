@@ -65,4 +65,3 @@ def test_build_info():
     assert info["torch"].partition("+")[0] == torch.__version__.partition("+")[0]
     assert info["cpu_capability"] in info["cpu_capabilities"]
     assert bool(info["cuda_architectures"]) == (info["cuda"] is not None)
-    assert info["openmp"] == (sys.platform == "linux" and torch.backends.openmp.is_available())

@@ -111,7 +111,7 @@ void visit_through_panel(const Pooling& pooling, const PoolPlan<T>& plan, const 
     find_cells(pooling, plan, group, slice.section, workspace);
     const Block<S> map = map_block<S>(pooling, group.map, group.image, slice);
     const int64_t row_cells = ceil_div(size.x, kCellWidth);
-    at::parallel_for(0, size.y, 16, [&](int64_t begin, int64_t end) {
+    parallel_for(size.y, 16, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         pack_row(map, panel, static_cast<int>(row), size.x, channels, workspace.cells.data() + row * row_cells);
       }

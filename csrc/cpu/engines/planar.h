@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "cpu/engines/copy.h"
-#include "cpu/engines/tasks.h"
 #include "cpu/memory.h"
+#include "cpu/threads.h"
 #include "geometry/pooling.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
@@ -22,7 +22,7 @@ void copy_planes(const Pooling& pooling, const Strided& from, const Strided& to)
   constexpr int64_t kPixels = 32;
   const int64_t pixels = int64_t{pooling.maps[0].size.y} * pooling.maps[0].size.x;
   const int64_t pieces = ceil_div(pixels, kPixels);
-  at::parallel_for(0, pooling.images * pieces, 1, [&](int64_t begin, int64_t end) {
+  parallel_for(pooling.images * pieces, 1, [&](int64_t begin, int64_t end) {
     for (int64_t k = begin; k < end; ++k) {
       const int64_t first = k % pieces * kPixels;
       copy_matrix(Matrix<S>{from.at<S>(k / pieces, 0, 0, first), from.column, from.channel},

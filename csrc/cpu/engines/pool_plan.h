@@ -120,7 +120,7 @@ class PoolPlan {
       return;
     }
     remembered_.resize(boxes_.size() * pooling_.sections());
-    at::parallel_for(0, static_cast<int64_t>(remembered_.size()), 32, [&](int64_t begin, int64_t end) {
+    parallel_for(static_cast<int64_t>(remembered_.size()), 32, [&](int64_t begin, int64_t end) {
       for (int64_t k = begin; k < end; ++k) {
         const auto section = static_cast<int>(k / pooling_.boxes.count);
         remembered_[k].build(pooling_, boxes_[k % pooling_.boxes.count], section_at(pooling_, section));

@@ -1,8 +1,9 @@
 // RoIScorePool on the CPU: a task adds up pieces of sums, with vectors along each row.
-#include <ATen/Parallel.h>
+#include <algorithm>
 
 #include "cpu/engines/table.h"
 #include "cpu/engines/vector.h"
+#include "cpu/threads.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
@@ -47,7 +48,7 @@ double sum_share(const ScoreSums& sums, const ScoreInput& input, int64_t piece) 
 template <class S, class T = Compute<S>>
 void sum_pieces(const ScoreSums& sums) {
   const int64_t grain = 32768 / std::clamp<int64_t>(sums.terms, 16, 32768);
-  at::parallel_for(0, sums.images * sums.classes * sums.parts, grain, [&](int64_t begin, int64_t end) {
+  parallel_for(sums.images * sums.classes * sums.parts, grain, [&](int64_t begin, int64_t end) {
     // Neighbouring pieces take an input at a time, which they then read in one sweep.
     constexpr int64_t kAtOnce = 128;
     for (int64_t first = begin; first < end; first += kAtOnce) {

@@ -12,7 +12,7 @@
 #include "core/window_types.h"
 #include "cpu/engines/copy.h"
 #include "cpu/engines/table.h"
-#include "cpu/engines/tasks.h"
+#include "cpu/threads.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
@@ -125,7 +125,7 @@ void copy_line(const LinePlan& plan, const Bits* row, Bits* line) {
 template <class State, class Body>
 void for_each_row(int64_t planes, int64_t depth, int64_t height, int64_t elements, const Body& body) {
   const int64_t grain = std::max<int64_t>(1, 32768 / elements);
-  at::parallel_for(0, planes * depth * height, grain, [&](int64_t begin, int64_t end) {
+  parallel_for(planes * depth * height, grain, [&](int64_t begin, int64_t end) {
     State state;
     int64_t y = begin % height;
     int64_t z = begin / height % depth;

@@ -1,0 +1,56 @@
+"""CPU work runs on torch's threads."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from harness.checks import assert_results_identical
+from harness.devices import thread_count
+from harness.table import OPERATORS
+
+import roi_ops
+
+# A thread starts when it is first needed, so each call is allowed one more than the last.
+PRINT_THREADS_STARTED = """
+import os, torch, roi_ops
+torch.set_num_threads(1)
+maps = torch.ones(8, 64, 64, 64)
+boxes = torch.tensor([[image, 4.0, 4, 60, 60] for image in range(8)] * 20)
+calls = [
+    lambda: roi_ops.roi_align(maps, boxes, 7),
+    lambda: roi_ops.unfold(maps, 2),
+    lambda: roi_ops.roi_score_pool([maps.flatten(2)], 64),
+]
+for count, call in enumerate(calls, 2):
+    torch.set_num_threads(count)
+    before = len(os.listdir("/proc/self/task"))
+    call()
+    print(len(os.listdir("/proc/self/task")) - before)
+"""
+
+
+@pytest.mark.slow
+def test_a_call_starts_the_threads_that_torch_allows():
+    finished = subprocess.run(
+        [sys.executable, "-c", PRINT_THREADS_STARTED],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert finished.stdout.split() == ["1", "1", "1"], finished.stderr
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_an_error_in_a_thread_reaches_the_caller(threads):
+    # Each thread tries to copy one of these images, which no memory holds.
+    maps = torch.ones(()).expand(8, 1, 2**24, 2**24)
+    boxes = torch.tensor([[image, 0.0, 0, 4, 4] for image in range(8)])
+    call = OPERATORS[0].sample(channels=40, count=60)
+    with thread_count(threads):
+        before = call.results()
+        with pytest.raises(RuntimeError, match="can't allocate"):
+            roi_ops.roi_align(maps, boxes, 2)
+        assert_results_identical(call.results(), before)
