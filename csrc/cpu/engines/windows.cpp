@@ -105,8 +105,9 @@ ROI_OPS_INLINE void copy_tap(const LinePlan& plan, const Bits* row, Bits* line, 
   }
 }
 
+// Inlined into the loops over rows, it runs out of registers.
 template <class Bits>
-void copy_line(const LinePlan& plan, const Bits* row, Bits* line) {
+C10_NOINLINE void copy_line(const LinePlan& plan, const Bits* row, Bits* line) {
   const Axis& x = plan.x;
   Span done = {x.windows, x.windows};
   if (plan.by_window && row != nullptr && plan.whole.begin < plan.whole.end) {
