@@ -15,8 +15,6 @@
 
 namespace roi_ops {
 
-constexpr int kMaxParameters = 6;
-
 // ATen's vectors bring their own.
 ROI_OPS_INLINE float fmadd(float a, float b, float c) {
   return std::fma(a, b, c);
