@@ -68,7 +68,8 @@ def deform_ps_roi_pool(
         sampling_ratio: Samples in a bin, as an int or (height, width); at least 1.
         group_size: The bins fall into this many groups along each axis, and each group reads channels of its own.
         offset_scale: An offset of 1 moves a bin by this share of its box.
-        return_counts: Also return how many of each bin's samples lie on the map, in the shape and dtype of the result.
+        return_counts: Also return how many of each bin's samples lie on the map, in the shape of the result. They are
+            float32, or float64 for a float64 ``input``.
         memory_format: Layout of the result; by default that of ``input``.
 
     Returns:
@@ -84,7 +85,7 @@ def deform_ps_roi_pool(
         check.integer(group_size, "group_size"),
         check.number(offset_scale, "offset_scale"),
         check.memory_format(memory_format),
-        bool(return_counts),
+        check.flag(return_counts, "return_counts"),
     )
     return (pooled, counts) if return_counts else pooled
 

@@ -149,9 +149,18 @@ def test_counts(device):
     for call, label in fast_variants(sample, device, FLOAT_DTYPES):
         output, counts = call.requiring_grad().forward()
         assert_close(output, expected_output, label)
-        assert_identical(counts, expected_counts.to(output.dtype), label)
+        assert_identical(counts, expected_counts.to(torch.promote_types(output.dtype, torch.float32)), label)
         assert output.requires_grad
         assert not counts.requires_grad
+
+
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
+@pytest.mark.parametrize("ratio", [17, 257, 1000, 1023])
+def test_large_counts_are_exact(device, dtype, ratio):
+    input = torch.ones(1, 1, 40, 50, dtype=dtype, device=device)
+    boxes = torch.tensor([[0.0, 2, 3, 4, 5], [0, 2, 3, 45, 31]], device=device)
+    _, counts = roi_ops.deform_ps_roi_pool(input, boxes, None, 1, sampling_ratio=ratio, return_counts=True)
+    assert counts.flatten().tolist() == [ratio**2] * 2
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)

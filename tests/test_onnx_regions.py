@@ -208,3 +208,12 @@ def test_the_other_operators_are_refused_by_name(name):
     call = OTHERS[name].sample()
     with pytest.raises(torch.onnx.OnnxExporterError, match=f"{name} cannot be exported to ONNX, because"):
         export(OTHERS[name].module(**call.options), call.tensors.values())
+
+
+@pytest.mark.parametrize(("name", "columns"), [("roi_align", 5), ("roi_pool", 5), ("roi_align_rotated", 6)])
+def test_a_dynamic_output_size_is_refused(name, columns):
+    def crop(input, boxes):
+        return getattr(roi_ops, name)(input, boxes, input.shape[2:])
+
+    with pytest.raises(torch.onnx.OnnxExporterError, match=f"{name} with a dynamic output_size cannot be exported"):
+        export(crop, (torch.ones(1, 2, 5, 6), torch.zeros(3, columns)), [dynamic(2, 3), None])

@@ -43,10 +43,17 @@ void check_same_device(const at::Tensor& tensor, std::string_view name, const at
                     other.device(), ", but is on ", tensor.device());
 }
 
+at::DimVector known_sizes(c10::SymIntArrayRef sizes) {
+  at::DimVector known;
+  for (const c10::SymInt& size : sizes) {
+    known.push_back(size.maybe_as_int().value_or(1));
+  }
+  return known;
+}
+
 void check_sizes(c10::SymIntArrayRef sizes, std::string_view name) {
   double elements = 1;
-  for (const c10::SymInt& size : sizes) {
-    const int64_t known = size.maybe_as_int().value_or(1);
+  for (const int64_t known : known_sizes(sizes)) {
     TORCH_CHECK_VALUE(known >= 0, name, " must not hold a negative size, but holds ", known);
     elements *= static_cast<double>(std::max<int64_t>(known, 1));
   }
@@ -61,7 +68,7 @@ PerAxis<int> checked_pair(at::IntArrayRef values, std::string_view name, int64_t
 }
 
 double checked_finite(double value, std::string_view name) {
-  TORCH_CHECK_VALUE(std::abs(value) <= std::numeric_limits<float>::max(), name, " must be finite, but is ", value);
+  TORCH_CHECK_VALUE(std::abs(value) <= std::numeric_limits<float>::max(), name, " must be finite in float32, but is ", value);
   return value;
 }
 

@@ -22,6 +22,9 @@ void check_same_device(const at::Tensor& tensor, std::string_view name, const at
 // Sizes that a tensor could have.
 void check_sizes(c10::SymIntArrayRef sizes, std::string_view name);
 
+// Sizes for checking, with 1 for each that is symbolic. Those are checked when the traced graph runs.
+at::DimVector known_sizes(c10::SymIntArrayRef sizes);
+
 // One value for each of two axes, height first, from `least` to `most`.
 PerAxis<int> checked_pair(at::IntArrayRef values, std::string_view name, int64_t least, int64_t most);
 

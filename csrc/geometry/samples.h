@@ -132,8 +132,12 @@ ROI_OPS_INLINE Samples<T> axis_samples(const Sampling& sampling, const Axis<T>& 
   if (Trim || deformable) {
     samples.on_map = samples_within(samples, samples.on_map, limits);
   }
-  const int divisor = !deformable ? total : sampling.divides ? greater(samples.on_map.size(), 1) : 1;
-  samples.scale = 1 / static_cast<T>(divisor);
+  const auto averaged = static_cast<T>(deformable ? greater(samples.on_map.size(), 1) : total);
+  samples.scale = 1 / averaged;
+  if (deformable && sampling.counts) {  // one sample stands for all, since a long sum would round
+    samples.scale = averaged;
+    samples.on_map.end = lesser(samples.on_map.end, samples.on_map.begin + 1);
+  }
   return samples;
 }
 

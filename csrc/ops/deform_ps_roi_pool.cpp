@@ -21,8 +21,8 @@ void check_offsets(const at::Tensor& offsets, const at::Tensor& boxes, const c10
 }
 
 Regions describe(const at::Tensor& input, const at::Tensor& boxes, const OptionalTensor& offsets,
-                 at::IntArrayRef output_size, double spatial_scale, at::IntArrayRef sampling_ratio, int64_t group_size,
-                 double offset_scale) {
+                 c10::SymIntArrayRef output_size, double spatial_scale, at::IntArrayRef sampling_ratio,
+                 int64_t group_size, double offset_scale) {
   Regions regions = regions_on(input, boxes, output_size, spatial_scale);
   regions.offset_scale = checked_finite(offset_scale, "offset_scale");
   Sampling& sampling = regions.sampling;
@@ -41,16 +41,16 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, const Optiona
   return regions;
 }
 
-// Pooling a map of ones without dividing counts the samples, up to rounding.
+// The engines count, so that they keep the very samples that they pool. 16 bits could not hold a count.
 at::Tensor count_samples(Regions regions, const at::Tensor& input, const at::Tensor& pooled, at::MemoryFormat format) {
-  at::Tensor counts = allocate_result(pooled.sym_sizes(), pooled.options(), format);
+  const at::TensorOptions wide = input.options().dtype(compute_dtype(input));
+  at::Tensor counts = allocate_result(pooled.sym_sizes(), wide, format);
   if (counts.is_meta() || counts.numel() == 0) {
     return counts;
   }
   regions.sampling.groups = {1, 1};
-  regions.sampling.divides = false;
+  regions.sampling.counts = true;
   const int64_t classes = given(regions.offsets) ? regions.offsets->size(1) / 2 : 1;
-  const at::TensorOptions wide = input.options().dtype(compute_dtype(input));
   const at::Tensor sums =
       pool(regions, input.new_ones({}, wide).expand({input.size(0), classes, input.size(2), input.size(3)}),
            at::MemoryFormat::Contiguous);
@@ -59,7 +59,7 @@ at::Tensor count_samples(Regions regions, const at::Tensor& input, const at::Ten
 }
 
 std::tuple<at::Tensor, at::Tensor> deform_ps_roi_pool(const at::Tensor& input, const at::Tensor& boxes,
-                                                      const OptionalTensor& offsets, at::IntArrayRef output_size,
+                                                      const OptionalTensor& offsets, c10::SymIntArrayRef output_size,
                                                       double spatial_scale, at::IntArrayRef sampling_ratio,
                                                       int64_t group_size, double offset_scale,
                                                       std::optional<at::MemoryFormat> memory_format,
@@ -77,7 +77,7 @@ std::tuple<at::Tensor, at::Tensor> deform_ps_roi_pool(const at::Tensor& input, c
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   const RegionSchema schema = {"deform_ps_roi_pool",
-                               "Tensor boxes, Tensor? offsets, int[2] output_size, float spatial_scale, int[2] "
+                               "Tensor boxes, Tensor? offsets, SymInt[2] output_size, float spatial_scale, int[2] "
                                "sampling_ratio, int group_size, float offset_scale",
                                "offsets", "return_counts"};
   schema.define_forward(library, TORCH_FN(deform_ps_roi_pool), "(Tensor, Tensor)");

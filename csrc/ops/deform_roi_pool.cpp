@@ -5,7 +5,7 @@ namespace roi_ops {
 namespace {
 
 Regions describe(const at::Tensor& input, const at::Tensor& boxes, const OptionalTensor& offsets,
-                 at::IntArrayRef output_size, double spatial_scale, at::IntArrayRef sampling_ratio,
+                 c10::SymIntArrayRef output_size, double spatial_scale, at::IntArrayRef sampling_ratio,
                  double offset_scale) {
   Regions regions = regions_on(input, boxes, output_size, spatial_scale);
   sample_as_roi_align(regions.sampling, /*aligned=*/true);
@@ -23,10 +23,11 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, const Optiona
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  OneMap<describe>::define(library, {"deform_roi_pool",
-                                     "Tensor boxes, Tensor? offsets, int[2] output_size, float spatial_scale, int[2] "
-                                     "sampling_ratio, float offset_scale",
-                                     "offsets"});
+  OneMap<describe>::define(library,
+                           {"deform_roi_pool",
+                            "Tensor boxes, Tensor? offsets, SymInt[2] output_size, float spatial_scale, int[2] "
+                            "sampling_ratio, float offset_scale",
+                            "offsets"});
 }
 
 }  // namespace roi_ops

@@ -8,7 +8,7 @@
 namespace roi_ops {
 
 // The start of a description of a call on a map of two axes.
-inline Regions regions_on(const at::Tensor& input, const at::Tensor& boxes, at::IntArrayRef output_size,
+inline Regions regions_on(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
                           double spatial_scale, BoxForm form = BoxForm::Upright) {
   check_maps(input);
   check_boxes(boxes, std::nullopt, input, "input", form);
@@ -16,7 +16,7 @@ inline Regions regions_on(const at::Tensor& input, const at::Tensor& boxes, at::
   regions.boxes = boxes;
   regions.scales = {checked_positive(spatial_scale, "spatial_scale")};
   regions.sampling.form = form;
-  regions.sampling.bins = checked_pair(output_size, "output_size", 1, kMaxBins);
+  set_output_size(regions, output_size);
   return regions;
 }
 

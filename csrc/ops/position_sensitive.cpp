@@ -4,14 +4,19 @@
 namespace roi_ops {
 namespace {
 
-Regions plane_for_each_bin(const at::Tensor& input, const at::Tensor& boxes, at::IntArrayRef output_size,
+Regions plane_for_each_bin(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
                            double spatial_scale) {
-  Regions regions = regions_on(input, boxes, output_size, spatial_scale);
+  // The bins decide the channels of the result, so a traced graph is fixed to their number.
+  c10::SymDimVector fixed_size;
+  for (const c10::SymInt& bins : output_size) {
+    fixed_size.emplace_back(bins.guard_int(__FILE__, __LINE__));
+  }
+  Regions regions = regions_on(input, boxes, fixed_size, spatial_scale);
   split_into_planes(regions, regions.sampling.bins, input, "the number of bins in output_size");
   return regions;
 }
 
-Regions describe_align(const at::Tensor& input, const at::Tensor& boxes, at::IntArrayRef output_size,
+Regions describe_align(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
                        double spatial_scale, at::IntArrayRef sampling_ratio) {
   Regions regions = plane_for_each_bin(input, boxes, output_size, spatial_scale);
   sample_as_roi_align(regions.sampling, /*aligned=*/true);
@@ -19,7 +24,7 @@ Regions describe_align(const at::Tensor& input, const at::Tensor& boxes, at::Int
   return regions;
 }
 
-Regions describe_pool(const at::Tensor& input, const at::Tensor& boxes, at::IntArrayRef output_size,
+Regions describe_pool(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
                       double spatial_scale) {
   Regions regions = plane_for_each_bin(input, boxes, output_size, spatial_scale);
   regions.sampling.convention = Convention::PsPool;
@@ -32,8 +37,8 @@ Regions describe_pool(const at::Tensor& input, const at::Tensor& boxes, at::IntA
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   OneMap<describe_align>::define(
       library,
-      {"ps_roi_align", "Tensor boxes, int[2] output_size, float spatial_scale, int[2] sampling_ratio", "boxes"});
-  OneMap<describe_pool>::define(library, {"ps_roi_pool", "Tensor boxes, int[2] output_size, float spatial_scale"});
+      {"ps_roi_align", "Tensor boxes, SymInt[2] output_size, float spatial_scale, int[2] sampling_ratio", "boxes"});
+  OneMap<describe_pool>::define(library, {"ps_roi_pool", "Tensor boxes, SymInt[2] output_size, float spatial_scale"});
 }
 
 }  // namespace roi_ops

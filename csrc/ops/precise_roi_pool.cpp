@@ -4,7 +4,8 @@
 namespace roi_ops {
 namespace {
 
-Regions describe(const at::Tensor& input, const at::Tensor& boxes, at::IntArrayRef output_size, double spatial_scale) {
+Regions describe(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
+                 double spatial_scale) {
   Regions regions = regions_on(input, boxes, output_size, spatial_scale);
   regions.sampling.convention = Convention::Precise;
   return regions;
@@ -14,7 +15,7 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, at::IntArrayR
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   OneMap<describe>::define(library,
-                           {"precise_roi_pool", "Tensor boxes, int[2] output_size, float spatial_scale", "boxes"});
+                           {"precise_roi_pool", "Tensor boxes, SymInt[2] output_size, float spatial_scale", "boxes"});
 }
 
 }  // namespace roi_ops

@@ -142,6 +142,11 @@ void check_maps(at::TensorList maps, int rank) {
   }
 }
 
+void set_output_size(Regions& regions, c10::SymIntArrayRef output_size) {
+  regions.sampling.bins = checked_pair(known_sizes(output_size), "output_size", 1, kMaxBins);
+  regions.output_size.assign(output_size.begin(), output_size.end());
+}
+
 PerAxis<int> checked_sampling_ratio(at::IntArrayRef sampling_ratio) {
   const PerAxis<int> ratio =
       checked_pair(sampling_ratio, "sampling_ratio", std::numeric_limits<int>::min(), kMaxSamplingRatio);
@@ -169,12 +174,7 @@ void choose_reduction(Regions& regions, std::string_view mode, const OptionalTen
 c10::SymDimVector pooled_shape(const Regions& regions, const c10::SymInt& channels) {
   const Sampling& sampling = regions.sampling;
   c10::SymDimVector shape = {regions.boxes.sym_size(0), channels / (int64_t{sampling.groups.y} * sampling.groups.x)};
-  if (sampling.form == BoxForm::Solid) {
-    shape.append({c10::SymInt(sampling.volume.z.bins), c10::SymInt(sampling.volume.y.bins)});
-  } else {
-    shape.emplace_back(sampling.bins.y);
-  }
-  shape.emplace_back(sampling.bins.x);
+  shape.append(regions.output_size);
   return shape;
 }
 

@@ -10,6 +10,7 @@ namespace roi_ops {
 // All of a call but its maps and its pooled values.
 struct Regions {
   Sampling sampling;
+  c10::SymDimVector output_size;  // may be symbolic, which the bins of `sampling` cannot
   at::Tensor boxes;
   OptionalTensor levels;
   c10::SmallVector<double, kMaxMaps> scales;
@@ -21,6 +22,9 @@ struct Regions {
 
 // Checks that the maps are (N, C, H, W) and agree in all but H and W, or that there is one (N, C, D, H, W).
 void check_maps(at::TensorList maps, int rank = 4);
+
+// For two axes.
+void set_output_size(Regions& regions, c10::SymIntArrayRef output_size);
 
 // Zero or less stands for an adaptive grid, and gives 0.
 PerAxis<int> checked_sampling_ratio(at::IntArrayRef sampling_ratio);

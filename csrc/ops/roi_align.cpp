@@ -9,12 +9,13 @@ namespace {
 
 // The arguments that the operator and its transpose share. In max mode, `indices` fixes the samples that are taken.
 constexpr const char* kSharedSchema =
-    "Tensor boxes, Tensor? levels, Tensor? indices, float[] spatial_scales, int[2] output_size, int[2] sampling_ratio, "
+    "Tensor boxes, Tensor? levels, Tensor? indices, float[] spatial_scales, SymInt[2] output_size, int[2] "
+    "sampling_ratio, "
     "bool aligned, float offset, str mode, str convention, float canonical_size, int canonical_level";
 
 struct Options {
   at::ArrayRef<double> spatial_scales;
-  at::IntArrayRef output_size;
+  c10::SymIntArrayRef output_size;
   at::IntArrayRef sampling_ratio;
   bool aligned;
   double offset;
@@ -33,7 +34,6 @@ Sampling checked_sampling(const Options& options) {
   } else {
     sample_as_roi_align(sampling, options.aligned);
   }
-  sampling.bins = checked_pair(options.output_size, "output_size", 1, kMaxBins);
   sampling.ratio = checked_sampling_ratio(options.sampling_ratio);
   sampling.offset = checked_finite(options.offset, "offset");
   return sampling;
@@ -42,7 +42,8 @@ Sampling checked_sampling(const Options& options) {
 Regions checked_regions(at::TensorList maps, const at::Tensor& boxes, const OptionalTensor& levels,
                         const OptionalTensor& indices, const Options& options) {
   check_boxes(boxes, levels, maps[0], map_name(0, maps.size()));
-  Regions regions = {checked_sampling(options), boxes, levels, {}, {}, std::nullopt};
+  Regions regions = {checked_sampling(options), {}, boxes, levels, {}, {}, std::nullopt};
+  set_output_size(regions, options.output_size);
   const at::ArrayRef<double> scales = options.spatial_scales;
   TORCH_CHECK_VALUE(scales.size() == maps.size(), "spatial_scales must have an entry for each of the ", maps.size(),
                     " maps in features, but has ", scales.size());
@@ -60,7 +61,7 @@ Regions checked_regions(at::TensorList maps, const at::Tensor& boxes, const Opti
 
 std::tuple<at::Tensor, at::Tensor> roi_align(at::TensorList features, const at::Tensor& boxes,
                                              const OptionalTensor& levels, const OptionalTensor& indices,
-                                             at::ArrayRef<double> spatial_scales, at::IntArrayRef output_size,
+                                             at::ArrayRef<double> spatial_scales, c10::SymIntArrayRef output_size,
                                              at::IntArrayRef sampling_ratio, bool aligned, double offset,
                                              std::string_view mode, std::string_view convention, double canonical_size,
                                              int64_t canonical_level, std::optional<at::MemoryFormat> memory_format) {
@@ -74,7 +75,7 @@ std::tuple<at::Tensor, at::Tensor> roi_align(at::TensorList features, const at::
 
 std::vector<at::Tensor> roi_align_backward(const at::Tensor& grad, const at::Tensor& boxes,
                                            const OptionalTensor& levels, const OptionalTensor& indices,
-                                           at::ArrayRef<double> spatial_scales, at::IntArrayRef output_size,
+                                           at::ArrayRef<double> spatial_scales, c10::SymIntArrayRef output_size,
                                            at::IntArrayRef sampling_ratio, bool aligned, double offset,
                                            std::string_view mode, std::string_view convention, double canonical_size,
                                            int64_t canonical_level, c10::SymIntArrayRef shapes,
@@ -90,8 +91,8 @@ std::vector<at::Tensor> roi_align_backward(const at::Tensor& grad, const at::Ten
 template <auto Derivative>
 at::Tensor roi_align_slopes(const at::Tensor& factor, const at::Tensor& boxes, const OptionalTensor& levels,
                             const OptionalTensor& indices, at::ArrayRef<double> spatial_scales,
-                            at::IntArrayRef output_size, at::IntArrayRef sampling_ratio, bool aligned, double offset,
-                            std::string_view mode, std::string_view convention, double canonical_size,
+                            c10::SymIntArrayRef output_size, at::IntArrayRef sampling_ratio, bool aligned,
+                            double offset, std::string_view mode, std::string_view convention, double canonical_size,
                             int64_t canonical_level, at::TensorList features) {
   check_maps(features);
   const Options options = {spatial_scales, output_size, sampling_ratio, aligned,        offset,

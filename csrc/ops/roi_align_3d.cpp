@@ -6,7 +6,7 @@ namespace {
 
 constexpr int kRank = 5;
 
-Regions describe(const at::Tensor& input, const at::Tensor& boxes, at::IntArrayRef output_size,
+Regions describe(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
                  at::ArrayRef<double> spatial_scale, at::IntArrayRef sampling_ratio, bool aligned) {
   check_maps(input, kRank);
   check_boxes(boxes, std::nullopt, input, "input", BoxForm::Solid);
@@ -15,20 +15,22 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, at::IntArrayR
         std::pair{"sampling_ratio", sampling_ratio.size()}}) {
     TORCH_CHECK_VALUE(count == 3, name, " must be (depth, height, width), but has ", count, " entries");
   }
+  const at::DimVector bins = known_sizes(output_size);
   const auto checked_axis = [&](size_t axis) {
-    TORCH_CHECK_VALUE(output_size[axis] >= 1 && output_size[axis] <= kMaxBins, "output_size must be from 1 to ",
-                      kMaxBins, ", but is ", output_size);
+    TORCH_CHECK_VALUE(bins[axis] >= 1 && bins[axis] <= kMaxBins, "output_size must be from 1 to ", kMaxBins,
+                      ", but is ", output_size);
     TORCH_CHECK_VALUE(sampling_ratio[axis] <= kMaxSamplingRatio, "sampling_ratio must be at most ", kMaxSamplingRatio,
                       ", but is ", sampling_ratio);
-    return SolidAxis{static_cast<int>(output_size[axis]), static_cast<int>(std::max<int64_t>(sampling_ratio[axis], 0)),
-                     0, checked_positive(spatial_scale[axis], "spatial_scale")};
+    return SolidAxis{static_cast<int>(bins[axis]), static_cast<int>(std::max<int64_t>(sampling_ratio[axis], 0)), 0,
+                     checked_positive(spatial_scale[axis], "spatial_scale")};
   };
   const Volume volume = {checked_axis(0), checked_axis(1), checked_axis(2)};
-  const int64_t stacked_bins = output_size[0] * output_size[1];
-  TORCH_CHECK_VALUE(stacked_bins <= kMaxStackedBins && stacked_bins * output_size[2] <= int64_t{kMaxBins} * kMaxBins,
+  const int64_t stacked_bins = bins[0] * bins[1];
+  TORCH_CHECK_VALUE(stacked_bins <= kMaxStackedBins && stacked_bins * bins[2] <= int64_t{kMaxBins} * kMaxBins,
                     "output_size must have a depth times height of at most ", kMaxStackedBins, " and at most ",
                     kMaxBins * kMaxBins, " bins in all, but is ", output_size);
   Regions regions;
+  regions.output_size.assign(output_size.begin(), output_size.end());
   regions.boxes = boxes;
   regions.scales = {volume.x.scale};
   regions.sampling.form = BoxForm::Solid;
@@ -44,8 +46,8 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, at::IntArrayR
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   OneMap<describe, kRank>::define(
       library,
-      {"roi_align_3d", "Tensor boxes, int[3] output_size, float[] spatial_scale, int[3] sampling_ratio, bool aligned",
-       "boxes"});
+      {"roi_align_3d",
+       "Tensor boxes, SymInt[3] output_size, float[] spatial_scale, int[3] sampling_ratio, bool aligned", "boxes"});
 }
 
 }  // namespace roi_ops

@@ -6,8 +6,8 @@
 namespace roi_ops {
 namespace {
 
-Regions describe(const at::Tensor& input, const at::Tensor& boxes, at::IntArrayRef output_size, double spatial_scale,
-                 at::IntArrayRef sampling_ratio, bool aligned, bool degrees, bool clockwise) {
+Regions describe(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
+                 double spatial_scale, at::IntArrayRef sampling_ratio, bool aligned, bool degrees, bool clockwise) {
   Regions regions = regions_on(input, boxes, output_size, spatial_scale, BoxForm::Turned);
   sample_as_roi_align(regions.sampling, aligned);
   regions.sampling.ratio = checked_sampling_ratio(sampling_ratio);
@@ -19,7 +19,7 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, at::IntArrayR
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   OneMap<describe>::define(library, {"roi_align_rotated",
-                                     "Tensor boxes, int[2] output_size, float spatial_scale, int[2] sampling_ratio, "
+                                     "Tensor boxes, SymInt[2] output_size, float spatial_scale, int[2] sampling_ratio, "
                                      "bool aligned, bool degrees, bool clockwise",
                                      "boxes"});
 }

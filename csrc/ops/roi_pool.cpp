@@ -5,7 +5,7 @@ namespace roi_ops {
 namespace {
 
 Regions describe(const at::Tensor& input, const at::Tensor& boxes, const OptionalTensor& indices,
-                 at::IntArrayRef output_size, double spatial_scale, std::string_view mode,
+                 c10::SymIntArrayRef output_size, double spatial_scale, std::string_view mode,
                  std::string_view convention) {
   Regions regions = regions_on(input, boxes, output_size, spatial_scale);
   TORCH_CHECK_VALUE(convention == "torchvision" || convention == "mmcv",
@@ -18,7 +18,7 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, const Optiona
 
 // The winners are the row-major numbers of pixels, or -1. Only the transpose reads them, and fastest in channels_last.
 std::tuple<at::Tensor, at::Tensor> roi_pool(const at::Tensor& input, const at::Tensor& boxes,
-                                            const OptionalTensor& indices, at::IntArrayRef output_size,
+                                            const OptionalTensor& indices, c10::SymIntArrayRef output_size,
                                             double spatial_scale, std::string_view mode, std::string_view convention,
                                             std::optional<at::MemoryFormat> memory_format) {
   const Regions regions = describe(input, boxes, indices, output_size, spatial_scale, mode, convention);
@@ -29,7 +29,8 @@ std::tuple<at::Tensor, at::Tensor> roi_pool(const at::Tensor& input, const at::T
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   const RegionSchema schema = {
-      "roi_pool", "Tensor boxes, Tensor? indices, int[2] output_size, float spatial_scale, str mode, str convention"};
+      "roi_pool",
+      "Tensor boxes, Tensor? indices, SymInt[2] output_size, float spatial_scale, str mode, str convention"};
   schema.define_forward(library, TORCH_FN(roi_pool), "(Tensor, Tensor)");
   OneMap<describe>::define_derivatives(library, schema);
 }

@@ -26,12 +26,19 @@ _TRANSLATIONS: dict[str, Callable[..., Any]] = {
 _REFUSED = ("deform_ps_roi_pool", "deform_roi_pool", "precise_roi_pool", "ps_roi_align", "ps_roi_pool", "roi_align_3d")
 
 
+def _has_dynamic_output_size(operator: Any, arguments: tuple[Any, ...]) -> bool:
+    named = dict(zip((argument.name for argument in operator._schema.arguments), arguments, strict=False))
+    return any(isinstance(bins, torch.SymInt) for bins in named.get("output_size", ()))
+
+
 def _trace(mode: Any, operator: Any, types: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     if not torch.onnx.is_in_onnx_export():
         return mode.__torch_dispatch__(operator, types, arguments, keywords)
     name = operator.name().removeprefix("roi_ops::")
     if name in _REFUSED:
         raise refusal(name, "roi_ops has no translation of it into standard operators")
+    if name.startswith("roi_") and _has_dynamic_output_size(operator, arguments):
+        raise refusal(f"{name} with a dynamic output_size", "ONNX needs a fixed number of bins")
     with mode:
         return _TRANSLATIONS[name](*arguments, **keywords)
 
