@@ -99,6 +99,8 @@ def accelerate(model: _Model) -> _Model:
         target = _REPLACEMENTS[original]
         module.__class__ = operator.attrgetter(target)(roi_ops)
         vars(module).update(_ADDED_SETTINGS.get(target, {}))
+        if vars(module).get("map_levels", ()) is None:  # torchvision then ignores its scales, and infers them
+            vars(module)["scales"] = None
         swapped += 1
         _log.info("swapped %s from %s to roi_ops.%s", place, original, target)
     if not swapped:

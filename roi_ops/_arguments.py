@@ -5,7 +5,7 @@ Only Python types are checked here. Shapes, dtypes and values are checked by the
 
 import numbers
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -23,6 +23,7 @@ Boxes = Tensor | Tensors
 PerAxis = int | Sequence[int]
 
 _T = TypeVar("_T")
+_PYTHON = (int, float, bool, list, tuple, torch.SymInt, torch.SymFloat)
 _INTEGERS = (int, torch.SymInt, numbers.Integral)
 _NUMBERS = (float, int, torch.SymFloat, torch.SymInt, numbers.Real)
 
@@ -30,6 +31,15 @@ _NUMBERS = (float, int, torch.SymFloat, torch.SymInt, numbers.Real)
 def _wrong_type(name: str, expected: str, value: object) -> TypeError:
     came = "a tensor" if isinstance(value, Tensor) else f"{type(value).__name__} {value!r:.60}"
     return TypeError(f"{name} must be {expected}, but is {came}")
+
+
+def plain(value: Any) -> Any:
+    """A number or a row of numbers from numpy or torch as Python's own, which cannot overflow. Others stay."""
+    if type(value) in _PYTHON or getattr(value, "ndim", 2) > 1:
+        return value
+    if isinstance(value, Tensor) and (value.requires_grad or value.is_meta):
+        return value  # to be refused, since no setting gets a gradient
+    return value.tolist()
 
 
 def instance(value: _T, kind: type, name: str) -> _T:
@@ -49,7 +59,10 @@ def tensors(values: Sequence[Tensor], name: str) -> list[Tensor]:
 
 
 def flag(value: bool, name: str) -> bool:
-    return bool(instance(value, int, name))
+    value = plain(value)
+    if not isinstance(value, int):
+        raise _wrong_type(name, "a bool", value)
+    return bool(value)
 
 
 def memory_format(value: torch.memory_format) -> torch.memory_format:
@@ -57,6 +70,7 @@ def memory_format(value: torch.memory_format) -> torch.memory_format:
 
 
 def integer(value: int, name: str) -> int:
+    value = plain(value)
     if not isinstance(value, _INTEGERS):
         raise _wrong_type(name, "an int", value)
     if type(value) is int and not -(2**63) < value < 2**63:
@@ -65,24 +79,28 @@ def integer(value: int, name: str) -> int:
 
 
 def positive(value: int, name: str) -> int:
-    if integer(value, name) < 1:
+    value = integer(value, name)
+    if value < 1:
         raise ValueError(f"{name} must be at least 1, but is {value}")
     return value
 
 
 def number(value: float, name: str) -> float:
+    value = plain(value)
     if not isinstance(value, _NUMBERS):
         raise _wrong_type(name, "a number", value)
     return float(value)
 
 
 def number_list(values: Sequence[float], name: str) -> list[float]:
+    values = plain(values)
     if not isinstance(values, (list, tuple)):
         raise _wrong_type(name, "a list or tuple of numbers", values)
     return [number(value, name) for value in values]
 
 
 def per_axis(value: PerAxis, name: str, axes: int = 2) -> list[int]:
+    value = plain(value)
     if not isinstance(value, (list, tuple)):
         return [integer(value, name)] * axes  # type: ignore[arg-type]
     if len(value) != axes:

@@ -12,6 +12,7 @@ from roi_ops._module import SamplingModule
 
 
 def _scales(spatial_scale: float | Sequence[float]) -> list[float]:
+    spatial_scale = check.plain(spatial_scale)
     scales = spatial_scale if isinstance(spatial_scale, Sequence) else [spatial_scale] * 3
     return check.number_list(scales, "spatial_scale")
 

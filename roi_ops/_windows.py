@@ -42,6 +42,7 @@ def _rank(tensor: Tensor, name: str, ranks: tuple[int, ...], shapes: str) -> int
 
 
 def _axes_of(value: PerAxis, name: str, default: int) -> int:
+    value = check.plain(value)
     axes = len(value) if isinstance(value, (list, tuple)) else default
     if not 1 <= axes <= 3:
         raise ValueError(f"{name} must have 1, 2 or 3 entries, one for each spatial axis, but is {value}")

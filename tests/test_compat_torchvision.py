@@ -1,7 +1,9 @@
 """roi_ops.compat.torchvision beside torchvision itself."""
 
+import copy
 import inspect
 
+import numpy as np
 import pytest
 import torch
 from harness.checks import assert_close, assert_identical
@@ -126,6 +128,26 @@ def test_scales_are_inferred_once():
     maps, boxes = pyramid("cpu")
     pooler = ours.MultiScaleRoIAlign(list(maps), 2, 2)
     assert_identical(pooler(maps, boxes, IMAGE_SHAPES), pooler(maps, boxes, [(999, 999)] * 2))
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16, np.float16])
+def test_image_shapes_of_a_narrow_dtype(dtype):
+    module = ours.MultiScaleRoIAlign(["0", "1", "2", "3"], 2, 2)
+    module(*pyramid("cpu"), np.array(IMAGE_SHAPES, dtype=dtype))
+    assert module.scales == [1 / 4, 1 / 8, 1 / 16, 1 / 32]
+
+
+@pytest.mark.parametrize("called", [False, True], ids=["new", "called"])
+@pytest.mark.parametrize(
+    ("name", "value"), [("canonical_scale", 32), ("canonical_level", 3), ("scales", [0.2, 0.1, 0.05, 0.025])]
+)
+def test_an_edited_pyramid_is_accelerated_as_it_behaves(called, name, value):
+    module = original.MultiScaleRoIAlign(["0", "1", "2", "3"], 2, 2, canonical_scale=64)
+    arguments = (*pyramid("cpu"), IMAGE_SHAPES)
+    if called:
+        module(*arguments)
+    setattr(module, name, value)
+    assert_close(roi_ops.accelerate(copy.deepcopy(module))(*arguments), module(*arguments))
 
 
 def test_a_pyramid_that_drops_boxes_is_warned_of():

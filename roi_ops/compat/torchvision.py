@@ -213,7 +213,7 @@ def _inferred_levels(maps: list[Tensor], image_shapes: list[tuple[int, int]]) ->
     """How often the tallest image was halved to give each map."""
     height = 0
     for shape in image_shapes:
-        height = max(height, shape[0])
+        height = max(height, shape[0] if is_scripting() else check.plain(shape[0]))
     if height < 1:
         raise ValueError(f"image_shapes must hold the (height, width) of the images, but is {image_shapes}")
     levels = [_halvings(height, max(feature.shape[-2], 1)) for feature in maps]
@@ -287,6 +287,8 @@ class MultiScaleRoIAlign(_originals.MultiScaleRoIAlign):  # type: ignore[misc]
             table = _boxes.padded_unless(table, (levels >= 0) & (levels < len(maps)))
 
         size, level = float(self.canonical_scale), self.canonical_level
+        if mapper is not None:  # as in torchvision, it keeps those of the first call
+            size, level = float(mapper.s0), mapper.lvl0
         if is_scripting():
             bins = list(self.output_size)
             return _scripted_align(maps, table, bins, scales, self.sampling_ratio, False, size, level, levels)

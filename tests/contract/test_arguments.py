@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 import torch
 from harness.checks import assert_close, assert_results_identical, fast_variants
@@ -87,3 +88,26 @@ def test_one_value_stands_for_all_axes(operator, device):
     for sequence in (list, tuple, torch.Size):
         spelt_out = {name: sequence([value] * operator.box_form.axes) for name, value in values.items()}
         assert torch.equal(call.replace(**spelt_out).forward(), call.forward())
+
+
+def as_tensor(value):
+    return torch.from_numpy(np.array(value))
+
+
+@every_operator
+@pytest.mark.parametrize(
+    "convert", [np.array, lambda value: np.array(value)[()], as_tensor], ids=["array", "scalar", "tensor"]
+)
+def test_settings_may_come_from_numpy_or_torch(operator, convert):
+    call = operator.sample()
+    numeric = {name: value for name, value in call.options.items() if isinstance(value, (int, float, list, tuple))}
+    assert numeric
+    assert torch.equal(
+        call.replace(**{name: convert(value) for name, value in numeric.items()}).forward(), call.forward()
+    )
+
+
+@for_operators(lambda operator: "spatial_scale" in operator.sample().options)
+def test_a_setting_that_expects_a_gradient_is_refused(operator):
+    with pytest.raises(TypeError, match="spatial_scale must be a number"):
+        operator.sample().replace(spatial_scale=torch.tensor(0.5, requires_grad=True)).forward()
