@@ -20,6 +20,11 @@ _PARAMETERS = (
 _WITH_A_ROW_FOR_EACH_BOX = ("grad", "tangent", "boxes", "levels", "indices", "offsets")
 
 
+def _along(function: Callable[[Tensor, int | None], Tensor], value: Any, axes: Any) -> Any:
+    """Applies it to a tensor and its batch axis, or to each of several."""
+    return function(value, axes) if isinstance(value, Tensor) else type(value)(map(function, value, axes))
+
+
 class _Call:
     """An operator with its arguments by name, some of which have a batch axis."""
 
@@ -41,8 +46,21 @@ class _Call:
             stacked = tensor.expand(self.size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
             return stacked.flatten(0, 1) if stacked.dim() > 1 else stacked
 
-        value, axes = self.values[name], self._axes[name]
-        self.values[name] = folded(value, axes) if isinstance(value, Tensor) else list(map(folded, value, axes))
+        self.values[name] = _along(folded, self.values[name], self._axes[name])
+
+    def add_blank_sample(self) -> None:
+        """Zeros, or padding rows for the boxes."""
+
+        def lengthened(name: str, tensor: Tensor, axis: int | None) -> Tensor:
+            if axis is None:
+                return tensor
+            shape = (*tensor.shape[:axis], 1, *tensor.shape[axis + 1 :])
+            blank = tensor.new_full(shape, -1, dtype=torch.int8) if name == "boxes" else tensor.new_zeros(shape)
+            return torch.cat([tensor, blank], axis)
+
+        for name in filter(self.is_batched, self._axes):
+            self.values[name] = _along(partial(lengthened, name), self.values[name], self._axes[name])
+        self.size += 1
 
     def number_images_through(self, images: int) -> None:
         """Points folded boxes at folded images. A bad image index stays bad, and padding stays padding."""
@@ -115,9 +133,17 @@ def _score_slots(call: _Call) -> tuple[Tensor, int]:
     return (slots - places * torch.arange(call.size, device=slots.device)[:, None]).clamp(max=places), 0
 
 
+def _on_an_empty_batch(rule: Callable[[_Call], tuple[Any, Any]], call: _Call) -> tuple[Any, Any]:
+    """Folding would lose the lengths of the first axes, so a blank sample stands in, and its results are cut off."""
+    call.add_blank_sample()
+    results, axes = rule(call)
+    return _along(lambda result, axis: result if axis is None else result[:0], results, axes), axes
+
+
 def _register(rule: Callable[[_Call], tuple[Any, Any]], *names: str) -> None:
     def apply(operator: Any, info: Any, axes: tuple[Any, ...], *values: Any) -> tuple[Any, Any]:
-        return rule(_Call(operator, info.batch_size, axes, values))
+        call = _Call(operator, info.batch_size, axes, values)
+        return rule(call) if call.size > 0 else _on_an_empty_batch(rule, call)
 
     for name in names:
         torch.library.register_vmap(f"roi_ops::{name}", partial(apply, getattr(torch.ops.roi_ops, name).default))

@@ -214,3 +214,19 @@ def test_vmap_does_not_let_a_bad_index_reach_the_next_batch(operator, device, im
     function, _ = as_function_of(call, [call.features_name])
     with pytest.raises(IndexError, match=r"row 1\b"):
         torch.vmap(function, in_dims=1)(*variants(call, call.features_name))
+
+
+@every_operator
+@pytest.mark.parametrize("names", ["features", "boxes", "both"])
+def test_vmap_over_an_empty_batch(operator, device, names):
+    call = smooth_sample(operator, device)
+    chosen = [call.features_name, *(["boxes"] if "boxes" in call.tensors else [])]
+    function, tensors = as_function_of(call, chosen)
+    count = len(call.features)
+    batched = {"features": range(count), "boxes": [len(tensors) - 1], "both": range(len(tensors))}[names]
+    axes = tuple(1 if index in batched else None for index in range(len(tensors)))
+    empty = [tensor[:, None][:, :0] if axis else tensor for tensor, axis in zip(tensors, axes, strict=True)]
+    both = with_gradients(function, count)
+    assert [(result.shape, result.dtype) for result in torch.vmap(both, in_dims=axes)(*empty)] == [
+        ((0, *result.shape), result.dtype) for result in both(*tensors)
+    ]
