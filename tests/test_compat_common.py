@@ -12,6 +12,7 @@ from harness.checks import assert_identical
 from harness.devices import no_host_synchronisation
 from harness.inputs import channels_last
 
+import roi_ops
 from roi_ops.compat import detectron2, megengine, mmcv, torchvision
 
 SIZE = (2, 3)
@@ -143,3 +144,32 @@ def test_pickles_and_copies(name):
 def test_all_that_is_public_is_listed(library):
     own = [name for name, value in vars(library).items() if inspect.getmodule(value) is library]
     assert sorted(name for name in own if not name.startswith("_")) == sorted(library.__all__)
+
+
+@pytest.mark.parametrize("library", [detectron2, megengine, mmcv, torchvision], ids=lambda module: module.__name__)
+def test_no_operator_with_other_defaults_can_be_imported_by_mistake(library):
+    assert set(vars(library)) & set(roi_ops.__all__) <= set(library.__all__)
+
+
+DEFORMABLE = {"trans": torch.zeros(3, 2, 2, 2), "no_trans": False, "part_size": 2, "pooled_h": 2, "pooled_w": 2}
+GOOD_SETTINGS = {
+    megengine.roi_align: {"output_shape": 2},
+    megengine.roi_pooling: {"output_shape": 2},
+    megengine.deformable_psroi_pooling: DEFORMABLE | {"sample_per_part": 2, "spatial_scale": 1},
+    mmcv.roi_align: {"output_size": 2},
+    mmcv.roi_pool: {"output_size": 2},
+    mmcv.prroi_pool: {"output_size": 2},
+    mmcv.deform_roi_pool: {"offset": torch.zeros(3, 2, 2, 2), "output_size": 2},
+}
+
+
+@pytest.mark.parametrize("function", GOOD_SETTINGS, ids=lambda function: f"{function.__module__}.{function.__name__}")
+def test_errors_use_the_names_of_the_original(function):
+    good = inspect.signature(function).bind(torch.ones(2, 4, 8, 8), torch.tensor(UPRIGHT), **GOOD_SETTINGS[function])
+    good.apply_defaults()
+    function(**good.arguments)
+    for name, value in good.arguments.items():
+        if not isinstance(value, bool):
+            bad = value.bool() if torch.is_tensor(value) else 5000 if isinstance(value, int) else float("inf")
+            with pytest.raises((TypeError, ValueError), match=rf"\b{name}\b"):
+                function(**good.arguments | {name: float("inf") if name == "spatial_scale" else bad})

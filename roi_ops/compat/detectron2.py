@@ -10,12 +10,10 @@ import torch
 from torch import Tensor, nn
 
 import roi_ops
+from roi_ops import _align, _pool, _rotated
 from roi_ops import _arguments as check
-from roi_ops._align import RoIAlign
 from roi_ops._arguments import PerAxis, Tensors, is_scripting
 from roi_ops._module import OperatorModule, ScriptableModule
-from roi_ops._pool import RoIPool
-from roi_ops._rotated import RoIAlignRotated
 from roi_ops.compat import _boxes
 
 __all__ = ["ROIAlign", "ROIAlignRotated", "ROIPooler"]
@@ -66,7 +64,7 @@ class ROIAlign(_Level):
     """``detectron2.layers.ROIAlign``. As there, a quantized input is dequantized."""
 
     _settings = (*_Level._settings, "sampling_ratio", "aligned")
-    _counterpart = RoIAlign
+    _counterpart = _align.RoIAlign
 
     def __init__(self, output_size: PerAxis, spatial_scale: float, sampling_ratio: int, aligned: bool = True) -> None:
         super().__init__(output_size, spatial_scale)
@@ -93,7 +91,7 @@ class ROIAlignRotated(_Level):
     """``detectron2.layers.ROIAlignRotated``. Rois are (image, cx, cy, w, h, angle in degrees)."""
 
     _settings = (*_Level._settings, "sampling_ratio")
-    _counterpart = staticmethod(partial(RoIAlignRotated, degrees=True))
+    _counterpart = staticmethod(partial(_rotated.RoIAlignRotated, degrees=True))
 
     def __init__(self, output_size: PerAxis, spatial_scale: float, sampling_ratio: int) -> None:
         super().__init__(output_size, spatial_scale)
@@ -118,7 +116,7 @@ class ROIAlignRotated(_Level):
 class _RoIPool(_Level):
     """Stands in for the module that detectron2 takes from torchvision. Pickles hold this name."""
 
-    _counterpart = RoIPool
+    _counterpart = _pool.RoIPool
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         boxes = _boxes.checked_rois(rois, 5).detach()

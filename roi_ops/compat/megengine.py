@@ -1,14 +1,15 @@
 """MegEngine's operators, for torch tensors. Results are contiguous, as MegEngine's are."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
-import roi_ops
-from roi_ops import _align, _deform, _windows
+from roi_ops import _align, _deform, _pool, _windows
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis
 from roi_ops._module import OperatorModule
-from roi_ops.compat import _boxes
+from roi_ops.compat import _boxes, _names
 
 __all__ = [
     "DeformablePSROIPooling",
@@ -20,6 +21,18 @@ __all__ = [
     "sliding_window",
     "sliding_window_transpose",
 ]
+
+_of_regions = partial(_names.renaming, input="inp", boxes="rois", output_size="output_shape")
+_roi_align = _of_regions(_align.roi_align, sampling_ratio="sample_points")
+_roi_pool = _of_regions(_pool.roi_pool, spatial_scale="scale")
+_deform_ps_roi_pool = _of_regions(
+    _deform.deform_ps_roi_pool,
+    offsets="trans",
+    output_size="pooled_h and pooled_w",
+    sampling_ratio="sample_per_part",
+    offset_scale="trans_std",
+)
+_images2neibs = _names.renaming(_windows.images2neibs, input="inp")
 
 
 def _mode(mode: str) -> str:
@@ -38,7 +51,7 @@ def roi_align(
     aligned: bool = True,
 ) -> Tensor:
     """``megengine.functional.vision.roi_align``. A ``sample_points`` of 0 is adaptive."""
-    return _align.roi_align(
+    return _roi_align(
         inp,
         _boxes.detached(rois, "rois"),
         output_shape,
@@ -53,14 +66,8 @@ def roi_align(
 
 def roi_pooling(inp: Tensor, rois: Tensor, output_shape: PerAxis, mode: str = "max", scale: float = 1.0) -> Tensor:
     """``megengine.functional.vision.roi_pooling``, whose ``mode`` is ``"max"`` or ``"average"``."""
-    return roi_ops.roi_pool(
-        check.tensor(inp, "inp"),
-        _boxes.detached(rois, "rois"),
-        check.per_axis(output_shape, "output_shape"),
-        check.number(scale, "scale"),
-        mode=_mode(mode),
-        memory_format=torch.contiguous_format,
-    )
+    boxes = _boxes.detached(rois, "rois")
+    return _roi_pool(inp, boxes, output_shape, scale, mode=_mode(mode), memory_format=torch.contiguous_format)
 
 
 def deformable_psroi_pooling(
@@ -79,7 +86,7 @@ def deformable_psroi_pooling(
 
     ``trans`` is (K, 2, part_size, part_size). Surplus rows are ignored, and so is all of it under ``no_trans``.
     """
-    return _deform.deform_ps_roi_pool(
+    return _deform_ps_roi_pool(
         inp,
         _boxes.detached(rois, "rois"),
         None if no_trans else _offsets(trans, check.tensor(rois, "rois"), part_size),
@@ -107,7 +114,7 @@ def sliding_window(
     inp: Tensor, kernel_size: PerAxis, padding: PerAxis = 0, stride: PerAxis = 1, dilation: PerAxis = 1
 ) -> Tensor:
     """``megengine.functional.sliding_window``, for a 4-D or a packed 5-D input."""
-    return _windows.images2neibs(inp, kernel_size, padding=padding, stride=stride, dilation=dilation)
+    return _images2neibs(inp, kernel_size, padding=padding, stride=stride, dilation=dilation)
 
 
 def sliding_window_transpose(

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
-import roi_ops
+from roi_ops import _align, _deform, _pool, _rotated
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis
 from roi_ops._deform import _predictor
 from roi_ops._module import OperatorModule
-from roi_ops.compat import _boxes
+from roi_ops.compat import _boxes, _names
 
 __all__ = [
     "DeformRoIPool",
@@ -32,6 +32,12 @@ __all__ = [
 
 _Constructor = TypeVar("_Constructor", bound=Callable[..., None])
 
+_roi_align = _names.renaming(_align.roi_align, boxes="rois")
+_roi_pool = _names.renaming(_pool.roi_pool, boxes="rois")
+_roi_align_rotated = _names.renaming(_rotated.roi_align_rotated, boxes="rois")
+_deform_roi_pool = _names.renaming(_deform.deform_roi_pool, boxes="rois", offsets="offset", offset_scale="gamma")
+_precise_roi_pool = _names.renaming(_pool.precise_roi_pool, input="features", boxes="rois")
+
 
 def roi_align(
     input: Tensor,
@@ -45,7 +51,7 @@ def roi_align(
     """``mmcv.ops.roi_align``."""
     if pool_mode not in ("avg", "max"):
         raise ValueError(f"pool_mode must be 'avg' or 'max', but is {pool_mode!r}")
-    return roi_ops.roi_align(
+    return _roi_align(
         input,
         _boxes.checked_rois(rois, 5).detach(),
         output_size,
@@ -60,9 +66,7 @@ def roi_align(
 def roi_pool(input: Tensor, rois: Tensor, output_size: PerAxis, spatial_scale: float = 1.0) -> Tensor:
     """``mmcv.ops.roi_pool``, whose bins differ from torchvision's."""
     boxes = _boxes.checked_rois(rois, 5).detach()
-    return roi_ops.roi_pool(
-        input, boxes, output_size, spatial_scale, convention="mmcv", memory_format=torch.contiguous_format
-    )
+    return _roi_pool(input, boxes, output_size, spatial_scale, convention="mmcv", memory_format=torch.contiguous_format)
 
 
 def roi_align_rotated(
@@ -75,7 +79,7 @@ def roi_align_rotated(
     clockwise: bool = False,
 ) -> Tensor:
     """``mmcv.ops.roi_align_rotated``. Rois are (image, cx, cy, w, h, angle in radians)."""
-    return roi_ops.roi_align_rotated(
+    return _roi_align_rotated(
         input,
         _boxes.checked_rois(rois, 6).detach(),
         output_size,
@@ -98,22 +102,22 @@ def deform_roi_pool(
 ) -> Tensor:
     """``mmcv.ops.deform_roi_pool``. ``offset`` is (K, 2, height, width); None, or shape (0,), moves nothing."""
     moves = offset is not None and check.tensor(offset, "offset").shape != (0,)
-    return roi_ops.deform_roi_pool(
+    return _deform_roi_pool(
         input,
         _boxes.checked_rois(rois, 5).detach(),
         offset if moves else None,
         output_size,
         spatial_scale,
         sampling_ratio=sampling_ratio,
-        offset_scale=check.number(gamma, "gamma"),
+        offset_scale=gamma,
         memory_format=torch.contiguous_format,
     )
 
 
 def prroi_pool(features: Tensor, rois: Tensor, output_size: PerAxis, spatial_scale: float = 1.0) -> Tensor:
     """``mmcv.ops.prroi_pool``. The coordinates of ``rois`` get a gradient."""
-    return roi_ops.precise_roi_pool(
-        check.tensor(features, "features"),
+    return _precise_roi_pool(
+        features,
         _boxes.checked_rois(rois, 5),
         output_size,
         spatial_scale,
