@@ -66,7 +66,7 @@ __all__ = [
     "unfold",
 ]
 
-# Pickles name a class by its module, which must be the public one for files to be free to move.
+# Pickles name a class or a function by its module, which must be the public one for files to be free to move.
 for _name in __all__:
-    if isinstance(globals()[_name], type):
+    if callable(globals()[_name]):
         globals()[_name].__module__ = __name__

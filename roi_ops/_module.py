@@ -1,6 +1,7 @@
 """What the modules share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -9,6 +10,12 @@ from torch import Tensor, nn
 from roi_ops import _arguments as check
 from roi_ops import _scripting
 from roi_ops._arguments import PerAxis
+
+
+def _record(function: Callable[..., Any], first: torch.fx.Proxy, *others: Any, **keywords: Any) -> torch.fx.Proxy:
+    call: torch.fx.Proxy = first.tracer.create_proxy("call_function", function, (first, *others), keywords)
+    call.node.meta["is_wrapped"] = True  # loading a pickled graph traces it again
+    return call
 
 
 class OperatorModule(nn.Module):
@@ -21,6 +28,8 @@ class OperatorModule(nn.Module):
 
     def _call(self, function: Callable[..., Any], *tensors: Any, **named: Any) -> Tensor:
         """Keeps ``**`` out of `forward`, where TorchScript rejects it even in a branch that it does not compile."""
+        if isinstance(tensors[0], torch.fx.Proxy):  # records one call, as the checks cannot run on a proxy
+            function = partial(_record, function)
         result: Tensor = function(*tensors, **self._keywords(), **named)
         return result
 

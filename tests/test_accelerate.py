@@ -155,6 +155,12 @@ def test_a_pooler_with_a_customised_level_is_left_to_call_its_levels(customise, 
     assert "level_poolers" in log.messages[0]
 
 
+def test_fx_still_traces_unfold_and_fold():
+    model, input = nn.Sequential(nn.Unfold(3), nn.ReLU(), nn.Fold((5, 6), 3)), torch.randn(2, 3, 5, 6)
+    expected = model(input)
+    assert_close(torch.fx.symbolic_trace(roi_ops.accelerate(model))(input), expected)
+
+
 def test_all_but_the_class_is_kept():
     shared = torchvision.ops.RoIAlign(2, 0.5, 2).eval()
     shared.gain, shared.note = nn.Parameter(torch.tensor(3.0)), "mine"

@@ -116,6 +116,17 @@ def test_module_and_its_copies_equal_the_function(operator, device):
         assert repr(candidate) == repr(module)
 
 
+@for_operators(lambda operator: not operator.id.startswith("roi_score"))
+def test_fx_records_a_module_as_one_call(operator):
+    call = operator.sample()
+    module = module_of(operator, call)
+    traced = torch.fx.symbolic_trace(module)
+    assert [node.target for node in traced.graph.nodes if node.op == "call_function"] == [call.function]
+    stored = pickle.dumps(traced)
+    assert b"roi_ops._" not in stored
+    assert_identical(pickle.loads(stored)(*call.tensors.values()), call.forward())
+
+
 @every_operator
 def test_module_repr_names_its_options(operator):
     call = operator.sample()
@@ -236,3 +247,41 @@ def test_exported_program_is_saved_and_takes_any_length(operator, device):
     torch.export.save(program, file)
     loaded = torch.export.load(io.BytesIO(file.getvalue()))
     assert_close(loaded.module()(*other.tensors.values()), other.expected_output())
+
+
+class PoolsToTheSizeOf(torch.nn.Module):
+    def __init__(self, call):
+        super().__init__()
+        self.function, self.options = call.function, call.options
+
+    def forward(self, pattern, tensors):
+        return self.function(**tensors, **self.options | {"output_size": pattern.shape})
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("fresh_compiler")
+@for_operators(lambda operator: operator.pools_boxes and not operator.sample().name.startswith("ps_"))
+def test_output_size_may_be_dynamic(operator, device):
+    sizes = [size[-operator.box_form.axes :] for size in ((4, 3, 5), (2, 6, 2))]
+    # At these sizes float32 rounds a sample off its pixel, where the slope of an offset jumps.
+    calls = [operator.sample(output_size=size).to(device, torch.float64).requiring_grad() for size in sizes]
+    first, second = calls
+    patterns = [torch.empty(size) for size in sizes]
+    module = PoolsToTheSizeOf(first)
+
+    compiled = torch.compile(module, fullgraph=True, backend="aot_eager")
+    shapes = torch.export.ShapesCollection()
+    varying = {patterns[0]: range(len(sizes[0]))}
+    if first.name == "deform_roi_pool" and first.tensors["offsets"] is not None:
+        varying[first.tensors["offsets"]] = range(2, 4)
+    for tensor, axes in varying.items():
+        torch._dynamo.mark_dynamic(tensor, list(axes))
+        shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+    for call, pattern, stance in zip(calls, patterns, ("default", "fail_on_recompile"), strict=True):
+        with torch.compiler.set_stance(stance):
+            output = compiled(pattern, call.tensors)
+        gradients = torch.autograd.grad(output, call.leaves, incoming_gradient(output))
+        assert_results_close([output, *gradients], call.expected())
+
+    program = torch.export.export(module, (patterns[0], first.tensors), dynamic_shapes=shapes)
+    assert_close(program.module()(patterns[1], second.tensors), second.expected_output())
