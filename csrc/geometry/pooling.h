@@ -100,7 +100,7 @@ struct Sampling {
   PerAxis<int> ratio = {0, 0};  // samples a bin; 0 is adaptive
   double offset = 0;
   double min_extent = 0;         // of a box on the map; -infinity lets inverted boxes through
-  bool counts = false;           // makes Deformable pool a map of ones to the number of each bin's samples
+  bool counts = false;           // makes a map of ones pool to the number of each bin's samples on it
   PerAxis<int> groups = {1, 1};  // position-sensitive ones
   double radians_per_unit = 1;   // of a turned box's angle; negative for clockwise
   Volume volume = {};            // of solid boxes

@@ -132,12 +132,7 @@ ROI_OPS_INLINE Samples<T> axis_samples(const Sampling& sampling, const Axis<T>& 
   if (Trim || deformable) {
     samples.on_map = samples_within(samples, samples.on_map, limits);
   }
-  const auto averaged = static_cast<T>(deformable ? greater(samples.on_map.size(), 1) : total);
-  samples.scale = 1 / averaged;
-  if (deformable && sampling.counts) {  // one sample stands for all, since a long sum would round
-    samples.scale = averaged;
-    samples.on_map.end = lesser(samples.on_map.end, samples.on_map.begin + 1);
-  }
+  samples.scale = 1 / static_cast<T>(deformable ? greater(samples.on_map.size(), 1) : total);
   return samples;
 }
 
@@ -156,7 +151,13 @@ ROI_OPS_INLINE Samples<T> bin_samples(const Pooling& pooling, const Box<T>& box,
     }
   }
   const Interval<T> limits = map_limits<T>(pooling.sampling, along(dim, pooling.maps[box.map].size));
-  return axis_samples<Trim>(pooling.sampling, along(dim, box.axes), dim == Dim::Y ? i : j, shift, limits);
+  Samples<T> samples = axis_samples<Trim>(pooling.sampling, along(dim, box.axes), dim == Dim::Y ? i : j, shift, limits);
+  // One sample stands for all, since a long sum would round. Counting is a forward pass, and those trim.
+  if (Trim && ROI_OPS_RARELY(pooling.sampling.counts) && !samples.on_map.empty()) {
+    samples.scale = static_cast<T>(samples.on_map.size());
+    samples.on_map.end = samples.on_map.begin + 1;
+  }
+  return samples;
 }
 
 }  // namespace roi_ops
