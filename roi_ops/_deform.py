@@ -232,8 +232,8 @@ class DeformPSRoIPoolPack(nn.Module):
             offset_scale=offset_scale,
             memory_format=memory_format,
         )
-        self.offset_fc = _predictor(out_channels * bins, hidden, hidden, 2 * bins)
-        self.mask_fc = _predictor(out_channels * bins, hidden, bins) if modulated else None
+        self.offset_fc = _predictor(self.out_channels * bins, hidden, hidden, 2 * bins)
+        self.mask_fc = _predictor(self.out_channels * bins, hidden, bins) if modulated else None
 
     def forward(self, input: Tensor, boxes: Boxes) -> Tensor:
         if not is_scripting():

@@ -43,8 +43,8 @@ def roi_score_reshape(scores: Tensor, boxes: Boxes, num_images: int, max_boxes: 
     """
     if not is_scripting():
         check.tensor(scores, "scores")
-        check.integer(num_images, "num_images")
-        check.integer(0 if max_boxes is None else max_boxes, "max_boxes")
+        num_images = check.integer(num_images, "num_images")
+        max_boxes = None if max_boxes is None else check.integer(max_boxes, "max_boxes")
     table = check.box_table(boxes, scores, num_images)
     room = _most_boxes(table, num_images) if max_boxes is None else max_boxes
     tables: Tensor = torch.ops.roi_ops.roi_score_reshape(scores, table, num_images, room)

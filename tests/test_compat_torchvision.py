@@ -137,6 +137,12 @@ def test_image_shapes_of_a_narrow_dtype(dtype):
     assert module.scales == [1 / 4, 1 / 8, 1 / 16, 1 / 32]
 
 
+@pytest.mark.parametrize("height", [float("inf"), float("nan"), 1e200, "800"])
+def test_an_impossible_image_height_is_refused(height):
+    with pytest.raises((TypeError, ValueError), match="image_shapes must"):
+        ours.MultiScaleRoIAlign(["0", "1"], 2, 2)(*pyramid("cpu"), [(height, 256)] * 2)
+
+
 @pytest.mark.parametrize("called", [False, True], ids=["new", "called"])
 @pytest.mark.parametrize(
     ("name", "value"), [("canonical_scale", 32), ("canonical_level", 3), ("scales", [0.2, 0.1, 0.05, 0.025])]

@@ -5,6 +5,7 @@ import itertools
 import math
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from harness import samples
@@ -276,3 +277,8 @@ def test_pack_refuses_other_channel_counts(device):
     pack, sample = pack_and_sample(device, False, 1)
     with pytest.raises(ValueError, match="channels"):
         pack(sample.features[0][:, :3], sample.boxes)
+
+
+def test_pack_takes_narrow_integers():
+    pack = roi_ops.DeformPSRoIPoolPack(np.uint8(7), np.uint8(16), hidden_channels=np.uint8(8), modulated=True)
+    assert [pack.offset_fc[0].in_features, pack.mask_fc[0].in_features] == [16 * 49] * 2

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from harness import samples
@@ -132,3 +133,11 @@ def test_reshape_then_pool_sums_the_scores_of_each_image(device):
     call = samples.roi_score_reshape(images=3, channels=5, count=30)
     expected = torch.zeros(3, 5).index_add(0, call.boxes[:, 0].long(), call.features[0])
     assert_close(roi_ops.roi_score_pool(call.to(device).forward(), 5), expected)
+
+
+def test_a_narrow_number_of_images_does_not_overflow():
+    scores, boxes = torch.rand(200, 3), torch.zeros(200, 5)
+    boxes[100:, 0] = 1
+    assert torch.equal(
+        roi_ops.roi_score_reshape(scores, boxes, np.uint8(2)), roi_ops.roi_score_reshape(scores, boxes, 2)
+    )

@@ -68,7 +68,8 @@ PerAxis<int> checked_pair(at::IntArrayRef values, std::string_view name, int64_t
 }
 
 double checked_finite(double value, std::string_view name) {
-  TORCH_CHECK_VALUE(std::abs(value) <= std::numeric_limits<float>::max(), name, " must be finite in float32, but is ", value);
+  TORCH_CHECK_VALUE(std::abs(value) <= std::numeric_limits<float>::max(), name, " must be finite in float32, but is ",
+                    value);
   return value;
 }
 

@@ -3,6 +3,7 @@
 The modules subclass torchvision's, because its detection models check for that.
 """
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -209,11 +210,17 @@ def _halvings(height: int, rows: int) -> int:
     return level
 
 
+def _whole_pixels(side: float) -> int:
+    """Squares of floats or of numpy's integers could overflow."""
+    pixels = check.plain(side)
+    return check.integer(round(pixels) if type(pixels) is float and math.isfinite(pixels) else pixels, "image_shapes")
+
+
 def _inferred_levels(maps: list[Tensor], image_shapes: list[tuple[int, int]]) -> list[int]:
     """How often the tallest image was halved to give each map."""
     height = 0
     for shape in image_shapes:
-        height = max(height, shape[0] if is_scripting() else check.plain(shape[0]))
+        height = max(height, shape[0] if is_scripting() else _whole_pixels(shape[0]))
     if height < 1:
         raise ValueError(f"image_shapes must hold the (height, width) of the images, but is {image_shapes}")
     levels = [_halvings(height, max(feature.shape[-2], 1)) for feature in maps]
