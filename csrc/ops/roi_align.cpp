@@ -9,9 +9,9 @@ namespace {
 
 // The arguments that the operator and its transpose share. In max mode, `indices` fixes the samples that are taken.
 constexpr const char* kSharedSchema =
-    "Tensor boxes, Tensor? levels, Tensor? indices, float[] spatial_scales, SymInt[2] output_size, int[2] "
-    "sampling_ratio, "
-    "bool aligned, float offset, str mode, str convention, float canonical_size, int canonical_level";
+    "Tensor boxes, Tensor? levels, Tensor? indices, float[] spatial_scales, SymInt[2] output_size, "
+    "int[2] sampling_ratio, bool aligned, float offset, str mode, str convention, float canonical_size, "
+    "int canonical_level";
 
 struct Options {
   at::ArrayRef<double> spatial_scales;
