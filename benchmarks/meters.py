@@ -8,11 +8,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import torch
 
 Call = Callable[[], Sequence[torch.Tensor]]
+Sample = TypeVar("Sample")
 
 MIN_REPEATS = 3
 PATIENCE = 10  # budgets after which a slow call is let off its remaining repeats
@@ -35,15 +36,19 @@ class Meter(Protocol):
         """Seconds to read that much, and to allocate and write tensors like the results."""
 
 
-def median_of(sample: Callable[[], float], budget: float) -> float:
-    """The median of the samples that fit in `budget` seconds."""
+def _samples(sample: Callable[[], Sample], budget: float) -> list[Sample]:
+    """As many as fit in `budget` seconds."""
     start = time.perf_counter()
     samples = []
     while True:
         samples.append(sample())
         spent = time.perf_counter() - start
         if spent >= (budget if len(samples) >= MIN_REPEATS else PATIENCE * budget):
-            return statistics.median(samples)
+            return samples
+
+
+def median_of(sample: Callable[[], float], budget: float) -> float:
+    return statistics.median(_samples(sample, budget))
 
 
 def _wall_seconds(call: Callable[[], object]) -> float:
@@ -57,6 +62,7 @@ def _wall_seconds(call: Callable[[], object]) -> float:
 class CpuMeter:
     DEFAULT_BUDGET = 0.5
     _PROBE_BYTES = 256 << 20
+    _PROBE_BUDGETS = 6  # long enough to outlast a spell in which a virtual machine's host has taken its free pages
     _RECYCLED_BYTES = 32 << 20  # malloc reuses blocks up to this size, so they need not be fresh pages
 
     def __init__(self, budget: float | None = None) -> None:
@@ -77,15 +83,16 @@ class CpuMeter:
 
     def _first_touch_seconds(self, huge_pages: bool) -> float:
         """How much longer the first fill of new pages takes than the second."""
-        first, second = [], []
-        for _ in range(MIN_REPEATS):
+
+        def fill_twice() -> tuple[float, float]:
             pages = mmap.mmap(-1, self._PROBE_BYTES, flags=mmap.MAP_PRIVATE)
             if huge_pages:
                 with contextlib.suppress(AttributeError, OSError):  # the system has none
                     pages.madvise(mmap.MADV_HUGEPAGE)
             fill = partial(torch.frombuffer(pages, dtype=torch.float32).fill_, 1.0)
-            first.append(_wall_seconds(fill))
-            second.append(_wall_seconds(fill))
+            return _wall_seconds(fill), _wall_seconds(fill)
+
+        first, second = zip(*_samples(fill_twice, self._PROBE_BUDGETS * self._budget), strict=True)
         return max(min(first) - min(second), 0.0)
 
 

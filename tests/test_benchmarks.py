@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -169,6 +170,23 @@ def test_a_selection_that_cannot_run_is_refused(command, message, capsys):
     with pytest.raises(SystemExit):
         main(command.split())
     assert message in capsys.readouterr().err
+
+
+def test_the_floor_outlasts_a_spell_of_slow_page_faults(monkeypatch):
+    def floor(slow_until):
+        clock = SimpleNamespace(now=0.0, last_call=None)
+
+        def wall_seconds(call):
+            fresh, clock.last_call = call is not clock.last_call, call
+            seconds = (0.25 if clock.now < slow_until else 0.02) if fresh else 0.01
+            clock.now += seconds
+            return seconds
+
+        monkeypatch.setattr(meters, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+        monkeypatch.setattr(meters, "_wall_seconds", wall_seconds)
+        return meters.CpuMeter().floor(0, [torch.empty(1 << 26, device="meta")])
+
+    assert floor(slow_until=2.0) == pytest.approx(floor(slow_until=0.0))
 
 
 def test_the_floor_counts_pixels_under_several_boxes_once():
