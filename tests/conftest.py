@@ -15,6 +15,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: compiles, exports, starts a process or needs gigabytes")
     config.addinivalue_line("markers", "kernels: is run again under each instruction set of the processor")
+    config.addinivalue_line("filterwarnings", r"ignore:`torch\.jit\.\w+` is deprecated")
 
 
 def pytest_terminal_summary(terminalreporter):

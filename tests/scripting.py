@@ -1,17 +1,22 @@
-"""TorchScript, for the versions of torch that still have it."""
+"""TorchScript, by the private names that every supported torch has. The newest has no public ones."""
 
 import io
 
 import pytest
-import torch
+from torch.jit._script import script
+from torch.jit._serialization import load, save
+from torch.jit._trace import trace
 
-needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no torch.jit.script")
-eager_and_scripted = pytest.mark.parametrize(
-    "scripted", [pytest.param(False, id="eager"), pytest.param(True, id="scripted", marks=needs_torchscript)]
-)
+__all__ = ["eager_and_scripted", "save", "save_and_load", "script", "script_save_and_load", "trace"]
+
+eager_and_scripted = pytest.mark.parametrize("scripted", [False, True], ids=["eager", "scripted"])
+
+
+def save_and_load(compiled):
+    file = io.BytesIO()
+    save(compiled, file)
+    return load(io.BytesIO(file.getvalue()))
 
 
 def script_save_and_load(module):
-    file = io.BytesIO()
-    torch.jit.save(torch.jit.script(module), file)
-    return torch.jit.load(io.BytesIO(file.getvalue()))
+    return save_and_load(script(module))

@@ -13,7 +13,7 @@ import torch
 import torchvision
 from harness.checks import assert_close, assert_identical
 from harness.inputs import arbitrary_boxes
-from scripting import eager_and_scripted, needs_torchscript, script_save_and_load
+from scripting import eager_and_scripted, script, script_save_and_load
 from torch import nn
 
 import roi_ops
@@ -89,7 +89,7 @@ def test_a_pyramid_keeps_the_scales_that_it_has_inferred(scripted, device):
     pooler = torchvision.ops.MultiScaleRoIAlign(["a", "b"], 2, 2, canonical_scale=16, canonical_level=2)
     expected = pooler(maps, boxes, [(28, 36)] * 2)
     assert type(roi_ops.accelerate(pooler)) is compat.torchvision.MultiScaleRoIAlign
-    pooler = torch.jit.script(pooler) if scripted else pooler
+    pooler = script(pooler) if scripted else pooler
     assert_close(pooler(maps, boxes, [(99, 99)] * 2), expected)
 
 
@@ -227,10 +227,9 @@ def test_what_is_no_module_is_refused():
         roi_ops.accelerate({"pool": nn.Unfold(2)})
 
 
-@needs_torchscript
 def test_a_scripted_model_is_refused():
     with pytest.raises(TypeError, match=r"model is already compiled by torch\.jit"):
-        roi_ops.accelerate(torch.jit.script(nn.Unfold(2)))
+        roi_ops.accelerate(script(nn.Unfold(2)))
 
 
 @pytest.mark.slow

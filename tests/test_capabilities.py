@@ -8,7 +8,7 @@ import torch
 from harness.calls import as_function_of
 from harness.table import OPERATORS, smooth_sample
 from onnx_export import Runtime, export, exports
-from scripting import needs_torchscript
+from scripting import script
 
 import roi_ops
 
@@ -54,7 +54,7 @@ def compiles(operator, call):
 
 
 def scripts(operator, call):
-    return torch.equal(torch.jit.script(operator.module(**call.options))(*call.tensors.values()), call.forward())
+    return torch.equal(script(operator.module(**call.options))(*call.tensors.values()), call.forward())
 
 
 def reaches_onnx(operator, call):
@@ -75,7 +75,7 @@ PROBES = [
     pytest.param("To offsets", gets_gradient("offsets"), id="offsets"),
     pytest.param("torch.func", transforms, id="func"),
     pytest.param("torch.compile", compiles, id="compile", marks=pytest.mark.slow),
-    pytest.param("TorchScript", scripts, id="script", marks=needs_torchscript),
+    pytest.param("TorchScript", scripts, id="script"),
     pytest.param("ONNX", reaches_onnx, id="onnx", marks=exports),
 ]
 

@@ -9,7 +9,7 @@ import torch
 import torchvision
 from harness.checks import assert_close, assert_identical, assert_results_close
 from harness.inputs import noise_like
-from scripting import needs_torchscript, script_save_and_load
+from scripting import script, script_save_and_load
 
 import roi_ops
 from roi_ops.compat import detectron2
@@ -173,7 +173,6 @@ def test_a_bad_argument_is_named(spoil, error, message):
         pooler_of("ROIAlign")(*spoil(maps, box_lists(rois)))
 
 
-@needs_torchscript
 @each_type
 def test_a_scripted_level(kind, device):
     maps, rois = scene(kind, device)
@@ -198,7 +197,6 @@ class Head(torch.nn.Module):
         return self.pooler(maps, [Boxes(own) for own in boxes])
 
 
-@needs_torchscript
 @each_type
 def test_a_scripted_pooler_takes_detectron2s_boxes(kind, device, monkeypatch):
     monkeypatch.setitem(sys.modules, "detectron2.structures", SimpleNamespace(Boxes=Boxes))
@@ -210,4 +208,4 @@ def test_a_scripted_pooler_takes_detectron2s_boxes(kind, device, monkeypatch):
 
     head.pooler.level_poolers[1] = torchvision.ops.RoIPool(SIZE, 1 / 8)
     with pytest.raises(TypeError, match="level_poolers"):
-        torch.jit.script(head)
+        script(head)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from harness.checks import assert_close, assert_identical
 from harness.inputs import arbitrary_boxes, noise_like
-from scripting import eager_and_scripted, needs_torchscript, script_save_and_load
+from scripting import eager_and_scripted, script, script_save_and_load
 from torchvision import ops as original
 
 import roi_ops
@@ -118,7 +118,7 @@ def test_more_lists_of_boxes_than_images_are_refused():
 def test_the_pyramid(strides, names, scripted, device):
     maps, boxes = pyramid(device, strides)
     mine, theirs = (kind.MultiScaleRoIAlign(list(names), (2, 3), 2, canonical_scale=64) for kind in (ours, original))
-    mine = torch.jit.script(mine) if scripted else mine
+    mine = script(mine) if scripted else mine
     leaves = [feature.requires_grad_() for feature in maps.values()]
     assert_same_values_and_gradients(mine(maps, boxes, IMAGE_SHAPES), theirs(maps, boxes, IMAGE_SHAPES), leaves)
     assert mine.scales == theirs.scales
@@ -201,7 +201,6 @@ def test_the_pyramid_names_a_bad_argument(settings, arguments, error, message):
         ours.MultiScaleRoIAlign(**settings)(**{"x": maps, "boxes": boxes, "image_shapes": IMAGE_SHAPES, **arguments})
 
 
-@needs_torchscript
 @pytest.mark.parametrize("name", SETTINGS)
 @pytest.mark.parametrize("output_size", [2, (2, 3)], ids=str)
 def test_a_scripted_module_survives_saving(name, output_size, device):
@@ -216,11 +215,10 @@ def test_a_scripted_module_survives_saving(name, output_size, device):
         assert_identical(pooled, module(input, boxes))
 
 
-@needs_torchscript
 def test_16_bit_boxes_keep_their_image_when_scripted(device):
     input = torch.arange(300.0, device=device).view(300, 1, 1, 1)
     boxes = [torch.zeros(1, 4, dtype=torch.bfloat16, device=device)] * 300
-    assert_identical(torch.jit.script(ours.RoIAlign(1, 1.0, 1))(input, boxes), input)
+    assert_identical(script(ours.RoIAlign(1, 1.0, 1))(input, boxes), input)
 
 
 @pytest.mark.parametrize("name", SETTINGS)

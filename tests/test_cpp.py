@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from harness.checks import assert_identical
-from scripting import needs_torchscript
+from scripting import script
 
 import roi_ops
 from roi_ops.compat.torchvision import RoIAlign
@@ -101,8 +101,7 @@ def test_a_call_that_does_not_fit_the_schema_is_refused(case, named, header_resu
     assert named in header_results[case]
 
 
-@needs_torchscript
 def test_a_scripted_model_runs(flags, tmp_path):
-    torch.jit.script(RoIAlign(2, 1.0, 2, aligned=True)).save(tmp_path / "model.pt")
+    script(RoIAlign(2, 1.0, 2, aligned=True)).save(tmp_path / "model.pt")
     program = build("tests/cpp/scripted_model.cpp", flags, tmp_path)
     assert float(output_without_python(program, tmp_path / "model.pt")) == 10.5 + 12.5 + 22.5 + 24.5

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from scripting import needs_torchscript
+from scripting import save, script
 from torchvision.models.detection import roi_heads
 
 import roi_ops
@@ -28,9 +28,7 @@ def examples():
     for page in PAGES:
         for index, block in enumerate(python_blocks(page)):
             if not lists_signatures(block):
-                scripts = "torch.jit" in block
-                name = f"{page.stem}_{index}{'_script' * scripts}"
-                yield pytest.param(block, id=name, marks=[needs_torchscript] * scripts)
+                yield pytest.param(block, id=f"{page.stem}_{index}")
 
 
 @pytest.mark.slow
@@ -41,6 +39,9 @@ def test_example_runs(block, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(roi_heads, "roi_align", roi_heads.roi_align)
     monkeypatch.setattr(logging.root, "handlers", [])
     monkeypatch.setattr(logging.getLogger("roi_ops"), "level", logging.NOTSET)
+    # Where torch has these only by private names.
+    monkeypatch.setattr(torch.jit, "script", script, raising=False)
+    monkeypatch.setattr(torch.jit, "save", save, raising=False)
     # What the text around a fragment takes for granted.
     exec(block, {"torch": torch, "roi_ops": roi_ops, "model": torch.nn.Sequential(torch.nn.Unfold(2))})
     promised = re.findall(r"^print\(.*\)  # (.*)$", block, re.MULTILINE)

@@ -13,7 +13,7 @@ import pytest
 import torch
 import torchvision
 from harness.devices import setting
-from scripting import needs_torchscript, script_save_and_load
+from scripting import script_save_and_load
 from torch import nn
 from torchvision.models.detection import MaskRCNN, roi_heads
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
@@ -152,7 +152,6 @@ def test_autocast(dtype, batch, device):
 
 
 @pytest.mark.slow
-@needs_torchscript
 @pytest.mark.filterwarnings("ignore:RCNN always returns")
 def test_an_accelerated_detector_scripts(batch, device):
     model = small_mask_rcnn().to(device)

@@ -8,12 +8,10 @@ from harness import samples
 from harness.checks import assert_identical, assert_results_identical
 from harness.inputs import channels_last, exact_values
 from harness.table import OPERATORS, every_operator, for_operators, region_operators
-from scripting import needs_torchscript, script_save_and_load
+from scripting import script, script_save_and_load
 from torch import Tensor, nn
 
 import roi_ops
-
-pytestmark = needs_torchscript
 
 
 def assert_scripted_equals_function(operator, call):
@@ -39,7 +37,7 @@ def test_boxes_as_a_list(operator, device):
     call = call.replace(boxes=[call.boxes[:4, 1:], call.boxes[4:, 1:]])
     assert_scripted_equals_function(operator, call)
     with pytest.raises(torch.jit.Error, match="boxes must hold a tensor for each of the 2 images"):
-        torch.jit.script(operator.module(**call.options))(*call.replace(boxes=call.boxes[:1]).tensors.values())
+        script(operator.module(**call.options))(*call.replace(boxes=call.boxes[:1]).tensors.values())
 
 
 @region_operators
@@ -151,4 +149,4 @@ def test_scores_count_their_room():
 )
 def test_a_bad_setting_is_refused_by_name(module, error, name):
     with pytest.raises(error, match=name):
-        torch.jit.script(module)
+        script(module)
