@@ -1,7 +1,16 @@
-"""Exports functions of tensors to ONNX, and runs them in onnxruntime."""
+"""Exports functions of tensors to ONNX, and runs them in onnxruntime or OpenVINO."""
+
+import copy
+import os
+import sys
+
+# Both runtimes report their use from the moment of import, unless told not to.
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+sys.modules["openvino_telemetry"] = None  # older releases ignore the variable, and OpenVINO does without them
 
 import onnx
 import onnxruntime
+import openvino
 import pytest
 import torch
 from harness.calls import flatten
@@ -46,12 +55,31 @@ class Runtime:
         return [torch.from_numpy(result) for result in self._session.run(None, feeds)]
 
 
+class OpenVino:
+    """The same on OpenVINO's CPU plugin, which rewrites arithmetic and has only 32-bit types."""
+
+    def __init__(self, program):
+        core = openvino.Core()
+        model = core.read_model(program.model_proto.SerializeToString())
+        self._model = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1})
+
+    def __call__(self, *arguments):
+        results = self._model([tensor.contiguous().numpy() for tensor in flatten(arguments)])
+        return [torch.from_numpy(results[output]) for output in self._model.outputs]
+
+
 class Cases:
     """Named functions of the same arguments, exported as one graph."""
 
     def __init__(self, functions, arguments, dynamic_axes):
         self.functions = functions
-        self.runtime = Runtime(export(self._all, arguments, dynamic_axes))
+        self.program = export(self._all, arguments, dynamic_axes)
+        self.runtime = Runtime(self.program)
+
+    def in_openvino(self):
+        cases = copy.copy(self)
+        cases.runtime = OpenVino(self.program)
+        return cases
 
     def _all(self, *arguments):
         return [function(*arguments) for function in self.functions.values()]

@@ -1,4 +1,4 @@
-"""The region operators in onnxruntime, on other boxes and maps than they were exported with."""
+"""The region operators in onnxruntime and OpenVINO, on other boxes and maps than they were exported with."""
 
 import math
 from functools import partial
@@ -134,6 +134,51 @@ def test_a_vast_box_gives_nan_only_with_an_adaptive_grid(cases):
         if name not in WITHOUT_ADAPTIVE_GRID:
             expected[:3] = math.nan
         assert_close(actual, expected, name)
+
+
+def test_awkward_boxes_in_openvino(cases):
+    cases.in_openvino().check(assert_close, features(), torch.cat([torch.tensor(AWKWARD), some_boxes()]))
+
+
+@pytest.mark.parametrize("axes", [None, [None, dynamic(0)]], ids=["static", "dynamic"])
+def test_no_rounding_moves_a_bin_or_a_sample(axes):
+    """Whole corners put many edges of bins on a pixel, and many samples on the border, but for one rounding."""
+
+    def upright(input, boxes):
+        return roi_ops.roi_align_rotated(input, rotated(boxes, boxes[:, 0]), (7, 3), 0.6, (3, 7))
+
+    functions = {
+        "roi_pool": roi_ops.RoIPool((7, 6), 0.3),
+        "roi_pool mmcv": roi_ops.RoIPool((7, 3), 0.3, mode="avg", convention="mmcv"),
+        "adaptive": roi_ops.RoIAlign(7, 0.6, 0, True, mode="max"),
+        "41 samples": roi_ops.RoIAlign((7, 3), 0.6, (41, 1), True),
+        "rotated": upright,
+    }
+    corners = torch.randint(-12, 60, (1000, 2))
+    boxes = torch.cat([torch.zeros(1000, 1), corners, corners + torch.randint(64, (1000, 2))], 1)
+    arguments = features(1, 1, (40, 44)), boxes
+    cases = Cases(functions, arguments, axes)
+    cases.check(assert_close, *arguments)
+    cases.in_openvino().check(assert_close, *arguments)
+
+
+def test_a_pixel_of_weight_zero_is_not_read():
+    def crop(**options):
+        return lambda input, boxes: roi_ops.roi_align(input, boxes, 2, aligned=True, **options)
+
+    functions = {
+        "max": crop(sampling_ratio=1, mode="max"),
+        "half adaptive": crop(sampling_ratio=(1, 0)),
+        "megengine": crop(sampling_ratio=1, convention="megengine"),
+        "rotated": lambda input, boxes: roi_ops.roi_align_rotated(input, rotated(boxes, boxes[:, 0]), 2, 1.0, 1),
+    }
+    input = torch.tensor([-math.inf, math.inf, math.nan]).view(1, 3, 1, 1).repeat(1, 1, 6, 6)
+    input[:, :, 1:3, 1:3] = torch.tensor([[5, 6], [7, -math.inf]])
+    boxes = torch.tensor([[0.0, 1, 1, 3, 3]])
+    cases = Cases(functions, (input, boxes), None)
+    for runtime in (cases, cases.in_openvino()):
+        for name, actual in runtime.exported(input, boxes).items():
+            assert_identical(actual, input[:, :, 1:3, 1:3], name)
 
 
 def test_max_mode_interpolates():

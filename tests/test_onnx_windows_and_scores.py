@@ -1,4 +1,4 @@
-"""The window and score operators in onnxruntime, on other sizes than they were exported with."""
+"""The window and score operators in onnxruntime and OpenVINO, on other sizes than they were exported with."""
 
 import math
 
@@ -55,14 +55,18 @@ WINDOWS = {
 
 def test_windows():
     input = exact_values(2, 3, 9, 13)
-    Cases(WINDOWS, [input], None).check(assert_close, input)
+    cases = Cases(WINDOWS, [input], None)
+    cases.check(assert_close, input)
+    cases.in_openvino().check(assert_close, input)
 
 
 def test_windows_of_any_size():
     functions = {name: WINDOWS[name] for name in ("unfold same", "sliding_window", "fold mean")}
-    cases = Cases(functions, [exact_values(2, 3, 14, 17)], [dynamic(0, 2, 3)])
-    for shape in [(3, 3, 9, 13), (1, 3, 7, 6)]:
-        cases.check(assert_close, exact_values(*shape))
+    functions["long stride"] = roi_ops.Unfold(1, stride=(1, 41))  # in float32, 41 * (1 / 41) < 1
+    cases = Cases(functions, [exact_values(2, 3, 14, 97)], [dynamic(0, 2, 3)])
+    for runtime in (cases, cases.in_openvino()):
+        for shape in [(3, 3, 9, 42), (1, 3, 7, 6)]:
+            runtime.check(assert_close, exact_values(*shape))
 
 
 def test_windows_of_other_dtypes():
@@ -103,6 +107,10 @@ def score_cases():
 @pytest.mark.parametrize("count", [0, 1, 20])
 def test_scores(score_cases, count):
     score_cases.check(assert_identical, *scores_and_boxes(count))
+
+
+def test_scores_in_openvino(score_cases):
+    score_cases.in_openvino().check(assert_identical, *scores_and_boxes(20))
 
 
 def test_scores_with_a_bad_image_or_no_room_are_left_out(score_cases):

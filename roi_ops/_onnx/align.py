@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from roi_ops._onnx.arithmetic import unfused
 from roi_ops._onnx.grids import is_vast, sample_grids
 from roi_ops._onnx.levels import levels_by_size
 from roi_ops._onnx.maps import Maps, of_own_map
@@ -39,7 +40,7 @@ def roi_align(
         level = torch.where(rows.pooled, levels, 0)
 
     scaled = rows.coordinates * constants(spatial_scales, rows.coordinates).index_select(0, level)[:, None]
-    corners = saturated(scaled - constant(offset, scaled))
+    corners = saturated(unfused(scaled) - constant(offset, scaled))
     start = corners[:, :2].flip(1)
     extent = corners[:, 2:].flip(1) - start
     clamps = convention == "torchvision"

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from roi_ops._onnx.arithmetic import quotient, unfused, whole_quotient
 from roi_ops._onnx.rows import constants, for_bins
 
 # A runtime visits every sample of an adaptive grid, on the map or not, so one wild box could exhaust its memory.
@@ -32,9 +33,8 @@ class Grids:
         self.sizes = rows * columns
         boxes, device = counts.shape[0], counts.device
         if each is not None:
-            entry = torch.arange(boxes * each, device=device)
-            self.box = entry.div(each, rounding_mode="trunc")
-            self.number = entry - self.box * each
+            self.box = torch.arange(boxes, device=device)[:, None].expand(boxes, each).flatten()
+            self.number = torch.arange(each, device=device).expand(boxes, each).flatten()
         else:
             ends = self.sizes.cumsum(0)
             total: int = self.sizes.sum().item()  # type: ignore[assignment]
@@ -44,7 +44,7 @@ class Grids:
             self.box = endings.cumsum(0).narrow(0, 0, total)
             self.number = torch.arange(total, device=device) - self.spread(ends - self.sizes)
         columns = self.spread(columns)
-        self.row = self.number.div(columns, rounding_mode="trunc")
+        self.row = whole_quotient(self.number, columns)
         self.column = self.number - self.row * columns
 
     def spread(self, of_boxes: Tensor) -> Tensor:
@@ -92,7 +92,7 @@ def sample_grids(
     start: Tensor, extent: Tensor, bins: Sequence[int], ratios: Sequence[int], pooled: Tensor
 ) -> tuple[Grids, Tensor, Tensor]:
     """RoIAlign's grids on boxes of (K, 2) pairs (y, x), with the samples' y (T, PH, 1) and x (T, 1, PW)."""
-    bin = extent / constants(bins, extent)
+    bin = quotient(extent, constants(bins, extent))
     if min(ratios) > 0:
         counts = constants(ratios, bin).expand(bin.shape)
         grids = Grids(counts.long(), ratios[0] * ratios[1])
@@ -101,11 +101,12 @@ def sample_grids(
         counts = torch.where(pooled[:, None], torch.where(given > 0, given, bin.ceil().clamp(min=0)), 0)
         grids = Grids(counts.long())
     start, bin, counts = (grids.spread(values) for values in (start, bin, counts))
+    # The kernels' order of operations, which decides on which side of the border a sample falls.
+    in_bin = quotient((torch.stack([grids.row, grids.column], 1).to(bin.dtype) + 0.5) * bin, counts)
 
-    def positions(axis: int, sample: Tensor) -> Tensor:
-        origin, size, count = (values[:, axis : axis + 1] for values in (start, bin, counts))
+    def positions(axis: int) -> Tensor:
+        origin, size, sample = (values[:, axis : axis + 1] for values in (start, bin, in_bin))
         index = torch.arange(bins[axis], device=size.device).to(size.dtype)
-        # The kernels' order of operations, which decides on which side of the border a sample falls.
-        return origin + index * size + (sample.to(size.dtype)[:, None] + 0.5) * size / count
+        return origin + unfused(index * size) + sample
 
-    return grids, positions(0, grids.row)[:, :, None], positions(1, grids.column)[:, None, :]
+    return grids, positions(0)[:, :, None], positions(1)[:, None, :]

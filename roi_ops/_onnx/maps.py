@@ -7,9 +7,6 @@ from torch import Tensor
 
 from roi_ops._onnx.rows import compute_dtype
 
-# As a row or a column, this makes any sum of the two negative.
-_ABSENT = -(2**48)
-
 
 def of_own_map(values: Sequence[int], level: Tensor) -> Tensor:
     """The value of the map at each entry of `level`; for a single map, one value that broadcasts."""
@@ -30,31 +27,21 @@ class Maps:
         start = of_own_map(starts, level) + image * (height * width)
         self._start, self._height, self._width = (values.view(-1, 1, 1) for values in (start, height, width))
 
-    def pixels(self, y: Tensor, has_y: Tensor, x: Tensor, has_x: Tensor) -> Tensor:
-        return self._read(self._row(y, has_y), torch.where(has_x, x, _ABSENT))
+    def pixels(self, y: Tensor, x: Tensor, present: Tensor) -> Tensor:
+        """Zeros where not `present`."""
+        return torch.nn.functional.embedding((self._start + y * self._width + x) * present.long(), self._table)
 
     def samples(self, y: Tensor, x: Tensor, *, clamps: bool) -> Tensor:
         """With `clamps`, samples within a pixel of the map are moved onto it. Otherwise it is padded with zeros."""
-        rows = [(self._row(pixel, present), weight) for pixel, present, weight in _taps(y, self._height, clamps)]
-        columns = [
-            (torch.where(present, pixel, _ABSENT), weight) for pixel, present, weight in _taps(x, self._width, clamps)
-        ]
-        first, *others = (
-            self._read(row, column) * (row_weight * column_weight).unsqueeze(3)
-            for row, row_weight in rows
-            for column, column_weight in columns
-        )
+        rows, columns = _taps(y, self._height, clamps), _taps(x, self._width, clamps)
+        taps = [(row, column, down * across) for row, down in rows for column, across in columns]
+        # A pixel of weight 0 is not read, as it may be NaN or infinite.
+        first, *others = (self.pixels(row, column, weight > 0) * weight.unsqueeze(3) for row, column, weight in taps)
         return sum(others, first)
 
-    def _row(self, y: Tensor, present: Tensor) -> Tensor:
-        return torch.where(present, self._start + y * self._width, _ABSENT)
 
-    def _read(self, row: Tensor, column: Tensor) -> Tensor:
-        return torch.nn.functional.embedding((row + column).clamp(min=0), self._table)
-
-
-def _taps(position: Tensor, size: Tensor, clamps: bool) -> list[tuple[Tensor, Tensor, Tensor]]:
-    """The pixel before and the pixel after each position: its index, whether it is read, and its weight."""
+def _taps(position: Tensor, size: Tensor, clamps: bool) -> list[tuple[Tensor, Tensor]]:
+    """The pixel before and the pixel after each position, with its weight, which is 0 off the map."""
     end = size.to(position.dtype)
     near = (position >= -1) & (position <= end)
     position = torch.minimum(position.clamp(min=0), end - 1) if clamps else torch.where(near, position, 0)
@@ -62,4 +49,4 @@ def _taps(position: Tensor, size: Tensor, clamps: bool) -> list[tuple[Tensor, Te
     share, low = position - below, below.long()
     high = low + 1
     has_low = near if clamps else near & (low >= 0) & (low < size)
-    return [(low, has_low, 1 - share), (high, near & (high < size), share)]
+    return [(low, torch.where(has_low, 1 - share, 0)), (high, torch.where(near & (high < size), share, 0))]

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from roi_ops._onnx.arithmetic import quotient, unfused
 from roi_ops._onnx.grids import Grids
 from roi_ops._onnx.maps import Maps
 from roi_ops._onnx.refusal import refusal
@@ -17,16 +18,16 @@ def _rounded(values: Tensor) -> Tensor:
 
 def _runs(low: Tensor, high: Tensor, scale: float, bins: int, size: int, convention: str) -> tuple[Tensor, Tensor]:
     """The first pixel and the number of pixels, (K, bins), between the corners (K, 1) along one axis."""
-    factor = constant(scale, low)
+    factor, parts = constant(scale, low), constant(bins, low)
     edges = torch.arange(bins + 1, device=low.device).to(low.dtype)
     if convention == "mmcv":
         start = saturated(low * factor)
-        extent = saturated((high + 1) * factor) - start
-        edges = edges * (extent / bins) + start
+        extent = saturated(unfused(high + 1) * factor) - start
+        edges = unfused(edges * quotient(extent, parts)) + start
         begin, end = edges[:, :-1].floor(), torch.where(extent > 0, edges[:, 1:].ceil(), 0)
     else:
         start = _rounded(saturated(low * factor))
-        edges = edges * ((_rounded(saturated(high * factor)) - start + 1).clamp(min=1) / bins)
+        edges = edges * quotient((_rounded(saturated(high * factor)) - start + 1).clamp(min=1), parts)
         begin, end = edges[:, :-1].floor() + start, edges[:, 1:].ceil() + start
     begin, end = (torch.minimum(edge.clamp(min=0), edge.new_full((), size)) for edge in (begin, end))
     return begin.long(), (end - begin).clamp(min=0)
@@ -55,9 +56,10 @@ def roi_pool(
     row, column = grids.row[:, None], grids.column[:, None]
     y, x = (grids.spread(top) + row)[:, :, None], (grids.spread(left) + column)[:, None, :]
     has_y, has_x = (row < grids.spread(height.long()))[:, :, None], (column < grids.spread(width.long()))[:, None, :]
-    values = Maps([input], grids.spread(rows.image), torch.zeros_like(grids.box)).pixels(y, has_y, x, has_x)
+    present = has_y & has_x
+    values = Maps([input], grids.spread(rows.image), torch.zeros_like(grids.box)).pixels(y, x, present)
     if mode == "avg":
         return rows.finish(grids.sum(values) / area.clamp(min=1), input.dtype), top.new_zeros(0, dtype=torch.int32)
-    bins, winners = grids.max(torch.where((has_y & has_x)[..., None], values, -torch.inf), y * input.shape[3] + x)
+    bins, winners = grids.max(torch.where(present[..., None], values, -torch.inf), y * input.shape[3] + x)
     bins, winners = torch.where(area > 0, bins, 0), torch.where(area > 0, winners, -1)
     return rows.finish(bins, input.dtype), rows.finish_winners(winners)

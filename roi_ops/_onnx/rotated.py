@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from roi_ops._onnx.arithmetic import unfused
 from roi_ops._onnx.grids import is_vast, sample_grids
 from roi_ops._onnx.maps import Maps
 from roi_ops._onnx.rows import Rows, constant, saturated
@@ -47,5 +48,6 @@ def roi_align_rotated(
     grids, v, u = sample_grids(-extent / 2, extent, output_size, sampling_ratio, rows.pooled)
     cos, sin, x, y = (grids.spread(value)[:, None, None] for value in (_cos(angle), angle.sin(), *centre.unbind(1)))
     maps = Maps([input], grids.spread(rows.image), torch.zeros_like(grids.box))
-    values = maps.samples(v * cos - u * sin + y, v * sin + u * cos + x, clamps=True)
+    down, across = unfused(v * cos) - unfused(u * sin), unfused(v * sin) + unfused(u * cos)
+    values = maps.samples(down + y, across + x, clamps=True)
     return rows.finish(grids.mean(values), input.dtype)
