@@ -85,6 +85,7 @@ def cuda_architectures() -> list[str]:
 WITH_CUDA = builds_cuda()
 FACTS = {
     "torch": str(torch.__version__),
+    "torch_commit": torch.version.git_version,
     "cuda": torch.version.cuda if WITH_CUDA else None,
     "cuda_architectures": cuda_architectures() if WITH_CUDA else [],
 }

@@ -3,6 +3,7 @@
 import importlib
 import importlib.metadata
 import json
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -13,6 +14,8 @@ import torch
 from roi_ops._version import __version__
 
 _PACKAGE = Path(__file__).resolve().parent
+_OFFICIAL_RELEASE = re.compile(r"\d+\.\d+\.\d+(\+(cpu|cu\d+|rocm[\d.]+|xpu))?")
+_COMMIT = re.compile(r"[0-9a-f]{7,}")
 
 
 def _source() -> list[str]:
@@ -37,16 +40,31 @@ def _refusal(cause: str) -> ImportError:
     return ImportError(f"{cause}. Build it for this torch with:\n  {shlex.join(tools)}\n  {shlex.join(build)}")
 
 
+def _other_torch(facts: dict[str, Any]) -> tuple[str, str] | None:
+    """The torch that the library was built for and the one in use, if they differ."""
+    built, found = facts["torch"], str(torch.__version__)
+    same_release = built.partition("+")[0] == found.partition("+")[0]
+    same_cuda = facts["cuda"] is None or facts["cuda"].split(".")[0] == (torch.version.cuda or "").split(".")[0]
+    if not (same_release and same_cuda):
+        return built, found
+    if _OFFICIAL_RELEASE.fullmatch(built) and _OFFICIAL_RELEASE.fullmatch(found):
+        return None
+    # Nightly, container and source builds share versions. Those made outside a git checkout know no commit.
+    built_commit, found_commit = facts.get("torch_commit") or "", torch.version.git_version or ""
+    if _COMMIT.fullmatch(built_commit) and _COMMIT.fullmatch(found_commit):
+        built, found = f"{built} (commit {built_commit})", f"{found} (commit {found_commit})"
+        return None if built_commit == found_commit else (built, found)
+    return None if built == found else (built, found)
+
+
 def _load() -> tuple[Any, dict[str, Any]]:
     # Checked first, because a library built for another torch can crash as it loads.
     try:
         facts = json.loads((_PACKAGE / "_build.json").read_text())
     except FileNotFoundError:
         raise _refusal("roi_ops has not been built") from None
-    built, found = facts["torch"], str(torch.__version__)
-    same_release = built.partition("+")[0] == found.partition("+")[0]
-    same_cuda = facts["cuda"] is None or facts["cuda"].split(".")[0] == (torch.version.cuda or "").split(".")[0]
-    if not (same_release and same_cuda):
+    if other := _other_torch(facts):
+        built, found = other
         raise _refusal(f"roi_ops was built for torch {built}, but torch {found} is installed")
     try:
         return importlib.import_module("roi_ops._C"), facts

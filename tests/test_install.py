@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import roi_ops
+from roi_ops import _library
 
 PACKAGE = Path(roi_ops.__file__).parent
 
@@ -44,6 +45,48 @@ def test_an_unusable_build_names_the_command_that_mends_it(tmp_path, facts, caus
     assert cause in message
     assert f"{sys.executable} -m pip install --no-build-isolation --no-deps" in message
     assert message.strip().endswith(f"-e {tmp_path}")
+
+
+ONE, ANOTHER = "a" * 40, "b" * 40
+
+
+@pytest.mark.parametrize(
+    ("built", "built_commit", "found", "found_commit", "loads"),
+    [
+        ("2.10.0+cpu", ONE, "2.10.0+cu130", ANOTHER, True),
+        ("2.10.0", None, "2.10.0+cpu", ONE, True),
+        ("2.10.0+cpu", ONE, "2.10.0+custom", ANOTHER, False),
+        ("2.11.0.dev20260101+cpu", ONE, "2.11.0.dev20260101+cu130", ONE, True),
+        ("2.11.0.dev20260101+cpu", ONE, "2.11.0.dev20260101+cpu", ANOTHER, False),
+        ("2.10.0a0+gitaaaaaaa", ONE, "2.10.0a0+gitbbbbbbb", ANOTHER, False),
+        ("2.10.0a0+nv25.11", "Unknown", "2.10.0a0+nv25.12", "Unknown", False),
+        ("2.10.0a0+nv25.11", None, "2.10.0a0+nv25.11", ONE, True),
+    ],
+)
+def test_only_an_official_release_is_known_by_its_version(
+    tmp_path, monkeypatch, built, built_commit, found, found_commit, loads
+):
+    facts = {"torch": built, "cuda": None} | ({"torch_commit": built_commit} if built_commit else {})
+    (tmp_path / "_build.json").write_text(json.dumps(facts))
+    monkeypatch.setattr(_library, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(torch, "__version__", found)
+    monkeypatch.setattr(torch.version, "git_version", found_commit)
+    if loads:
+        assert _library._load()[1] == facts
+    else:
+        with pytest.raises(ImportError, match=r"built for torch (.+), but torch (?!\1 is).+ is installed"):
+            _library._load()
+
+
+@pytest.mark.slow
+def test_the_import_survives_a_private_name_that_has_moved():
+    code = """
+import torch
+del torch._subclasses.functional_tensor.FunctionalTensorMode
+import roi_ops
+print(roi_ops.roi_pool(torch.ones(1, 1, 2, 2), torch.zeros(1, 5), 1).item())
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "1.0"
 
 
 def test_the_cuda_kernel_refuses_exactly_in_a_cpu_only_build():

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from roi_ops import _library  # noqa: F401 (defines the operators)
 from roi_ops._onnx import align, pool, rotated, scores, windows
@@ -43,5 +42,14 @@ def _trace(mode: Any, operator: Any, types: Any, arguments: tuple[Any, ...], key
         return _TRANSLATIONS[name](*arguments, **keywords)
 
 
-for _name in (*_TRANSLATIONS, *_REFUSED):
-    torch.library.register_torch_dispatch(f"roi_ops::{_name}", FunctionalTensorMode, _trace)
+def _register() -> None:
+    try:
+        from torch._subclasses.functional_tensor import FunctionalTensorMode
+    except ImportError:
+        # The name is private. Without it only the export fails, on an operator that it cannot translate.
+        return
+    for name in (*_TRANSLATIONS, *_REFUSED):
+        torch.library.register_torch_dispatch(f"roi_ops::{name}", FunctionalTensorMode, _trace)
+
+
+_register()
