@@ -119,3 +119,5 @@ def test_hostile_calls(name, device, examples, request):
             faults.setdefault(re.sub(r"-?\d+", "N", repr(error))[:60], f"{error!r} in {described(number, arguments)}")
     request.node.user_properties.append(("hostile calls", dict(outcomes)))
     assert not faults, "The first case of each kind:\n" + "\n".join(faults.values())
+    # Each operator accepts a fifth or more. The margin is for chance, which rules a short run.
+    assert outcomes["accepted"] >= examples // 8 - 5, f"too few calls reach the kernel: {dict(outcomes)}"
