@@ -1,6 +1,6 @@
 """Fast, repeatable region and window operators for PyTorch."""
 
-from roi_ops import _batching, _onnx, compat  # noqa: F401 (register the rules of vmap and of ONNX export)
+from roi_ops import _batching, _onnx, _public, compat  # noqa: F401 (register the rules of vmap and of ONNX export)
 from roi_ops._accelerate import accelerate
 from roi_ops._align import MultiScaleRoIAlign, RoIAlign, multiscale_roi_align, roi_align
 from roi_ops._deform import DeformPSRoIPool, DeformPSRoIPoolPack, DeformRoIPool, deform_ps_roi_pool, deform_roi_pool
@@ -66,7 +66,6 @@ __all__ = [
     "unfold",
 ]
 
-# Pickles name a class or a function by its module, which must be the public one for files to be free to move.
 for _name in __all__:
     if callable(globals()[_name]):
-        globals()[_name].__module__ = __name__
+        _public.publish(globals()[_name], __name__)

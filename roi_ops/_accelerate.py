@@ -9,6 +9,7 @@ from torch import nn
 
 import roi_ops
 from roi_ops import _arguments as check
+from roi_ops._module import OperatorModule
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -76,7 +77,7 @@ def accelerate(model: _Model) -> _Model:
 
     Each module stays the same object and only changes its class, so parameters, state-dict keys, hooks and references
     to it are kept. Subclasses and modules with a replaced ``forward`` are left alone. The logger ``roi_ops`` reports
-    both at the level INFO.
+    both at the level INFO. A call that roi_ops cannot serve goes to the original ``forward``, with one warning there.
 
     Calls of functions are not changed. torchvision's Mask R-CNN makes one for its mask targets, and this covers it for
     the whole process::
@@ -98,6 +99,8 @@ def accelerate(model: _Model) -> _Model:
             continue
         target = _REPLACEMENTS[original]
         module.__class__ = operator.attrgetter(target)(roi_ops)
+        if isinstance(module, OperatorModule):  # torchvision's need no reminder of their base class
+            module._original = original
         vars(module).update(_ADDED_SETTINGS.get(target, {}))
         if vars(module).get("map_levels", ()) is None:  # torchvision then ignores its scales, and infers them
             vars(module)["scales"] = None

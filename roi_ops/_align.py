@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
+from roi_ops import _trial
 from roi_ops._arguments import Boxes, PerAxis, Tensors, is_scripting
 from roi_ops._module import SamplingModule
 
@@ -238,6 +239,7 @@ class RoIAlign(_AlignModule):
         self.spatial_scale = spatial_scale
         self.offset = offset
         self.return_indices = return_indices
+        _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
 
     def _operator_keywords(self) -> dict[str, Any]:
         _check_indices(self.return_indices, self.mode)
@@ -279,6 +281,7 @@ class MultiScaleRoIAlign(_AlignModule):
         self.spatial_scales = spatial_scales
         self.canonical_size = canonical_size
         self.canonical_level = canonical_level
+        _trial.check_settings(self, self.forward, _trial.pyramid(spatial_scales), _trial.BOXES)
 
     def _operator_keywords(self) -> dict[str, Any]:
         return self._keywords() | {"offset": _shift(self.aligned, None)}

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from torch import Tensor
 
+from roi_ops import _tracing
+
 if TYPE_CHECKING:
     Tensors = Sequence[Tensor]
 
@@ -49,7 +51,9 @@ def instance(value: _T, kind: type, name: str) -> _T:
 
 
 def tensor(value: Tensor, name: str) -> Tensor:
-    return instance(value, Tensor, name)
+    if instance(value, Tensor, name).is_nested:
+        raise TypeError(f"{name} must be a dense tensor, but is nested")
+    return value
 
 
 def tensors(values: Sequence[Tensor], name: str) -> list[Tensor]:
@@ -70,6 +74,8 @@ def memory_format(value: torch.memory_format) -> torch.memory_format:
 
 
 def integer(value: int, name: str) -> int:
+    if type(value) is not int and _tracing.is_size(value):
+        return _tracing.Size.of(value)
     value = plain(value)
     if not isinstance(value, _INTEGERS):
         raise _wrong_type(name, "an int", value)
@@ -99,13 +105,22 @@ def number_list(values: Sequence[float], name: str) -> list[float]:
     return [number(value, name) for value in values]
 
 
+def entries(value: Any) -> Any:
+    """As `plain`, but the sizes in a trace stay tensors."""
+    if type(value) in _PYTHON:
+        return value
+    if isinstance(value, Tensor) and _tracing.is_tracing() and value.dtype == torch.int64 and value.dim() <= 1:
+        return value.unbind() if value.dim() == 1 else value
+    return plain(value)
+
+
 def per_axis(value: PerAxis, name: str, axes: int = 2) -> list[int]:
-    value = plain(value)
+    value = entries(value)
     if not isinstance(value, (list, tuple)):
         return [integer(value, name)] * axes  # type: ignore[arg-type]
     if len(value) != axes:
         raise ValueError(f"{name} must be an int or {axes} ints, one for each axis, but is {value}")
-    return [integer(entry, name) for entry in value]
+    return _tracing.alike([integer(entry, name) for entry in value])
 
 
 def shape_text(tensor: Tensor) -> str:
@@ -127,6 +142,8 @@ def box_table(boxes: Boxes, features: Tensor, num_images: int | None = None, val
     TorchScript can compile it.
     """
     if isinstance(boxes, Tensor):
+        if not is_scripting():
+            tensor(boxes, "boxes")
         return boxes
     if not is_scripting():
         _check_box_list(boxes, values)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from roi_ops import _arguments as check
+from roi_ops import _trial
 from roi_ops._arguments import Boxes, PerAxis, is_scripting
 from roi_ops._module import SamplingModule
 
@@ -116,6 +117,7 @@ class DeformPSRoIPool(SamplingModule):
         self.group_size = group_size
         self.offset_scale = offset_scale
         self.return_counts = return_counts
+        _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
 
     # With no annotation, TorchScript infers the one type of result that `return_counts` selects.
     def forward(self, input: Tensor, boxes: Boxes, offsets: Tensor | None = None):  # type: ignore[no-untyped-def]
@@ -177,6 +179,7 @@ class DeformRoIPool(SamplingModule):
         super().__init__(output_size, sampling_ratio, memory_format)
         self.spatial_scale = spatial_scale
         self.offset_scale = offset_scale
+        _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
 
     def forward(self, input: Tensor, boxes: Boxes, offsets: Tensor | None = None) -> Tensor:
         if not is_scripting():

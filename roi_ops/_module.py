@@ -22,6 +22,7 @@ class OperatorModule(nn.Module):
     """A module that keeps the arguments of a function as attributes of the same names."""
 
     _settings: ClassVar[tuple[str, ...]] = ()
+    _original = ""  # the class before `accelerate`, by name, so that a pickle does not need its library
 
     def _keywords(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._settings}

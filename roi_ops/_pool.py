@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
+from roi_ops import _trial
 from roi_ops._arguments import Boxes, PerAxis, is_scripting
 from roi_ops._module import PoolingModule
 
@@ -58,6 +59,7 @@ class RoIPool(PoolingModule):
         self.spatial_scale = spatial_scale
         self.mode = mode
         self.convention = convention
+        _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
 
     def forward(self, input: Tensor, boxes: Boxes) -> Tensor:
         if not is_scripting():
@@ -104,6 +106,7 @@ class PreciseRoIPool(PoolingModule):
     ) -> None:
         super().__init__(output_size, memory_format)
         self.spatial_scale = spatial_scale
+        _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
 
     def forward(self, input: Tensor, boxes: Boxes) -> Tensor:
         if not is_scripting():

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
+from roi_ops import _trial
 from roi_ops._arguments import Boxes, PerAxis, is_scripting
 from roi_ops._module import PoolingModule, SamplingModule
 
@@ -49,6 +50,7 @@ class PSRoIAlign(SamplingModule):
     ) -> None:
         super().__init__(output_size, sampling_ratio, memory_format)
         self.spatial_scale = spatial_scale
+        _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
 
     def forward(self, input: Tensor, boxes: Boxes) -> Tensor:
         if not is_scripting():
@@ -95,6 +97,7 @@ class PSRoIPool(PoolingModule):
     ) -> None:
         super().__init__(output_size, memory_format)
         self.spatial_scale = spatial_scale
+        _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
 
     def forward(self, input: Tensor, boxes: Boxes) -> Tensor:
         if not is_scripting():

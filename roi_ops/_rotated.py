@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
+from roi_ops import _trial
 from roi_ops._arguments import Boxes, PerAxis, is_scripting
 from roi_ops._module import SamplingModule
 
@@ -66,6 +67,7 @@ class RoIAlignRotated(SamplingModule):
         self.aligned = aligned
         self.degrees = degrees
         self.clockwise = clockwise
+        _trial.check_settings(self, self.forward, _trial.MAP, _trial.ROTATED_BOXES)
 
     def forward(self, input: Tensor, boxes: Boxes) -> Tensor:
         if not is_scripting():

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
+from roi_ops import _tracing, _trial
 from roi_ops._arguments import Boxes, Tensors, is_scripting
 from roi_ops._module import OperatorModule, ScriptableModule
 
@@ -21,7 +22,7 @@ def roi_score_pool(inputs: Tensor | Sequence[Tensor], num_classes: int) -> Tenso
     Returns:
         (B, num_classes).
     """
-    tensors = [inputs] if isinstance(inputs, Tensor) else check.tensors(inputs, "inputs")
+    tensors = [check.tensor(inputs, "inputs")] if isinstance(inputs, Tensor) else check.tensors(inputs, "inputs")
     if not tensors:
         raise ValueError("inputs must hold at least one tensor, but is empty")
     sums: Tensor = torch.ops.roi_ops.roi_score_pool.default(tensors, check.integer(num_classes, "num_classes"))
@@ -53,14 +54,17 @@ def roi_score_reshape(scores: Tensor, boxes: Boxes, num_images: int, max_boxes: 
 
 def _most_boxes(boxes: Tensor, num_images: int) -> int:
     room = boxes.shape[0] + 1 if boxes.dim() > 0 else 1  # enough for any image
+    if not is_scripting():
+        room = check.integer(room, "boxes")
     slots = torch.ops.roi_ops.roi_score_slots(boxes.detach(), num_images, room)
-    ranks = slots - slots.div(room, rounding_mode="trunc") * room  # ONNX export fails on % by a dynamic size
-    counts = torch.where(slots < num_images * room, ranks + 1, 0)
+    images = slots.div(room, rounding_mode="trunc")
+    ranks = slots - images * room  # ONNX export fails on % by a dynamic size
+    counts = torch.where(images < num_images, ranks + 1, 0)
     most = torch.cat([counts, counts.new_zeros(1)]).max()
     if is_scripting():
         return int(most)
-    else:  # int() would fix the number in a traced graph
-        return cast(int, most.item())
+    else:  # int() would fix the number in a graph, and so would item() under torch.jit.trace
+        return check.integer(cast(int, most), "max_boxes") if _tracing.is_tracing() else cast(int, most.item())
 
 
 class RoIScorePool(ScriptableModule):
@@ -72,6 +76,7 @@ class RoIScorePool(ScriptableModule):
     def __init__(self, num_classes: int) -> None:
         super().__init__()
         self.num_classes = num_classes
+        _trial.check_settings(self, self.forward, (0, 0))
 
     def forward(self, inputs: Tensor | Tensors) -> Tensor:
         if not is_scripting():
@@ -90,6 +95,12 @@ class RoIScoreReshape(OperatorModule):
         super().__init__()
         self.num_images = num_images
         self.max_boxes = max_boxes
+        _trial.check_settings(self, self._slots, _trial.BOXES)
+
+    def _slots(self, boxes: Tensor) -> None:
+        """The part of a call that checks the settings. The rest is slow to start on meta tensors."""
+        room = 0 if self.max_boxes is None else check.integer(self.max_boxes, "max_boxes")
+        torch.ops.roi_ops.roi_score_slots(boxes, check.integer(self.num_images, "num_images"), room)
 
     def forward(self, scores: Tensor, boxes: Boxes) -> Tensor:
         return roi_score_reshape(scores, boxes, self.num_images, self.max_boxes)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
+from roi_ops import _trial
 from roi_ops._arguments import Boxes, PerAxis, is_scripting
 from roi_ops._module import SamplingModule
 
@@ -67,6 +68,7 @@ class RoIAlign3d(SamplingModule):
         super().__init__(output_size, sampling_ratio, memory_format)
         self.spatial_scale = spatial_scale
         self.aligned = aligned
+        _trial.check_settings(self, self.forward, (*_trial.MAP, 1), (0, 7))
 
     def _operator_keywords(self) -> dict[str, Any]:
         return self._keywords() | {"spatial_scale": _scales(self.spatial_scale)}

@@ -1,12 +1,14 @@
 """Sliding windows and their transposes."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from roi_ops import _arguments as check
-from roi_ops import _scripting
+from roi_ops import _fallback, _scripting, _tracing, _trial
 from roi_ops._arguments import PerAxis, is_scripting
 from roi_ops._module import OperatorModule
 
@@ -42,7 +44,7 @@ def _rank(tensor: Tensor, name: str, ranks: tuple[int, ...], shapes: str) -> int
 
 
 def _axes_of(value: PerAxis, name: str, default: int) -> int:
-    value = check.plain(value)
+    value = check.entries(value)
     axes = len(value) if isinstance(value, (list, tuple)) else default
     if not 1 <= axes <= 3:
         raise ValueError(f"{name} must have 1, 2 or 3 entries, one for each spatial axis, but is {value}")
@@ -109,7 +111,7 @@ def sliding_window_transpose(
     """
     rank = _rank(windows, "windows", (4, 6, 7, 8), "(N, C, *windows, *kernel_size) or packed")
     axes = (rank - 2) // 2
-    kernel_size = [int(size) for size in windows.shape[2 + axes : 2 + 2 * axes]]
+    kernel_size = [size if _tracing.is_tracing() else int(size) for size in windows.shape[2 + axes : 2 + 2 * axes]]
     image: Tensor = torch.ops.roi_ops.windows_transpose.default(
         windows,
         *_geometry(axes, kernel_size, padding, stride, dilation),
@@ -172,6 +174,25 @@ class _WindowModule(OperatorModule):
         stride: Any
         dilation: Any
 
+    def _axes(self, default: int) -> int:
+        """The spatial axes of the inputs that the settings suit."""
+        for name in self._settings:
+            if 1 <= (axes := _trial.length(vars(self).get(name))) <= 3:
+                return axes
+        return default
+
+    def _check_settings(self, call: Callable[[Tensor], Tensor], rank: int) -> None:
+        _trial.check_settings(self, call, (0, 0) + (1,) * (rank - 2), allow=_trial.WINDOWS_DO_NOT_FIT)
+
+    def _call_or_fall_back(self, function: Callable[..., Tensor], input: Tensor) -> Tensor:
+        if not self._original:
+            return self._call(function, input)
+        cause = _fallback.obstacle(input)
+        if isinstance(input, torch.fx.Proxy):
+            cause = "a graph of torch.fx would lose this fallback, and could not be scripted"
+        ours = partial(self._call, function)
+        return _fallback.serve_swapped(self, ours, cause, input, refusals=_fallback.WINDOW_REFUSALS)
+
     def _scripted_geometry(self, kernel: list[int]) -> tuple[list[int], list[int] | None, list[int], list[int]]:
         axes = len(kernel)
         padding = self.padding
@@ -198,10 +219,19 @@ class _TakesWindows(_WindowModule):
         super().__init__()
         self.kernel_size = kernel_size
         self.padding, self.stride, self.dilation = padding, stride, dilation
+        function, rank = self._function_and_rank()
+        call = partial(function, kernel_size=kernel_size, padding=padding, stride=stride, dilation=dilation)
+        self._check_settings(call, rank)
+
+    def _function_and_rank(self) -> tuple[Callable[..., Tensor], int]:
+        return images2neibs, 4
 
 
 class SlidingWindow(_TakesWindows):
     """:func:`sliding_window` as a module."""
+
+    def _function_and_rank(self) -> tuple[Callable[..., Tensor], int]:
+        return sliding_window, 2 + self._axes(1)
 
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
@@ -226,10 +256,11 @@ class Unfold(_WindowModule, nn.Unfold):
 
     def __init__(self, kernel_size: PerAxis, dilation: PerAxis = 1, padding: Padding = 0, stride: PerAxis = 1) -> None:
         super().__init__(kernel_size, dilation, padding, stride)  # type: ignore[arg-type]
+        self._check_settings(self.forward, 2 + self._axes(2))
 
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
-            return self._call(unfold, input)
+            return self._call_or_fall_back(unfold, input)
         kernel = _scripting.per_axis(self.kernel_size, 3 if input.dim() == 5 else 2)
         batched = input.dim() != len(kernel) + 1
         columns = self._scripted_windows(input if batched else input[None], kernel, "columns")
@@ -254,6 +285,7 @@ class SlidingWindowTranspose(_WindowModule):
         self.output_size = output_size
         self.padding, self.stride, self.dilation = padding, stride, dilation
         self.reduce = reduce
+        self._check_settings(self.forward, 2 + 2 * self._axes(1))
 
     def forward(self, windows: Tensor) -> Tensor:
         if not is_scripting():
@@ -281,10 +313,12 @@ class Fold(_WindowModule, nn.Fold):
     ) -> None:
         super().__init__(output_size, kernel_size, dilation, padding, stride)  # type: ignore[arg-type]
         self.reduce = reduce
+        self._check_settings(self.forward, 3)
 
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
-            return self._call(fold, input)
+            # torch's Fold can only sum.
+            return self._call_or_fall_back(fold, input) if self.reduce == "sum" else self._call(fold, input)
         kernel = _scripting.per_axis(self.kernel_size, len(_scripting.per_axis(self.output_size, 2)))
         batched = input.dim() != 2
         columns = input if batched else input[None]

@@ -173,3 +173,66 @@ def test_errors_use_the_names_of_the_original(function):
             bad = value.bool() if torch.is_tensor(value) else 5000 if isinstance(value, int) else float("inf")
             with pytest.raises((TypeError, ValueError), match=rf"\b{name}\b"):
                 function(**good.arguments | {name: float("inf") if name == "spatial_scale" else bad})
+
+
+# Settings that each module takes, with an int for every count.
+MODULES = {
+    **{
+        kind: {"spatial_scale": 1}
+        for kind in (torchvision.RoIPool, torchvision.PSRoIPool, mmcv.RoIPool, mmcv.PrRoIPool)
+    },
+    **{
+        kind: {"spatial_scale": 1, "sampling_ratio": 2}
+        for kind in (
+            *(torchvision.RoIAlign, torchvision.PSRoIAlign, detectron2.ROIAlign, detectron2.ROIAlignRotated),
+            *(mmcv.RoIAlign, mmcv.RoIAlignRotated, mmcv.DeformRoIPool),
+        )
+    },
+    **{
+        kind: {"output_channels": 4, "deform_fc_channels": 3, "sampling_ratio": 0}
+        for kind in (mmcv.DeformRoIPoolPack, mmcv.ModulatedDeformRoIPoolPack)
+    },
+    torchvision.MultiScaleRoIAlign: {"featmap_names": ["fine", "middle"], "sampling_ratio": 2, "canonical_level": 2},
+    detectron2.ROIPooler: {"scales": [0.5, 0.25], "sampling_ratio": 0, "pooler_type": "ROIAlign", "canonical_level": 2},
+}
+each_module = pytest.mark.parametrize("kind", MODULES, ids=lambda kind: f"{kind.__module__}.{kind.__name__}")
+
+
+@each_module
+def test_whole_floats_count_as_ints(kind):
+    settings = MODULES[kind] | {"output_size": 2}
+    floats = {name: float(value) for name, value in settings.items() if type(value) is int and "channels" not in name}
+    call = {torchvision.MultiScaleRoIAlign: on_a_dict, detectron2.ROIPooler: on_a_list}.get(kind, on_one_map)
+    arguments = torch.randn(2, 4, 16, 16), torch.tensor(ROTATED if "Rotated" in kind.__name__ else UPRIGHT)
+    assert_identical(call(kind(**settings | floats), *arguments), call(kind(**settings), *arguments))
+
+
+@each_module
+def test_a_constructor_refuses_what_the_original_could_never_run(kind):
+    settings = MODULES[kind] | {"output_size": 2}
+    for name, value in [("output_size", -3), *((name, "a") for name in settings if name != "featmap_names")]:
+        with pytest.raises((TypeError, ValueError), match=name):
+            kind(**settings | {name: value})
+
+
+@each_module
+def test_a_constructor_takes_what_only_the_original_could_run(kind):
+    module = kind(**MODULES[kind] | {"output_size": (1, 4097)})
+    assert tuple(module.output_size) == (1, 4097)
+
+
+@each_case
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged], ids=str)
+def test_a_nested_tensor_is_refused(name, layout):
+    module, call, input, rois = prepare(name, "cpu")
+    nested = torch.nested.as_nested_tensor(list(input), layout=layout)
+    if call is on_a_dict:
+        spoilt = [({"fine": nested}, [rois[:, 1:]], [(32, 32)]), ({"fine": input}, [nested], [(32, 32)])]
+    elif call is on_a_list:
+        spoilt = [([nested] * 2, []), ([input] * 2, [SimpleNamespace(tensor=nested)] * 2)]
+    else:
+        spoilt = [(*pair, *[SIZE] * (call is by_function)) for pair in [(nested, rois), (input, nested)]]
+    for arguments in spoilt:
+        with pytest.raises(TypeError, match="must be a dense tensor, but is nested"):
+            module(*arguments)

@@ -1,4 +1,4 @@
-"""How roi_ops.compat.megengine.roi_pooling translates its arguments."""
+"""How roi_ops.compat.megengine translates its arguments."""
 
 import pytest
 import torch
@@ -30,3 +30,24 @@ def test_roi_pooling(keywords, expected, device):
 def test_a_bad_argument_is_named(name, value, error):
     with pytest.raises(error, match=f"^{name} must"):
         megengine.roi_pooling(**{"inp": ramp(), "rois": torch.zeros(1, 5), "output_shape": 2, name: value})
+
+
+MODULES = {
+    megengine.SlidingWindow: {"kernel_size": 2, "stride": 1},
+    megengine.SlidingWindowTranspose: {"output_size": 4, "kernel_size": 2, "dilation": 1},
+    megengine.DeformablePSROIPooling: {"no_trans": False}
+    | dict.fromkeys(["part_size", "pooled_h", "pooled_w", "sample_per_part"], 2)
+    | {"spatial_scale": 0.5},
+}
+
+
+@pytest.mark.parametrize("kind", MODULES)
+def test_a_module_takes_a_name(kind):
+    assert (kind(**MODULES[kind]).name, kind(**MODULES[kind], name="head").name) == (None, "head")
+
+
+@pytest.mark.parametrize("kind", MODULES)
+def test_a_constructor_names_a_bad_setting(kind):
+    for name in ["name", *(name for name, value in MODULES[kind].items() if type(value) is int)]:
+        with pytest.raises((TypeError, ValueError), match=name):
+            kind(**MODULES[kind] | {name: -3})

@@ -90,6 +90,10 @@ def test_no_offsets_move_nothing(input, rois):
         assert_close(mmcv.deform_roi_pool(input, rois, offset, SIZE), mmcv.roi_align(input, rois, SIZE))
 
 
+def test_a_module_cuts_off_the_fraction_of_a_sampling_ratio():
+    assert mmcv.RoIAlign(2, sampling_ratio=2.5).sampling_ratio == 2
+
+
 @pytest.mark.parametrize("kind", [mmcv.RoIAlign, mmcv.RoIAlignRotated])
 def test_the_old_keywords(kind):
     module = kind(out_size=7, spatial_scale=0.5, sample_num=2)

@@ -83,7 +83,7 @@ def test_modules(name, device):
 
 @pytest.mark.filterwarnings("ignore:.*quantize")
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_quantized_tensors_are_refused(name):
+def test_quantized_tensors_that_torchvision_refuses_too_are_named(name):
     input, rois = torch.rand(1, 4, 5, 5), torch.tensor([[0.0, 1, 1, 3, 3]])
     quantized_input, quantized_rois = (torch.quantize_per_tensor(t, 0.1, 0, torch.quint8) for t in (input, rois))
     with pytest.raises(TypeError, match="input is quantized"):
@@ -236,3 +236,14 @@ def test_the_pyramid_compiles_as_one_graph_on_its_first_call():
     mine, theirs = (kind.MultiScaleRoIAlign(list(maps), 2, 2, canonical_scale=64) for kind in (ours, original))
     compiled = torch.compile(mine, fullgraph=True, backend="eager")
     assert_close(compiled(maps, boxes, IMAGE_SHAPES), theirs(maps, boxes, IMAGE_SHAPES))
+
+
+@eager_and_scripted
+def test_whole_floats_count_as_ints(scripted):
+    compiled = script if scripted else lambda module: module
+    input, rois = one_map("cpu")
+    for kind in (ours.RoIAlign, ours.PSRoIAlign):
+        assert_identical(compiled(kind(2, 0.5, 2.0))(input, rois), kind(2, 0.5, 2)(input, rois))
+    floats, ints = (ours.MultiScaleRoIAlign(["0", "1"], n, n, canonical_level=n) for n in (2.0, 2))
+    arguments = *pyramid("cpu"), IMAGE_SHAPES
+    assert_identical(compiled(floats)(*arguments), ints(*arguments))

@@ -5,11 +5,15 @@
 
 import importlib
 import inspect
+import io
+import pickle
+import re
 from pathlib import Path
 
+import pytest
 import torch
 
-import roi_ops  # noqa: F401 (defines the operators)
+import roi_ops
 
 PINNED = Path(__file__).parent / "data/interface.txt"
 NAMESPACES = ["roi_ops", *(f"roi_ops.compat.{name}" for name in ("detectron2", "megengine", "mmcv", "torchvision"))]
@@ -35,12 +39,45 @@ def interface():
     yield from sorted(str(schema) for schema in torch._C._jit_get_all_schemas() if schema.name.startswith("roi_ops::"))
 
 
+def earlier_forms(line):
+    """A signature may have gained keywords with defaults at its end."""
+    yield line
+    while re.match(r"roi_ops\.[^(]*\(.*\*, ", line) and (last := re.search(r"(, \*)?, \w+=[^,]*\)$", line)):
+        line = f"{line[: last.start()]})"
+        yield line
+
+
 def test_nothing_is_changed_or_removed():
-    assert set(PINNED.read_text().splitlines()) - set(interface()) == set()
+    assert (
+        set(PINNED.read_text().splitlines()) - {form for line in interface() for form in earlier_forms(line)} == set()
+    )
 
 
 def test_everything_public_is_pinned():
     assert set(interface()) - set(PINNED.read_text().splitlines()) == set()
+
+
+@pytest.mark.parametrize("namespace", NAMESPACES)
+def test_the_source_of_everything_public_is_found(namespace):
+    module = importlib.import_module(namespace)
+    for name in module.__all__:
+        if callable(value := getattr(module, name)):
+            assert re.match(rf"(class|def) {name}\(", inspect.getsource(value))
+
+
+@pytest.mark.parametrize("protocol", range(2, pickle.HIGHEST_PROTOCOL + 1))
+def test_pickles_name_the_public_module(protocol):
+    public = [value for name in roi_ops.__all__ if callable(value := getattr(roi_ops, name))]
+    stored = pickle.dumps(public, protocol)
+    assert b"roi_ops._" not in stored
+    assert pickle.loads(stored) == public
+
+
+def test_a_module_loads_with_weights_only():
+    file = io.BytesIO()
+    torch.save(roi_ops.RoIAlign(2), file)
+    with torch.serialization.safe_globals([roi_ops.RoIAlign]):
+        assert torch.load(io.BytesIO(file.getvalue()), weights_only=True).output_size == 2
 
 
 if __name__ == "__main__":

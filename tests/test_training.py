@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import io
 import os
 import re
 import subprocess
@@ -9,6 +10,7 @@ import sys
 from collections import OrderedDict
 from pathlib import Path
 
+import onnxruntime
 import pytest
 import torch
 import torchvision
@@ -162,6 +164,20 @@ def test_an_accelerated_detector_scripts(batch, device):
         assert_equal_but_for_rounding(step(scripted, batch), expected[0])
         assert_equal_but_for_rounding(detect(scripted, batch), expected[1])
         assert operators_of(lambda: detect(scripted, batch)) == {"roi_ops::roi_align"}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")  # the exporter's, of torchvision's code
+def test_an_accelerated_detector_goes_through_the_older_exporter():
+    model, image, file = small_mask_rcnn().float().eval(), torch.rand(3, SIDE, SIDE), io.BytesIO()
+    with torch.no_grad():
+        expected = copy.deepcopy(model)([image])[0]
+    torch.onnx.export(roi_ops.accelerate(model), ([image],), file, dynamo=False, opset_version=16)
+    session = onnxruntime.InferenceSession(file.getvalue())
+    results = session.run(None, {session.get_inputs()[0].name: image.numpy()})
+    assert len(expected["boxes"]) > 0
+    for actual, wanted in zip(results, expected.values(), strict=True):
+        torch.testing.assert_close(torch.from_numpy(actual), wanted, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.slow

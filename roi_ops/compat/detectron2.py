@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 
 import roi_ops
-from roi_ops import _align, _pool, _rotated
+from roi_ops import _align, _fallback, _pool, _rotated, _trial
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis, Tensors, is_scripting
 from roi_ops._module import OperatorModule, ScriptableModule
-from roi_ops.compat import _boxes
+from roi_ops.compat import _boxes, _swapped
+from roi_ops.compat._settings import whole
 
 __all__ = ["ROIAlign", "ROIAlignRotated", "ROIPooler"]
 
@@ -46,7 +47,7 @@ def _dequantized(input: Tensor) -> Tensor:
     return input.dequantize() if input.is_quantized else input
 
 
-class _Level(ScriptableModule):
+class _Level(_swapped.RegionModule, ScriptableModule):
     _settings: ClassVar[tuple[str, ...]] = ("output_size", "spatial_scale")
     _counterpart: ClassVar[Callable[..., ScriptableModule]]  # makes the module of roi_ops that pools alike
 
@@ -57,7 +58,10 @@ class _Level(ScriptableModule):
 
     @property
     def _operands(self) -> tuple[Any, ...]:
-        return self._counterpart(**self._keywords(), memory_format=torch.contiguous_format)._operands
+        counts = {
+            name: whole(getattr(self, name)) for name in ("output_size", "sampling_ratio") if name in self._settings
+        }
+        return self._counterpart(**self._keywords() | counts, memory_format=torch.contiguous_format)._operands
 
 
 class ROIAlign(_Level):
@@ -70,19 +74,23 @@ class ROIAlign(_Level):
         super().__init__(output_size, spatial_scale)
         self.sampling_ratio = sampling_ratio
         self.aligned = aligned
+        self._check_settings(self._pool)
+
+    def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
+        return roi_ops.roi_align(
+            _dequantized(input),
+            _boxes.checked_rois(rois, 5).detach(),
+            whole(self.output_size),
+            self.spatial_scale,
+            whole(self.sampling_ratio),
+            self.aligned,
+            memory_format=torch.contiguous_format,
+        )
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
-        input, boxes = _dequantized(input), _boxes.checked_rois(rois, 5).detach()
         if not is_scripting():
-            return roi_ops.roi_align(
-                input,
-                boxes,
-                self.output_size,
-                self.spatial_scale,
-                self.sampling_ratio,
-                self.aligned,
-                memory_format=torch.contiguous_format,
-            )
+            return self._serve(self._pool, input, rois)
+        input, boxes = _dequantized(input), _boxes.checked_rois(rois, 5).detach()
         pooled: Tensor = torch.ops.roi_ops.roi_align([input], boxes, None, None, *self._operands)[0]
         return pooled
 
@@ -96,19 +104,23 @@ class ROIAlignRotated(_Level):
     def __init__(self, output_size: PerAxis, spatial_scale: float, sampling_ratio: int) -> None:
         super().__init__(output_size, spatial_scale)
         self.sampling_ratio = sampling_ratio
+        self._check_settings(self._pool, _trial.ROTATED_BOXES)
+
+    def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
+        return roi_ops.roi_align_rotated(
+            input,
+            _boxes.checked_rois(rois, 6).detach(),
+            whole(self.output_size),
+            self.spatial_scale,
+            whole(self.sampling_ratio),
+            degrees=True,
+            memory_format=torch.contiguous_format,
+        )
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
-        boxes = _boxes.checked_rois(rois, 6).detach()
         if not is_scripting():
-            return roi_ops.roi_align_rotated(
-                input,
-                boxes,
-                self.output_size,
-                self.spatial_scale,
-                self.sampling_ratio,
-                degrees=True,
-                memory_format=torch.contiguous_format,
-            )
+            return self._serve(self._pool, input, rois)
+        boxes = _boxes.checked_rois(rois, 6).detach()
         pooled: Tensor = torch.ops.roi_ops.roi_align_rotated(input, boxes, *self._operands)
         return pooled
 
@@ -117,6 +129,10 @@ class _RoIPool(_Level):
     """Stands in for the module that detectron2 takes from torchvision. Pickles hold this name."""
 
     _counterpart = _pool.RoIPool
+
+    def __init__(self, output_size: PerAxis, spatial_scale: float) -> None:
+        super().__init__(output_size, spatial_scale)
+        self._check_settings(self.forward)
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         boxes = _boxes.checked_rois(rois, 5).detach()
@@ -186,10 +202,13 @@ class ROIPooler(OperatorModule):
         if not check.number(canonical_box_size, "canonical_box_size") > 0:
             raise ValueError(f"canonical_box_size must be positive, but is {canonical_box_size}")
         scales = check.number_list(scales, "scales")
-        self.output_size = tuple(check.per_axis(output_size, "output_size"))
+        self.output_size = tuple(check.per_axis(whole(output_size), "output_size"))
         self.min_level, self.max_level = _end_levels(scales)
         self.canonical_box_size = canonical_box_size
-        self.canonical_level = check.integer(canonical_level, "canonical_level")
+        level = check.number(canonical_level, "canonical_level")
+        if not math.isfinite(level):
+            raise ValueError(f"canonical_level must be finite, but is {level}")
+        self.canonical_level = whole(level)
         self.level_poolers = nn.ModuleList(
             _POOLER_TYPES[pooler_type](self.output_size, scale, sampling_ratio) for scale in scales
         )
@@ -200,12 +219,22 @@ class ROIPooler(OperatorModule):
 
     def forward(self, x: Tensors, box_lists: "_types.BoxLists") -> Tensor:
         if not is_scripting():
-            return self._pool(check.tensors(x, "x"), box_lists)
+            return self._serve(x, box_lists)
         self._check_count(x)
         if len(box_lists) == 0:
             return x[0].new_zeros([0, x[0].shape[1], self.output_size[0], self.output_size[1]])
         table = _boxes.numbered([boxes.tensor for boxes in box_lists])
         return self._level_by_level(x, table, self._levels(table))
+
+    def _serve(self, x: Tensors, box_lists: Sequence[_HasTensor]) -> Tensor:
+        if not self._original:
+            return self._pool(x, box_lists)
+        cause = _fallback.region_obstacle(x, box_lists, self.output_size)
+        for level in self.level_poolers:
+            settings = vars(level)
+            scale, ratio = settings.get("spatial_scale"), settings.get("sampling_ratio")
+            cause = cause or _fallback.region_obstacle((), box_lists, (), scale, ratio)
+        return _fallback.serve_swapped(self, self._pool, cause, x, box_lists)
 
     def _check_count(self, maps: Tensors) -> None:
         if len(maps) != len(self.level_poolers):
@@ -220,7 +249,8 @@ class ROIPooler(OperatorModule):
                 raise TypeError(f"level_poolers must hold modules of roi_ops, but holds a {type(pooler)}")
         return cast(list[_Level], list(self.level_poolers))
 
-    def _pool(self, maps: list[Tensor], box_lists: Sequence[_HasTensor]) -> Tensor:
+    def _pool(self, x: Tensors, box_lists: Sequence[_HasTensor]) -> Tensor:
+        maps = check.tensors(x, "x")
         self._check_count(maps)
         poolers = self._checked_poolers()
         first = poolers[0]
@@ -234,9 +264,9 @@ class ROIPooler(OperatorModule):
             return roi_ops.multiscale_roi_align(
                 [feature.to(maps[0].dtype) for feature in maps],
                 table,
-                self.output_size,
+                whole(self.output_size),
                 [pooler.spatial_scale for pooler in poolers],
-                first.sampling_ratio,
+                whole(first.sampling_ratio),
                 first.aligned,
                 levels=levels,
                 memory_format=torch.contiguous_format,
@@ -246,7 +276,8 @@ class ROIPooler(OperatorModule):
     def _level_by_level(self, maps: Tensors, table: Tensor, levels: Tensor) -> Tensor:
         pooled = table  # until the first level replaces it
         for level, pooler in enumerate(self.level_poolers):
-            own = pooler(maps[level], _boxes.padded_unless(table, levels == level))
+            rois = _boxes.padded_unless(table, levels == level)
+            own = pooler(maps[level], rois) if is_scripting() else _without_fallback(pooler)(maps[level], rois)
             pooled = own if level == 0 else pooled + own.to(pooled.dtype)
         return pooled
 
@@ -256,6 +287,12 @@ class ROIPooler(OperatorModule):
         size = (sides[:, 0] * sides[:, 1]).sqrt().nan_to_num(0.0)
         level = (self.canonical_level + (size / self.canonical_box_size + 1e-8).log2()).floor()
         return level.clamp(self.min_level, self.max_level).long() - self.min_level
+
+
+def _without_fallback(level: Any) -> Callable[..., Tensor]:
+    """Another library's kernel must not get padding rows."""
+    has_none = isinstance(level, _Level) and not level._original
+    return cast(Callable[..., Tensor], level if has_none else getattr(level, "_pool", level))
 
 
 def _samples_alike(first: ROIAlign, other: nn.Module) -> bool:

@@ -5,11 +5,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from roi_ops import _align, _deform, _pool, _windows
+from roi_ops import _align, _deform, _pool, _trial, _windows
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis
 from roi_ops._module import OperatorModule
 from roi_ops.compat import _boxes, _names
+from roi_ops.compat._settings import whole
 
 __all__ = [
     "DeformablePSROIPooling",
@@ -54,9 +55,9 @@ def roi_align(
     return _roi_align(
         inp,
         _boxes.detached(rois, "rois"),
-        output_shape,
+        whole(output_shape),
         spatial_scale,
-        sample_points,
+        whole(sample_points),
         aligned,
         mode=_mode(mode),
         convention="megengine",
@@ -67,7 +68,7 @@ def roi_align(
 def roi_pooling(inp: Tensor, rois: Tensor, output_shape: PerAxis, mode: str = "max", scale: float = 1.0) -> Tensor:
     """``megengine.functional.vision.roi_pooling``, whose ``mode`` is ``"max"`` or ``"average"``."""
     boxes = _boxes.detached(rois, "rois")
-    return _roi_pool(inp, boxes, output_shape, scale, mode=_mode(mode), memory_format=torch.contiguous_format)
+    return _roi_pool(inp, boxes, whole(output_shape), scale, mode=_mode(mode), memory_format=torch.contiguous_format)
 
 
 def deformable_psroi_pooling(
@@ -90,9 +91,9 @@ def deformable_psroi_pooling(
         inp,
         _boxes.detached(rois, "rois"),
         None if no_trans else _offsets(trans, check.tensor(rois, "rois"), part_size),
-        (pooled_h, pooled_w),
+        whole((pooled_h, pooled_w)),
         spatial_scale,
-        sampling_ratio=sample_per_part,
+        sampling_ratio=whole(sample_per_part),
         offset_scale=trans_std,
         memory_format=torch.contiguous_format,
     )
@@ -101,6 +102,7 @@ def deformable_psroi_pooling(
 def _offsets(trans: Tensor | None, rois: Tensor, part_size: int) -> Tensor:
     if not isinstance(trans, Tensor):
         raise TypeError(f"trans must be a tensor unless no_trans is set, but is {type(trans).__name__}")
+    check.tensor(trans, "trans")
     count = rois.shape[0] if rois.dim() else 0
     if trans.shape[1:] != (2, part_size, part_size) or trans.shape[0] < count:
         raise ValueError(
@@ -135,10 +137,15 @@ def sliding_window_transpose(
     return _windows.sliding_window_transpose(inp, output_size, padding=padding, stride=stride, dilation=dilation)
 
 
+def _checked_name(name: str | None) -> str | None:
+    return None if name is None else check.instance(name, str, "name")
+
+
 class DeformablePSROIPooling(OperatorModule):
     """``megengine.module.DeformablePSROIPooling``."""
 
     _settings = ("no_trans", "part_size", "pooled_h", "pooled_w", "sample_per_part", "spatial_scale", "trans_std")
+    name: str | None = None
 
     def __init__(
         self,
@@ -149,10 +156,19 @@ class DeformablePSROIPooling(OperatorModule):
         sample_per_part: int,
         spatial_scale: float,
         trans_std: float = 0.1,
+        *,
+        name: str | None = None,
     ) -> None:
         super().__init__()
         values = (no_trans, part_size, pooled_h, pooled_w, sample_per_part, spatial_scale, trans_std)
         vars(self).update(zip(self._settings, values, strict=True))
+        self.name = _checked_name(name)
+        _trial.check_settings(self, self._undeformed, _trial.MAP, _trial.BOXES, allow=_trial.PAST_OUR_LIMITS)
+
+    def _undeformed(self, inp: Tensor, rois: Tensor) -> Tensor:
+        if not self.no_trans:
+            check.positive(whole(self.part_size), "part_size")
+        return deformable_psroi_pooling(inp, rois, None, **self._keywords() | {"no_trans": True})
 
     def forward(self, inp: Tensor, rois: Tensor, trans: Tensor | None) -> Tensor:
         return deformable_psroi_pooling(inp, rois, trans, **self._keywords())
@@ -161,8 +177,19 @@ class DeformablePSROIPooling(OperatorModule):
 class SlidingWindow(_windows._TakesWindows):
     """``megengine.module.SlidingWindow``."""
 
-    def __init__(self, kernel_size: PerAxis, padding: PerAxis = 0, stride: PerAxis = 1, dilation: PerAxis = 1) -> None:
+    name: str | None = None
+
+    def __init__(
+        self,
+        kernel_size: PerAxis,
+        padding: PerAxis = 0,
+        stride: PerAxis = 1,
+        dilation: PerAxis = 1,
+        *,
+        name: str | None = None,
+    ) -> None:
         super().__init__(kernel_size, padding=padding, stride=stride, dilation=dilation)
+        self.name = _checked_name(name)
 
     def forward(self, inp: Tensor) -> Tensor:
         return sliding_window(inp, **self._keywords())
@@ -172,6 +199,7 @@ class SlidingWindowTranspose(_windows._TakesWindows):
     """``megengine.module.SlidingWindowTranspose``."""
 
     _settings = ("output_size", *_windows._TakesWindows._settings)
+    name: str | None = None
 
     def __init__(
         self,
@@ -180,9 +208,13 @@ class SlidingWindowTranspose(_windows._TakesWindows):
         padding: PerAxis = 0,
         stride: PerAxis = 1,
         dilation: PerAxis = 1,
+        *,
+        name: str | None = None,
     ) -> None:
         super().__init__(kernel_size, padding=padding, stride=stride, dilation=dilation)
         self.output_size = output_size
+        self.name = _checked_name(name)
+        self._check_settings(partial(_windows.sliding_window_transpose, output_size=output_size), 6)
 
     def forward(self, inp: Tensor) -> Tensor:
         return sliding_window_transpose(inp, **self._keywords())

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
-from roi_ops import _align, _deform, _pool, _rotated
+from roi_ops import _align, _deform, _pool, _rotated, _trial
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis
 from roi_ops._deform import _predictor
-from roi_ops._module import OperatorModule
-from roi_ops.compat import _boxes, _names
+from roi_ops.compat import _boxes, _names, _swapped
+from roi_ops.compat._settings import whole
 
 __all__ = [
     "DeformRoIPool",
@@ -54,9 +54,9 @@ def roi_align(
     return _roi_align(
         input,
         _boxes.checked_rois(rois, 5).detach(),
-        output_size,
+        whole(output_size),
         spatial_scale,
-        sampling_ratio,
+        whole(sampling_ratio),
         aligned,
         mode=pool_mode,
         memory_format=torch.contiguous_format,
@@ -66,7 +66,9 @@ def roi_align(
 def roi_pool(input: Tensor, rois: Tensor, output_size: PerAxis, spatial_scale: float = 1.0) -> Tensor:
     """``mmcv.ops.roi_pool``, whose bins differ from torchvision's."""
     boxes = _boxes.checked_rois(rois, 5).detach()
-    return _roi_pool(input, boxes, output_size, spatial_scale, convention="mmcv", memory_format=torch.contiguous_format)
+    return _roi_pool(
+        input, boxes, whole(output_size), spatial_scale, convention="mmcv", memory_format=torch.contiguous_format
+    )
 
 
 def roi_align_rotated(
@@ -82,9 +84,9 @@ def roi_align_rotated(
     return _roi_align_rotated(
         input,
         _boxes.checked_rois(rois, 6).detach(),
-        output_size,
+        whole(output_size),
         spatial_scale,
-        sampling_ratio,
+        whole(sampling_ratio),
         aligned,
         clockwise=clockwise,
         memory_format=torch.contiguous_format,
@@ -106,9 +108,9 @@ def deform_roi_pool(
         input,
         _boxes.checked_rois(rois, 5).detach(),
         offset if moves else None,
-        output_size,
+        whole(output_size),
         spatial_scale,
-        sampling_ratio=sampling_ratio,
+        sampling_ratio=whole(sampling_ratio),
         offset_scale=gamma,
         memory_format=torch.contiguous_format,
     )
@@ -119,7 +121,7 @@ def prroi_pool(features: Tensor, rois: Tensor, output_size: PerAxis, spatial_sca
     return _precise_roi_pool(
         features,
         _boxes.checked_rois(rois, 5),
-        output_size,
+        whole(output_size),
         spatial_scale,
         memory_format=torch.contiguous_format,
     )
@@ -140,12 +142,19 @@ def _with_old_keywords(constructor: _Constructor) -> _Constructor:
     return cast(_Constructor, renaming)
 
 
-class _Pooling(OperatorModule):
+def _ratio(sampling_ratio: int) -> int:
+    """mmcv's modules cut off a fraction."""
+    return (
+        int(sampling_ratio) if isinstance(sampling_ratio, float) and math.isfinite(sampling_ratio) else sampling_ratio
+    )
+
+
+class _Pooling(_swapped.RegionModule):
     _settings: ClassVar[tuple[str, ...]] = ("output_size", "spatial_scale")
 
     def __init__(self, output_size: PerAxis, spatial_scale: float = 1.0) -> None:
         super().__init__()
-        self.output_size = tuple(check.per_axis(output_size, "output_size"))  # mmdet reads it as a pair
+        self.output_size = tuple(check.per_axis(whole(output_size), "output_size"))  # mmdet reads it as a pair
         self.spatial_scale = check.number(spatial_scale, "spatial_scale")
 
 
@@ -165,12 +174,16 @@ class RoIAlign(_Pooling):
         use_torchvision: bool = False,
     ) -> None:
         super().__init__(output_size, spatial_scale)
-        self.sampling_ratio = sampling_ratio
+        self.sampling_ratio = _ratio(sampling_ratio)
         self.pool_mode = pool_mode
         self.aligned = aligned
         self.use_torchvision = use_torchvision
+        self._check_settings(self._pool)
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        return self._serve(self._pool, input, rois)
+
+    def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
         mode = "avg" if self.use_torchvision else self.pool_mode
         return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, mode, self.aligned)
 
@@ -178,7 +191,14 @@ class RoIAlign(_Pooling):
 class RoIPool(_Pooling):
     """``mmcv.ops.RoIPool``."""
 
+    def __init__(self, output_size: PerAxis, spatial_scale: float = 1.0) -> None:
+        super().__init__(output_size, spatial_scale)
+        self._check_settings(self._pool)
+
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        return self._serve(self._pool, input, rois)
+
+    def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
         return roi_pool(input, rois, self.output_size, self.spatial_scale)
 
 
@@ -197,11 +217,15 @@ class RoIAlignRotated(_Pooling):
         clockwise: bool = False,
     ) -> None:
         super().__init__(output_size, spatial_scale)
-        self.sampling_ratio = sampling_ratio
+        self.sampling_ratio = _ratio(sampling_ratio)
         self.aligned = aligned
         self.clockwise = clockwise
+        self._check_settings(self._pool, _trial.ROTATED_BOXES)
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        return self._serve(self._pool, input, rois)
+
+    def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
         return roi_align_rotated(
             input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned, self.clockwise
         )
@@ -210,7 +234,14 @@ class RoIAlignRotated(_Pooling):
 class PrRoIPool(_Pooling):
     """``mmcv.ops.PrRoIPool``."""
 
+    def __init__(self, output_size: PerAxis, spatial_scale: float = 1.0) -> None:
+        super().__init__(output_size, spatial_scale)
+        self._check_settings(self._pool)
+
     def forward(self, features: Tensor, rois: Tensor) -> Tensor:
+        return self._serve(self._pool, features, rois)
+
+    def _pool(self, features: Tensor, rois: Tensor) -> Tensor:
         return prroi_pool(features, rois, self.output_size, self.spatial_scale)
 
 
@@ -223,13 +254,14 @@ class DeformRoIPool(_Pooling):
         self, output_size: PerAxis, spatial_scale: float = 1.0, sampling_ratio: int = 0, gamma: float = 0.1
     ) -> None:
         super().__init__(output_size, spatial_scale)
-        self.sampling_ratio = sampling_ratio
+        self.sampling_ratio = _ratio(sampling_ratio)
         self.gamma = gamma
+        self._check_settings(self._pool)
 
     def forward(self, input: Tensor, rois: Tensor, offset: Tensor | None = None) -> Tensor:
-        return self._pool(input, rois, offset)
+        return self._serve(self._pool, input, rois, offset)
 
-    def _pool(self, input: Tensor, rois: Tensor, offset: Tensor | None) -> Tensor:
+    def _pool(self, input: Tensor, rois: Tensor, offset: Tensor | None = None) -> Tensor:
         return deform_roi_pool(
             input, rois, offset, self.output_size, self.spatial_scale, self.sampling_ratio, self.gamma
         )
@@ -272,6 +304,9 @@ class DeformRoIPoolPack(_Pack):
     """``mmcv.ops.DeformRoIPoolPack``. A fresh one equals :class:`RoIAlign`."""
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:  # type: ignore[override]
+        return self._serve(self._deformed, input, rois)
+
+    def _deformed(self, input: Tensor, rois: Tensor) -> Tensor:
         return self._summary_and_deformed(input, rois)[1]
 
 
@@ -283,6 +318,9 @@ class ModulatedDeformRoIPoolPack(_Pack):
         self.mask_fc = _predictor(self.output_channels * bins, self.deform_fc_channels, bins).append(nn.Sigmoid())
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:  # type: ignore[override]
+        return self._serve(self._modulated, input, rois)
+
+    def _modulated(self, input: Tensor, rois: Tensor) -> Tensor:
         summary, deformed = self._summary_and_deformed(input, rois)
         mask: Tensor = self.mask_fc(summary).unflatten(1, (1, *self.output_size))
         return deformed * mask.to(deformed.dtype)

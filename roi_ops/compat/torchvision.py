@@ -1,11 +1,14 @@
 """The RoI operators of ``torchvision.ops``. Results are contiguous, and boxes get no gradient.
 
-The modules subclass torchvision's, because its detection models check for that.
+The modules subclass torchvision's, because its detection models check for that. What roi_ops cannot serve goes to
+torchvision.
 """
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,8 +18,10 @@ from torchvision.ops.poolers import LevelMapper
 
 import roi_ops
 from roi_ops import _arguments as check
+from roi_ops import _fallback, _tracing, _trial
 from roi_ops._arguments import Boxes, PerAxis, is_scripting
-from roi_ops.compat import _boxes
+from roi_ops.compat import _boxes, _names
+from roi_ops.compat._settings import whole
 
 __all__ = [
     "MultiScaleRoIAlign",
@@ -36,10 +41,13 @@ torch.fx.wrap("roi_pool")
 torch.fx.wrap("ps_roi_align")
 torch.fx.wrap("ps_roi_pool")
 
+# Taken now, because a program may later put ours in their place.
+_ORIGINALS = {name: getattr(_originals, name) for name in __all__}
+
 
 def _refuse_quantized(tensor: Tensor, name: str) -> None:
     if tensor.is_quantized:
-        raise TypeError(f"{name} is quantized, which roi_ops does not support: dequantize it, or use torchvision.ops")
+        raise TypeError(f"{name} is quantized, which roi_ops does not support: dequantize it")
 
 
 def _checked_table(input: Tensor, boxes: Boxes) -> Tensor:
@@ -49,8 +57,12 @@ def _checked_table(input: Tensor, boxes: Boxes) -> Tensor:
         _refuse_quantized(tensor, "boxes")
     if isinstance(boxes, Tensor):
         return boxes
-    # torchvision lets a list stop before the last image.
-    return check.box_table(boxes, input, min(len(boxes), input.shape[0]) if input.dim() == 4 else None)
+    if input.dim() != 4:
+        return check.box_table(boxes, input)
+    # torchvision lets a list stop before the last image, or go on with empty tensors.
+    while len(boxes) > input.shape[0] and boxes[-1].numel() == 0:
+        boxes = boxes[:-1]
+    return check.box_table(boxes, input, min(len(boxes), input.shape[0]))
 
 
 def _table(input: Tensor, boxes: Tensor | list[Tensor]) -> Tensor:
@@ -93,6 +105,35 @@ def _scripted_align(
     return pooled
 
 
+def _roi_align(input: Tensor, boxes: Boxes, size: PerAxis, scale: float, ratio: int, aligned: bool) -> Tensor:
+    table = _checked_table(input, boxes)
+    return roi_ops.roi_align(
+        input, table, whole(size), scale, whole(ratio), aligned, memory_format=torch.contiguous_format
+    )
+
+
+def _roi_pool(input: Tensor, boxes: Boxes, size: PerAxis, scale: float) -> Tensor:
+    table = _checked_table(input, boxes)
+    return roi_ops.roi_pool(input, table, whole(size), scale, memory_format=torch.contiguous_format)
+
+
+def _ps_roi_align(input: Tensor, boxes: Boxes, size: PerAxis, scale: float, ratio: int) -> Tensor:
+    table = _checked_table(input, boxes)
+    return roi_ops.ps_roi_align(input, table, whole(size), scale, whole(ratio), memory_format=torch.contiguous_format)
+
+
+def _ps_roi_pool(input: Tensor, boxes: Boxes, size: PerAxis, scale: float) -> Tensor:
+    table = _checked_table(input, boxes)
+    return roi_ops.ps_roi_pool(input, table, whole(size), scale, memory_format=torch.contiguous_format)
+
+
+def _serve(name: str, ours: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    cause = _fallback.region_obstacle(
+        *arguments[:5], divides_by_bins=name.startswith("ps_"), reads_empty_maps=name.endswith("_align")
+    )
+    return _fallback.serve(f"torchvision.ops.{name}", ours, _ORIGINALS[name], cause, *arguments)
+
+
 def roi_align(
     input: Tensor,
     boxes: Tensor | list[Tensor],
@@ -102,13 +143,9 @@ def roi_align(
     aligned: bool = False,
 ) -> Tensor:
     """``torchvision.ops.roi_align``."""
-    table = _table(input, boxes)
-    if is_scripting():
-        return _scripted_align([input], table, output_size, [spatial_scale], sampling_ratio, aligned)
-    else:
-        return roi_ops.roi_align(
-            input, table, output_size, spatial_scale, sampling_ratio, aligned, memory_format=torch.contiguous_format
-        )
+    if not is_scripting():
+        return _serve("roi_align", _roi_align, input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
+    return _scripted_align([input], _table(input, boxes), output_size, [spatial_scale], sampling_ratio, aligned)
 
 
 def roi_pool(
@@ -118,9 +155,9 @@ def roi_pool(
     spatial_scale: float = 1.0,
 ) -> Tensor:
     """``torchvision.ops.roi_pool``."""
-    table = _table(input, boxes)
     if not is_scripting():
-        return roi_ops.roi_pool(input, table, output_size, spatial_scale, memory_format=torch.contiguous_format)
+        return _serve("roi_pool", _roi_pool, input, boxes, output_size, spatial_scale)
+    table = _table(input, boxes)
     pooled: Tensor = torch.ops.roi_ops.roi_pool(
         input, table, None, output_size, spatial_scale, "max", "torchvision", torch.contiguous_format
     )[0]
@@ -135,11 +172,9 @@ def ps_roi_align(
     sampling_ratio: int = -1,
 ) -> Tensor:
     """``torchvision.ops.ps_roi_align``."""
-    table = _table(input, boxes)
     if not is_scripting():
-        return roi_ops.ps_roi_align(
-            input, table, output_size, spatial_scale, sampling_ratio, memory_format=torch.contiguous_format
-        )
+        return _serve("ps_roi_align", _ps_roi_align, input, boxes, output_size, spatial_scale, sampling_ratio)
+    table = _table(input, boxes)
     pooled: Tensor = torch.ops.roi_ops.ps_roi_align(
         input, table, output_size, spatial_scale, sampling_ratio, torch.contiguous_format
     )
@@ -153,9 +188,9 @@ def ps_roi_pool(
     spatial_scale: float = 1.0,
 ) -> Tensor:
     """``torchvision.ops.ps_roi_pool``."""
-    table = _table(input, boxes)
     if not is_scripting():
-        return roi_ops.ps_roi_pool(input, table, output_size, spatial_scale, memory_format=torch.contiguous_format)
+        return _serve("ps_roi_pool", _ps_roi_pool, input, boxes, output_size, spatial_scale)
+    table = _table(input, boxes)
     pooled: Tensor = torch.ops.roi_ops.ps_roi_pool(input, table, output_size, spatial_scale, torch.contiguous_format)
     return pooled
 
@@ -163,29 +198,86 @@ def ps_roi_pool(
 class RoIAlign(_originals.RoIAlign):  # type: ignore[misc]
     """``torchvision.ops.RoIAlign``."""
 
+    _settings = ("output_size", "spatial_scale", "sampling_ratio", "aligned")
+
+    def __init__(
+        self,
+        output_size: BroadcastingList2[int],  # type: ignore[valid-type]
+        spatial_scale: float,
+        sampling_ratio: int,
+        aligned: bool = False,
+    ) -> None:
+        super().__init__(output_size, spatial_scale, sampling_ratio, aligned)
+        _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
+
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
-        return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)
+        ratio = int(self.sampling_ratio) if is_scripting() else self.sampling_ratio
+        return roi_align(input, rois, self.output_size, self.spatial_scale, ratio, self.aligned)
+
+    def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
+        return _roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)
 
 
 class RoIPool(_originals.RoIPool):  # type: ignore[misc]
     """``torchvision.ops.RoIPool``."""
 
+    _settings = ("output_size", "spatial_scale")
+
+    def __init__(
+        self,
+        output_size: BroadcastingList2[int],  # type: ignore[valid-type]
+        spatial_scale: float,
+    ) -> None:
+        super().__init__(output_size, spatial_scale)
+        _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
+
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         return roi_pool(input, rois, self.output_size, self.spatial_scale)
+
+    def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
+        return _roi_pool(input, rois, self.output_size, self.spatial_scale)
 
 
 class PSRoIAlign(_originals.PSRoIAlign):  # type: ignore[misc]
     """``torchvision.ops.PSRoIAlign``."""
 
+    _settings = ("output_size", "spatial_scale", "sampling_ratio")
+
+    def __init__(
+        self,
+        output_size: BroadcastingList2[int],  # type: ignore[valid-type]
+        spatial_scale: float,
+        sampling_ratio: int,
+    ) -> None:
+        super().__init__(output_size, spatial_scale, sampling_ratio)
+        _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
+
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
-        return ps_roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)
+        ratio = int(self.sampling_ratio) if is_scripting() else self.sampling_ratio
+        return ps_roi_align(input, rois, self.output_size, self.spatial_scale, ratio)
+
+    def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
+        return _ps_roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)
 
 
 class PSRoIPool(_originals.PSRoIPool):  # type: ignore[misc]
     """``torchvision.ops.PSRoIPool``."""
 
+    _settings = ("output_size", "spatial_scale")
+
+    def __init__(
+        self,
+        output_size: BroadcastingList2[int],  # type: ignore[valid-type]
+        spatial_scale: float,
+    ) -> None:
+        super().__init__(output_size, spatial_scale)
+        _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
+
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         return ps_roi_pool(input, rois, self.output_size, self.spatial_scale)
+
+    def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
+        return _ps_roi_pool(input, rois, self.output_size, self.spatial_scale)
 
 
 def _named_maps(x: dict[str, Tensor], names: list[str]) -> list[Tensor]:
@@ -252,6 +344,7 @@ class MultiScaleRoIAlign(_originals.MultiScaleRoIAlign):  # type: ignore[misc]
             call as powers of two, and boxes go where torchvision sends them.
     """
 
+    _settings = ("output_size", "sampling_ratio", "canonical_scale", "canonical_level")
     scales: list[float] | None
     map_levels: LevelMapper | None  # set when the scales are inferred
 
@@ -267,23 +360,63 @@ class MultiScaleRoIAlign(_originals.MultiScaleRoIAlign):  # type: ignore[misc]
     ) -> None:
         super().__init__(
             featmap_names,
-            check.per_axis(output_size, "output_size"),
+            check.per_axis(whole(output_size), "output_size"),
             sampling_ratio,
             canonical_scale=canonical_scale,
             canonical_level=canonical_level,
         )
         self.scales = None if scales is None else check.number_list(scales, "scales")
+        _trial.check_settings(self, self._try, _trial.pyramid(self.scales), _trial.BOXES, allow=_trial.PAST_OUR_LIMITS)
+
+    def _try(self, maps: list[Tensor], boxes: Tensor) -> None:
+        """The part of a call that checks the settings, and infers nothing."""
+        check.number(self.canonical_scale, "canonical_scale")
+        check.number(self.canonical_level, "canonical_level")
+        pool = _names.renaming(roi_ops.multiscale_roi_align, spatial_scales="scales", spatial_scale="scales")
+        bins = [side or 1 for side in self.output_size]  # torchvision takes 0
+        pool(maps, boxes, bins, [1.0] if self.scales is None else self.scales, whole(self.sampling_ratio))
 
     def forward(self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]) -> Tensor:
+        if not is_scripting():
+            return self._serve(x, boxes, image_shapes)
+        return self._pool(x, boxes, image_shapes)
+
+    def _serve(self, x: Any, boxes: Any, image_shapes: Any) -> Tensor:
+        maps = [feature for name, feature in x.items() if name in self.featmap_names] if isinstance(x, Mapping) else []
+        cause = _fallback.region_obstacle(maps, boxes, self.output_size, 1.0, self.sampling_ratio)
+        name = "torchvision.ops.MultiScaleRoIAlign"
+        return _fallback.serve(name, self._pool, self._original_forward, cause, x, boxes, image_shapes)
+
+    def _original_forward(self, x: Any, boxes: Any, image_shapes: Any) -> Tensor:
+        """Runs on a copy of the settings, because under torch.fx it would leave proxies in them."""
+        names = ("featmap_names", "scales", "map_levels", *self._settings)
+        state = SimpleNamespace(**{name: getattr(self, name) for name in names})
+        state.sampling_ratio = whole(self.sampling_ratio)
+        if self.scales is not None and self.map_levels is None:
+            first = round(-math.log2(self.scales[0]))
+            levels = range(first, first + len(self.scales))
+            if self.scales != [2.0**-level for level in levels]:
+                raise NotImplementedError(f"torchvision cannot choose among maps with the scales {self.scales}")
+            state.map_levels = LevelMapper(levels[0], levels[-1], self.canonical_scale, self.canonical_level)
+        pooled: Tensor = _ORIGINALS["MultiScaleRoIAlign"].forward(state, x, boxes, image_shapes)
+        if self.scales is None and isinstance(state.scales, list):
+            self.scales, self.map_levels = state.scales, state.map_levels
+        return pooled
+
+    def _pool(self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]) -> Tensor:
         if not is_scripting():
             self._check_types(x, boxes)
         maps = _named_maps(x, self.featmap_names)
         scales = self.scales
+        level = int(self.canonical_level) if is_scripting() else whole(self.canonical_level)
         if scales is None:
-            found = _inferred_levels(maps, image_shapes)
-            scales = [2.0**-level for level in found]
+            if is_scripting():
+                found = _inferred_levels(maps, image_shapes)
+            else:
+                found = _tracing.untraced(_inferred_levels, maps, image_shapes)
+            scales = [2.0**-own for own in found]
             self.scales = scales
-            self.map_levels = LevelMapper(found[0], found[-1], self.canonical_scale, self.canonical_level)
+            self.map_levels = LevelMapper(found[0], found[-1], self.canonical_scale, level)
         if len(scales) != len(maps):
             raise ValueError(f"scales must have an entry for each of the {len(maps)} maps used, but is {scales}")
 
@@ -293,21 +426,21 @@ class MultiScaleRoIAlign(_originals.MultiScaleRoIAlign):  # type: ignore[misc]
         if levels is not None:
             table = _boxes.padded_unless(table, (levels >= 0) & (levels < len(maps)))
 
-        size, level = float(self.canonical_scale), self.canonical_level
+        size = float(self.canonical_scale)
         if mapper is not None:  # as in torchvision, it keeps those of the first call
             size, level = float(mapper.s0), mapper.lvl0
         if is_scripting():
             bins = list(self.output_size)
-            return _scripted_align(maps, table, bins, scales, self.sampling_ratio, False, size, level, levels)
+            return _scripted_align(maps, table, bins, scales, int(self.sampling_ratio), False, size, level, levels)
         else:
             return roi_ops.multiscale_roi_align(
                 maps,
                 table,
-                self.output_size,
+                whole(self.output_size),
                 scales,
-                self.sampling_ratio,
+                whole(self.sampling_ratio),
                 canonical_size=size,
-                canonical_level=level,
+                canonical_level=whole(level),
                 levels=levels,
                 memory_format=torch.contiguous_format,
             )

@@ -1,13 +1,17 @@
 """Refused arguments and empty ones."""
 
 import re
+import warnings
 
 import numpy as np
 import pytest
 import torch
+from harness.calls import each
 from harness.checks import assert_close, assert_results_identical, fast_variants
 from harness.devices import deterministic_algorithms
 from harness.table import OPERATORS, every_operator, for_operators, region_operators
+
+import roi_ops
 
 REFUSALS = [
     pytest.param(operator, refusal, id=f"{operator.id}-{refusal.argument}-{refusal.label}")
@@ -22,6 +26,83 @@ def test_bad_argument_is_refused_by_name(operator, refusal, device):
     with pytest.raises(refusal.error, match=refusal.argument) as raised:
         call.forward()
     assert re.search(refusal.mentions, str(raised.value))
+
+
+# Some input suits these.
+SUIT_OTHER_TENSORS = {
+    ("group_size", "3"),
+    ("kernel_size", "14"),
+    ("spatial_scales", "too_few"),
+    ("output_size", "three_axes"),
+}
+
+
+@for_operators(lambda operator: operator.refusals)
+def test_a_constructor_refuses_what_no_call_could_accept(operator):
+    call = operator.sample()
+    for refusal in operator.refusals:
+        if refusal.argument not in call.tensors and (refusal.argument, refusal.label) not in SUIT_OTHER_TENSORS:
+            with pytest.raises(refusal.error, match=refusal.argument):
+                operator.module(**refusal.spoil(call).options)
+
+
+@every_operator
+def test_settings_may_be_assigned_after_construction(operator):
+    call = operator.sample()
+    module = operator.module(**dict.fromkeys(call.options))
+    for name, value in call.options.items():
+        setattr(module, name, value)
+    assert torch.equal(module(*call.tensors.values()), call.forward())
+
+
+def test_a_fold_may_start_with_an_output_size_that_no_window_fits():
+    module = roi_ops.Fold(1, 3)
+    module.output_size = 3
+    assert module(torch.ones(9, 1)).shape == (1, 3, 3)
+
+
+def test_a_subclass_may_give_a_setting_its_own_meaning():
+    class Median(roi_ops.RoIAlign):
+        pass
+
+    assert Median(2, mode="median").mode == "median"
+
+
+@every_operator
+@pytest.mark.parametrize("mode", [lambda: torch.device("meta"), torch._subclasses.FakeTensorMode], ids=["meta", "fake"])
+def test_a_module_is_made_and_checked_without_real_tensors(operator, mode):
+    call = operator.sample()
+    name = next(iter(call.options))
+    with mode():
+        module = operator.module(**call.options)
+        with pytest.raises(ValueError, match=name):
+            operator.module(**call.options | {name: -3})
+    assert torch.equal(module(*call.tensors.values()), call.forward())
+
+
+@pytest.mark.slow
+@every_operator
+def test_a_module_is_made_inside_a_compiled_function(operator):
+    call = operator.sample()
+    torch.compiler.reset()
+    made = torch.compile(lambda *tensors: operator.module(**call.options)(*tensors), fullgraph=True, backend="eager")
+    assert torch.equal(made(*call.tensors.values()), call.forward())
+
+
+@every_operator
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged], ids=str)
+def test_a_nested_tensor_is_refused_by_name(operator, layout):
+    call = operator.sample()
+    if call.name == "multiscale_roi_align":
+        call = type(call)(call.name, call.tensors | {"levels": torch.zeros(9, dtype=torch.long)}, call.options)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that they are a prototype
+        nested = torch.nested.nested_tensor([torch.ones(2, 5), torch.ones(3, 5)], layout=layout)
+    for name, value in call.tensors.items():
+        forms = [nested, [nested] * 2] if name in ("boxes", "inputs") else [each(lambda _: nested, value)]
+        for form in forms if value is not None else [nested]:
+            with pytest.raises(TypeError, match=rf"{name}\S* must be a dense tensor, but is nested"):
+                call.replace(**{name: form}).forward()
 
 
 def assert_zeros_of_the_right_shapes(sample, device):

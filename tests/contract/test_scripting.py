@@ -1,4 +1,4 @@
-"""torch.jit.script of the modules."""
+"""torch.jit.script of the modules, and torch.jit.trace."""
 
 import copy
 
@@ -8,10 +8,11 @@ from harness import samples
 from harness.checks import assert_identical, assert_results_identical
 from harness.inputs import channels_last, exact_values
 from harness.table import OPERATORS, every_operator, for_operators, region_operators
-from scripting import script, script_save_and_load
+from scripting import save_and_load, script, script_save_and_load, trace
 from torch import Tensor, nn
 
 import roi_ops
+from roi_ops.compat import detectron2, megengine, mmcv, torchvision
 
 
 def assert_scripted_equals_function(operator, call):
@@ -140,13 +141,72 @@ def test_scores_count_their_room():
 
 
 @pytest.mark.parametrize(
-    ("module", "error", "name"),
+    ("name", "value", "error"),
     [
-        (roi_ops.RoIAlign((1, 2, 3)), ValueError, "output_size"),
-        (roi_ops.RoIAlign(2, return_indices=True), ValueError, "return_indices"),
-        (roi_ops.RoIPool(2, "half"), TypeError, "spatial_scale"),
+        ("output_size", (1, 2, 3), ValueError),
+        ("return_indices", True, ValueError),
+        ("spatial_scale", "half", TypeError),
     ],
 )
-def test_a_bad_setting_is_refused_by_name(module, error, name):
+def test_a_bad_setting_is_refused_by_name(name, value, error):
+    module = roi_ops.RoIAlign(2)
+    setattr(module, name, value)
     with pytest.raises(error, match=name):
         script(module)
+
+
+traces = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+
+
+def assert_trace_follows_shapes(function, first, second):
+    assert_identical(save_and_load(trace(function, first))(*second), function(*second))
+
+
+@traces
+@for_operators(lambda operator: "output_size" in operator.sample().options)
+@pytest.mark.parametrize("as_module", [False, True], ids=["function", "module"])
+def test_a_trace_takes_output_size_from_a_shape(operator, as_module):
+    call = operator.sample()
+    size = call.options["output_size"]
+    if operator.pools_boxes:  # other bins, as many as before, which suit the same channels
+        other = call.replace(output_size=size[::-1])
+        if call.tensors.get("offsets") is not None:
+            other = other.replace(offsets=call.tensors["offsets"].mT)
+    else:
+        other = operator.sample(size=tuple(side + 2 for side in size))
+    names = [name for name, value in call.tensors.items() if value is not None]
+
+    def function(like, *tensors):
+        own = call.replace(output_size=like.shape, **dict(zip(names, tensors, strict=True)))
+        return operator.module(**own.options)(*own.tensors.values()) if as_module else own.forward()
+
+    first, second = ((torch.empty(own.options["output_size"]), *map(own.tensors.get, names)) for own in (call, other))
+    assert_trace_follows_shapes(function, first, second)
+
+
+def boxes_of(x):
+    """One for each row of the first image."""
+    return x.new_zeros(x.shape[2], 5) + torch.tensor([0, 1, 1, 5, 4])
+
+
+SIZES_FROM_SHAPES = {
+    "one_for_all_axes": lambda x: roi_ops.roi_align(x, boxes_of(x), x.shape[2] // 2, sampling_ratio=x.shape[0]),
+    "beside_an_int": lambda x: roi_ops.roi_pool(x, boxes_of(x), (2, x.shape[3])),
+    "in_one_tensor": lambda x: roi_ops.roi_pool(x, boxes_of(x), torch.ones_like(x[:2, 0, 0]).long().sum(1)),
+    "kernel_size": lambda x: roi_ops.unfold(x, (x.shape[2], 1), stride=x.shape[0]),
+    "kernel_of_windows": lambda x: roi_ops.sliding_window_transpose(roi_ops.sliding_window(x, x.shape[0]), x.shape[2:]),
+    "num_classes": lambda x: roi_ops.roi_score_pool(x, x.shape[0]),
+    "images_and_room": lambda x: roi_ops.roi_score_reshape(x[0, 0], boxes_of(x), x.shape[0], x.shape[3]),
+    "counted_room": lambda x: roi_ops.roi_score_reshape(x[0, 0], boxes_of(x), x.shape[0]),
+    "swapped_fold": lambda x: roi_ops.accelerate(nn.Fold(x.shape[2:], 1))(x.flatten(2)),
+    "torchvision": lambda x: torchvision.roi_align(x, boxes_of(x), x.shape[2:]),
+    "mmcv": lambda x: mmcv.RoIAlign(x.shape[2:])(x, boxes_of(x)),
+    "detectron2": lambda x: detectron2.ROIAlign(x.shape[2:], 1, 2)(x, boxes_of(x)),
+    "megengine": lambda x: megengine.sliding_window_transpose(x[..., None, None], x.shape[2:], 1),
+}
+
+
+@traces
+@pytest.mark.parametrize("name", SIZES_FROM_SHAPES)
+def test_a_trace_takes_other_sizes_from_shapes(name):
+    assert_trace_follows_shapes(SIZES_FROM_SHAPES[name], (exact_values(2, 4, 6, 7),), (exact_values(3, 5, 9, 11),))

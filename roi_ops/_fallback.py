@@ -1,0 +1,204 @@
+"""Hands a call that roi_ops cannot serve to the library that it stands in for.
+
+The other libraries' region kernels check little, and crash on some of what we refuse. So a ValueError or IndexError of
+ours stands, and the values that only we refuse are listed in `region_obstacle`.
+"""
+
+import importlib
+import logging
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from roi_ops import _library, _tracing
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Errors = tuple[type[Exception], ...]
+
+_log = logging.getLogger("roi_ops")
+_reported: set[tuple[str, str]] = set()
+
+# Every library checks these for itself: types, dtypes, and whether it has a kernel.
+SAFE_REFUSALS: _Errors = (TypeError, NotImplementedError)
+WINDOW_REFUSALS: _Errors = (TypeError, NotImplementedError, ValueError)  # torch checks values too
+_THEIR_REFUSALS: _Errors = (
+    TypeError,
+    ValueError,
+    LookupError,
+    AttributeError,
+    RuntimeError,
+    AssertionError,
+    ArithmeticError,
+)
+
+# As in csrc. A compiled graph cannot catch the operators' refusals, so they are foreseen here.
+_MAX_BINS, _MAX_RATIO, _MAX_MAPS, _MAX_SIDE, _MAX_COUNT = 4096, 1024, 16, 2**24, 2**28
+
+
+def _run_while_compiling(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, without its slow import of the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@_run_while_compiling
+def _report(name: str, cause: str, details: str = "") -> bool:
+    if (name, cause) not in _reported:
+        _reported.add((name, cause))
+        _log.warning("the original %s runs in place of roi_ops, because %s%s", name, cause, details)
+    return True
+
+
+def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
+    """Whether code such as ``sm_86`` or ``compute_90a`` suits a GPU."""
+    kind, _, version = architecture.partition("_")
+    built = divmod(int(version.rstrip("af")), 10)
+    if version.endswith("a"):
+        return built == capability
+    return built <= capability and (built[0] == capability[0] or (kind == "compute" and not version.endswith("f")))
+
+
+_served_devices: dict[torch.device, bool] = {}
+
+
+@_run_while_compiling
+def _has_kernels(device: torch.device) -> bool:
+    if device not in _served_devices:
+        built = _library.build_info()["cuda_architectures"] if device.type == "cuda" else []
+        if built and torch.cuda.is_available():
+            capability = torch.cuda.get_device_capability(device)
+            _served_devices[device] = any(_runs_on(architecture, capability) for architecture in built)
+        else:  # a fake tensor needs no GPU
+            _served_devices[device] = bool(built) or device.type in ("cpu", "meta")
+    return _served_devices[device]
+
+
+def obstacle(input: object) -> str | None:
+    """Why no operator of ours should be tried on this input, if there is a reason."""
+    if _tracing.is_tracing() and torch.onnx.is_in_onnx_export():
+        return "the ONNX exporter with dynamo=False knows no operator of roi_ops"
+    if not isinstance(input, Tensor):
+        return None
+    kind = type(input)
+    dispatches = kind is not Tensor and kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
+    if dispatches and not kind.__module__.startswith("torch._subclasses"):  # the tracers' own take any operator
+        return f"a {kind.__name__} may know no operator of roi_ops"
+    if not input.is_cpu and not _has_kernels(input.device):
+        return f"this build has no kernels for {input.device}"
+    return None
+
+
+def _has_no_rows(boxes: Any) -> bool:
+    tables = boxes if isinstance(boxes, (list, tuple)) else [boxes]
+    return all(isinstance(table := getattr(own, "tensor", own), Tensor) and table.numel() == 0 for own in tables)
+
+
+def _map_obstacle(input: object, boxes: object, reads_empty_maps: bool) -> str | None:
+    # Asking for a traced size would constrain it.
+    if type(input) is not Tensor or torch.compiler.is_compiling() or _tracing.is_tracing():
+        return None
+    if 0 < input.numel() <= _MAX_SIDE or input.dim() != 4 or input.is_nested:
+        return None
+    images, channels, height, width = input.shape
+    if max(images, channels) > _MAX_COUNT or max(height, width) > _MAX_SIDE:
+        return "the map is past our limits"
+    if height * width == 0 and (not reads_empty_maps or _has_no_rows(boxes)):
+        return "the map has no pixels"
+    return None
+
+
+def _number(value: Any) -> Any:
+    """Python's form of a setting from numpy. A tensor is not read, as that could wait for its device."""
+    return (
+        value if isinstance(value, (int, float, tuple, list, Tensor)) or not hasattr(value, "ndim") else value.tolist()
+    )
+
+
+def region_obstacle(
+    maps: Any,
+    boxes: object,
+    output_size: Any,
+    spatial_scale: Any = 1.0,
+    sampling_ratio: Any = 0,
+    *,
+    divides_by_bins: bool = False,
+    reads_empty_maps: bool = True,
+) -> str | None:
+    """As `obstacle`, for a map or a list of them. The keywords say on what the original would crash."""
+    maps = maps if isinstance(maps, (list, tuple)) else (maps,)
+    for input in maps:
+        if cause := obstacle(input) or _map_obstacle(input, boxes, reads_empty_maps):
+            return cause
+    if len(maps) > _MAX_MAPS:
+        return f"the pyramid has more than {_MAX_MAPS} maps"
+    bins, scale, ratio = _number(output_size), _number(spatial_scale), _number(sampling_ratio)
+    sides = bins if isinstance(bins, (list, tuple)) else (bins,)
+    unusual = len(sides) > 2  # torchvision reads the first two
+    for side in sides:
+        if isinstance(side, int) and not 0 < side <= _MAX_BINS:
+            if side < 0 or (side == 0 and divides_by_bins):
+                return None
+            unusual = True
+    if unusual:
+        return "output_size is past our limits"
+    if isinstance(ratio, (int, float)) and ratio > _MAX_RATIO:
+        return "sampling_ratio is past our limits"
+    if isinstance(scale, (int, float)) and -math.inf < scale <= 0:
+        return "spatial_scale is not positive"
+    return None
+
+
+def serve(
+    name: str,
+    ours: Callable[..., Tensor],
+    original: Callable[..., Tensor],
+    cause: str | None,
+    *arguments: Any,
+    refusals: _Errors = SAFE_REFUSALS,
+) -> Tensor:
+    """Calls `ours`, or `original` first if there is a `cause`, and the other if that refuses.
+
+    If both do, the error is ours, which names the argument.
+    """
+    if cause is not None:
+        try:
+            result = original(*arguments)
+        except torch.OutOfMemoryError:
+            raise
+        except _THEIR_REFUSALS:
+            return ours(*arguments)
+        _report(name, cause)
+        return result
+    try:
+        return ours(*arguments)
+    except refusals as refusal:
+        try:
+            result = original(*arguments)
+        except torch.OutOfMemoryError:
+            raise
+        except _THEIR_REFUSALS:
+            raise refusal  # noqa: B904 (neither error is the cause of the other)
+        _report(name, f"of a {type(refusal).__name__}", f": {refusal}")
+        return result
+
+
+def serve_swapped(
+    module: Any, ours: Callable[..., Tensor], cause: str | None, *arguments: Any, refusals: _Errors = SAFE_REFUSALS
+) -> Tensor:
+    """`serve` for a module whose `_original` names the class that it had before `accelerate`."""
+    name: str = module._original
+
+    def original(*arguments: Any) -> Tensor:
+        file, _, kind = name.rpartition(".")
+        try:
+            library = sys.modules[file] if file in sys.modules else importlib.import_module(file)
+        except ImportError as error:  # a pickle also loads where the library is absent
+            raise NotImplementedError(f"{name} cannot be imported") from error
+        result: Tensor = getattr(library, kind).forward(module, *arguments)
+        return result
+
+    return serve(name, ours, original, cause, *arguments, refusals=refusals)

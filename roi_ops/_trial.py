@@ -1,0 +1,59 @@
+"""Checks a new module's settings by a call on empty meta tensors, so that only the operators state what is valid."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from roi_ops import _tracing
+
+Shape = tuple[int, ...]
+
+MAP: Shape = (0, 0, 1, 1)
+BOXES: Shape = (0, 5)
+ROTATED_BOXES: Shape = (0, 6)
+
+# Whether windows fit depends on the real input, or on an output_size that is assigned for each one.
+WINDOWS_DO_NOT_FIT = r"\b(inp|input|windows?)\b"
+# The other libraries' constructors and kernels take these.
+PAST_OUR_LIMITS = r"must be at most|scale must be positive"
+
+_OPTIONAL = ("offset", "max_boxes")
+
+
+def _is_unfinished(name: str, value: object) -> bool:
+    """A program may assign a setting later, or give a tensor its value later."""
+    entries = value if isinstance(value, (list, tuple)) else [value]
+    return name not in _OPTIONAL and any(entry is None or isinstance(entry, Tensor) for entry in entries)
+
+
+def length(setting: Any) -> int:
+    """The entries of a setting, or 0 if it is no sequence."""
+    return len(setting) if isinstance(setting, (list, tuple)) or getattr(setting, "ndim", 0) == 1 else 0
+
+
+def pyramid(scales: Any) -> list[Shape]:
+    return [MAP] * max(length(scales), 1)
+
+
+def _stand_in(shape: Shape | list[Shape]) -> Tensor | list[Tensor]:
+    if isinstance(shape, list):
+        return [torch.empty(entry, device="meta") for entry in shape]
+    return torch.empty(shape, device="meta")
+
+
+def check_settings(module: Any, call: Callable[..., Any], *shapes: Shape | list[Shape], allow: str = "") -> None:
+    """Raises what `call` raises for tensors of these shapes, unless the message matches `allow`."""
+    if torch.compiler.is_compiling() or _tracing.is_tracing():  # the trial would land in the graph
+        return
+    if type(module).__module__.partition(".")[0] != "roi_ops":  # a subclass may give settings a meaning of its own
+        return
+    if any(_is_unfinished(name, getattr(module, name, 0)) for name in module._settings):
+        return
+    try:
+        call(*map(_stand_in, shapes))
+    except ValueError as error:
+        if not (allow and re.search(allow, str(error))):
+            raise
