@@ -181,6 +181,17 @@ def test_a_pixel_of_weight_zero_is_not_read():
             assert_identical(actual, input[:, :, 1:3, 1:3], name)
 
 
+def test_the_mean_of_a_long_gathered_bin_does_not_drift():
+    functions = {
+        "adaptive": roi_ops.RoIAlign(1, sampling_ratio=(0, 256), aligned=True),
+        "fixed": roi_ops.RoIAlign(1, sampling_ratio=(128, 256), aligned=True),
+        "roi_pool": roi_ops.RoIPool(1, mode="avg"),
+    }
+    arguments = torch.full((1, 2, 256, 256), 0.7), torch.tensor([[0.0, 0, 0, 256, 256]])
+    for name, actual in Cases(functions, arguments, None).exported(*arguments).items():
+        assert_close(actual, torch.full((1, 2, 1, 1), 0.7), name)
+
+
 def test_max_mode_interpolates():
     arguments = torch.ones(1, 1, 6, 6), torch.tensor([[0.0, 1, 1, 5, 5]])
     module = roi_ops.RoIAlign(1, sampling_ratio=1, aligned=True, mode="max")

@@ -78,6 +78,16 @@ def test_windows_of_other_dtypes():
     Cases({str(dtype): case(dtype) for dtype in dtypes}, [input], None).check(assert_identical, input)
 
 
+def test_long_sums_do_not_drift():
+    functions = {
+        "fold": lambda columns: roi_ops.fold(columns, (1, 2047), (1, 1024), reduce="mean"),
+        "scores": lambda columns: roi_ops.roi_score_pool([columns.view(1, 1, -1, 1)], 1) / 2**20,
+    }
+    columns = torch.full((1, 1024, 1024), 0.7)
+    for name, actual in Cases(functions, [columns], None).exported(columns).items():
+        assert_close(actual, torch.full_like(actual, 0.7), name)
+
+
 def test_complex_windows_are_refused():
     with pytest.raises(torch.onnx.OnnxExporterError, match=r"complex64 tensor cannot be exported to ONNX"):
         export(roi_ops.Unfold(2), [torch.ones(1, 1, 3, 3, dtype=torch.complex64)])

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 _PAST_ANY_COORDINATE = 2.0**120
+_SHORT_SUM = 128  # terms, whose roundings in float32 stay under 1e-5 together
 
 
 def unfused(values: Tensor) -> Tensor:
@@ -37,3 +38,8 @@ def whole_quotient(dividend: Tensor, divisor: Tensor) -> Tensor:
     estimate = dividend.div(divisor, rounding_mode="trunc")
     remainder = dividend - estimate * divisor
     return estimate + (remainder >= divisor).long() - (remainder < 0).long()
+
+
+def summable(values: Tensor, terms: int | None) -> Tensor:
+    """In float64 unless a sum of them is known to be short, because runtimes add one term after another."""
+    return values if isinstance(terms, int) and terms <= _SHORT_SUM else values.double()

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from roi_ops._onnx.arithmetic import quotient, unfused, whole_quotient
+from roi_ops._onnx.arithmetic import quotient, summable, unfused, whole_quotient
 from roi_ops._onnx.rows import constants, for_bins
 
 # A runtime visits every sample of an adaptive grid, on the map or not, so one wild box could exhaust its memory.
@@ -52,9 +52,12 @@ class Grids:
 
     def sum(self, values: Tensor) -> Tensor:
         """From (T, PH, PW, C) to (K, C, PH, PW), as the other reductions are."""
+        terms = summable(values, self._each)
         if self._each is not None:
-            return _channels_first(self._by_box(values, self._each).sum(1))
-        return _channels_first(self._filled(values, 0).scatter_add(0, self._box_of(values), values))
+            sums = self._by_box(terms, self._each).sum(1)
+        else:
+            sums = self._filled(terms, 0).scatter_add(0, self._box_of(terms), terms)
+        return _channels_first(sums.to(values.dtype))
 
     def mean(self, values: Tensor) -> Tensor:
         return self.sum(values) / for_bins(self.sizes.clamp(min=1).to(values.dtype))

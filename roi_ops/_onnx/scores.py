@@ -1,20 +1,24 @@
 """The score operators. roi_score_reshape is made of torch's operators but for the slots of its rows."""
 
+import math
+
 import torch
 from torch import Tensor
 
+from roi_ops._onnx.arithmetic import summable
 from roi_ops._onnx.rows import compute_dtype, image_column
 
 
 def roi_score_pool(inputs: list[Tensor], num_classes: int) -> Tensor:
     def by_class(scores: Tensor) -> Tensor:
-        scores = scores.to(compute_dtype(scores))
-        if scores.dim() > 2:
-            scores = scores.sum(list(range(2, scores.dim())))
-        images, channels = scores.shape
+        images, channels, *others = scores.shape
         rounds = (channels + num_classes - 1) // num_classes
+        dtype = compute_dtype(scores)
+        scores = summable(scores.to(dtype), math.prod(others) + rounds)
+        if others:
+            scores = scores.sum(list(range(2, scores.dim())))
         filled = torch.nn.functional.pad(scores, [0, rounds * num_classes - channels])
-        return filled.reshape(images, rounds, num_classes).sum(1)
+        return filled.reshape(images, rounds, num_classes).sum(1).to(dtype)
 
     first, *others = map(by_class, inputs)
     return sum(others, first).to(inputs[0].dtype)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from roi_ops._onnx.arithmetic import summable
 from roi_ops._onnx.refusal import refusal
 from roi_ops._onnx.rows import compute_dtype
 
@@ -103,7 +104,8 @@ def windows_transpose(
 ) -> Tensor:
     _refuse_complex(input, "Adding windows back")
     axes = list(_axes(output_size, kernel_size, padding, stride, dilation, layout, input.device))
-    image = input.to(compute_dtype(input) if input.is_floating_point() else torch.int64)
+    # The axes are added up in turn, so their roundings add up rather than multiply.
+    image = summable(input.to(compute_dtype(input)), sum(kernel_size)) if input.is_floating_point() else input.long()
     if layout == "columns":
         channels = input.shape[1] // math.prod(kernel_size)
         image = image.reshape(input.shape[0], channels, *kernel_size, *(axis.windows for axis in axes))
