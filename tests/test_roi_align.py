@@ -224,3 +224,19 @@ def test_positional_arguments_are_those_of_torchvision(device):
     tensors = sample.to(device).tensors.values()
     assert_close(roi_ops.roi_align(*tensors, *arguments), expected)
     assert_close(roi_ops.RoIAlign(*arguments)(*tensors), expected)
+
+
+def test_the_maximum_beside_masked_logits(device):
+    input = torch.full((1, 1, 6, 6), -torch.inf, device=device)
+    input[..., 1:3, 1:3] = 5
+    pooled = roi_ops.roi_align(input, torch.tensor([[0.0, 1, 1, 3, 3]], device=device), 2, 1.0, 1, True, mode="max")
+    assert pooled.flatten().tolist() == [5, 5, 5, 5]
+
+
+def test_a_box_slides_along_a_row_of_nan(device):
+    input = torch.arange(36.0, device=device).view(1, 1, 6, 6)
+    input[:, :, 3] = torch.nan
+    boxes = torch.tensor([[0.0, 1, 1, 3, 3]], device=device, requires_grad=True)
+    pooled = roi_ops.roi_align(input, boxes, 2, 1.0, 1, True)
+    assert pooled.flatten().tolist() == [7, 8, 13, 14]
+    assert torch.autograd.grad(pooled.sum(), boxes)[0][0, [1, 3]].tolist() == [2, 2]

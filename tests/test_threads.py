@@ -30,17 +30,59 @@ for count, call in enumerate(calls, 2):
     print(len(os.listdir("/proc/self/task")) - before)
 """
 
+# Prints the threads that small calls start, and then the exit status of a child after each kind of work.
+PRINT_FATES_OF_CHILDREN = """
+import os, signal, torch
+from harness.table import OPERATORS
+torch.set_num_threads(1)
+small = [operator.sample(channels=2).requiring_grad() for operator in OPERATORS]
+large = OPERATORS[0].sample(channels=64, count=100)
 
-@pytest.mark.slow
-def test_a_call_starts_the_threads_that_torch_allows():
+def run_small():
+    for call in small:
+        output = call.forward()
+        if not torch.cuda.is_available():  # beside a GPU, torch refuses autograd after a fork
+            output.sum().backward()
+
+def in_a_child(work):
+    if os.fork() == 0:
+        signal.alarm(60)
+        work()
+        os._exit(0)
+    print(os.wait()[1], flush=True)
+
+run_small()
+torch.set_num_threads(2)
+before = len(os.listdir("/proc/self/task"))
+run_small()
+print(len(os.listdir("/proc/self/task")) - before, flush=True)
+in_a_child(run_small)
+torch.ones(2**20).exp()
+in_a_child(run_small)
+large.forward()
+in_a_child(large.forward)
+"""
+
+
+def assert_prints(program, expected):
     finished = subprocess.run(
-        [sys.executable, "-c", PRINT_THREADS_STARTED],
+        [sys.executable, "-c", program],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         capture_output=True,
         text=True,
         check=False,
     )
-    assert finished.stdout.split() == ["1", "1", "1"], finished.stderr
+    assert finished.stdout.split() == expected, finished.stderr
+
+
+@pytest.mark.slow
+def test_a_call_starts_the_threads_that_torch_allows():
+    assert_prints(PRINT_THREADS_STARTED, ["1", "1", "1"])
+
+
+@pytest.mark.slow
+def test_small_work_starts_no_thread_and_a_forked_child_never_hangs():
+    assert_prints(PRINT_FATES_OF_CHILDREN, ["0", "0", "0", "0"])
 
 
 @pytest.mark.parametrize("threads", [1, 3])

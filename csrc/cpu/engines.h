@@ -21,6 +21,8 @@ struct Engines {
   void (*parameter_tangent)(const Pooling&, const void*, c10::ScalarType);
   void (*windows_forward)(const Windows<int64_t>&, c10::ScalarType);
   void (*windows_transpose)(const Windows<int64_t>&, c10::ScalarType);
+  // Divides each pixel of the image by the number of windows that read it. The result may be the image itself.
+  void (*divide_by_cover)(const Windows<int64_t>&, void*, c10::ScalarType);
   void (*sum_scores)(const ScoreSums&, c10::ScalarType);
 };
 

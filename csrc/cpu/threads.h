@@ -7,7 +7,23 @@
 
 namespace roi_ops::cpu {
 
-// 1 inside a parallel_for.
+// The elements that are worth a thread, as in torch.
+constexpr int64_t kGrain = 32768;
+
+// Keeps the loops of a call on this thread if both of its tensors are small. Waking threads would cost more than they
+// save, and OpenMP hangs in a process that is forked after its threads have started.
+class SerialIfSmall {
+ public:
+  SerialIfSmall(int64_t input_elements, int64_t result_elements);
+  ~SerialIfSmall();
+  SerialIfSmall(const SerialIfSmall&) = delete;
+  SerialIfSmall& operator=(const SerialIfSmall&) = delete;
+
+ private:
+  bool was_serial_;
+};
+
+// 1 inside a parallel_for, for a small call, and in the child of a process whose threads we have used.
 int64_t available_threads();
 
 // Shares [0, count) out as calls body(begin, end), with a thread for every `grain` at most. Rethrows the first error.

@@ -121,7 +121,7 @@ struct ChannelSums {
     const Value* from = tensor.at<const Value>(0, channels.begin, 0, 0) + offset;
     const int count = channels.size();
     if constexpr (sizeof(Value) < 4) {  // too small for an asynchronous copy
-      to = load_apart<kLaneChannels>(from, step, count);
+      to = load_apart<kLaneChannels, Cache::L1>(from, step, count);
     } else {
 #pragma unroll
       for (int c = 0; c < kLaneChannels; ++c) {

@@ -101,6 +101,8 @@ struct TurnedAverageBin {
     const Strided& map = pooling.maps[0].pixels;
     const TurnedBin<T> bin(pooling, source.turned, i, j);
     set_to_zero(values);
+    BlockTotals<kChannels> totals;
+    BlockedSums<T, kChannels> blocks(totals);
     bin.for_each_sample_taps([&](const Tap<T>* rows, const Tap<T>* columns) {
       decltype(reader.read(0)) pixels[4];
 #pragma unroll
@@ -111,7 +113,9 @@ struct TurnedAverageBin {
       for (int k = 0; k < kChannels; ++k) {
         values[k] += interpolate(rows, columns, [&](int corner) { return pixels[corner][k]; });
       }
+      blocks.count(values);
     });
+    blocks.finish(values);
 #pragma unroll
     for (int k = 0; k < kChannels; ++k) {
       values[k] *= bin.scale();

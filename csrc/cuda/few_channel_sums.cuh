@@ -29,22 +29,25 @@ struct FewChannelSums {
   static constexpr int kBlocksAtOnce = Channels == 1 && sizeof(T) == 4 ? 8 : 4;
 
   struct Shared {};
-  struct Stash {};
+  using Stash = BlockTotals<Channels * kTilePixels>;
 
   T values[Channels * kTilePixels];  // [channel][pixel]
+  BlockedSums<T, Channels * kTilePixels> blocks;
   Range channels;
 
-  __device__ FewChannelSums(bool /*packed_gradient*/, Shared& /*memory*/, Stash& /*stash*/) {}
+  __device__ FewChannelSums(bool /*packed_gradient*/, Shared& /*memory*/, Stash& stash) : blocks(stash) {}
 
   // Returns whether the bins must be added.
   __device__ bool start(Range own_channels, int /*channels_ahead*/) {
     channels = own_channels;
     set_to_zero(values);
+    blocks.restart();
     return true;
   }
 
   template <class Bin>
   __device__ __forceinline__ void add(const Bin& bin) {
+    blocks.count(values);
     typename Bin::Weights weights;
     // Asked for first, to arrive while the weights are worked out.
     const Pack<S, Channels> gradient = read<S>(bin, bin.pooling.pooled);
@@ -71,7 +74,10 @@ struct FewChannelSums {
     }
   }
 
-  __device__ void finish(const Pooling& /*pooling*/) { sum_across_lanes<Channels * kTilePixels, kWarp>(values); }
+  __device__ void finish(const Pooling& /*pooling*/) {
+    blocks.finish(values);
+    sum_across_lanes<Channels * kTilePixels, kWarp>(values);
+  }
 
   __device__ void write(const TileTarget<S>& target) const {
     const int share = lane_id() * Channels * kTilePixels;
@@ -87,8 +93,8 @@ struct FewChannelSums {
  private:
   template <class Value>
   __device__ Pack<Value, Channels> read(const TileBin<T>& bin, const Strided& tensor) const {
-    return load_apart<Channels>(tensor.at<const Value>(bin.box.row, channels.begin, bin.i, bin.j), tensor.channel,
-                                channels.size());
+    return load_apart<Channels, Cache::L1>(tensor.at<const Value>(bin.box.row, channels.begin, bin.i, bin.j),
+                                           tensor.channel, channels.size());
   }
 };
 

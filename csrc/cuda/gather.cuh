@@ -108,9 +108,9 @@ __global__ __launch_bounds__(Sums::kTiles* kWarp,
     return;
   }
   const StripPart part = crowded ? schedule.parts[item] : StripPart{item, 0};
-  const bool planned = !ROI_OPS_RARELY(schedule.strips == nullptr);
-  const Strip strip = planned ? schedule.strips[part.strip] : schedule.grid.locate(pooling, part.strip);
-  if (planned && Sums::kTiles == 1) {
+  const Strip strip = ROI_OPS_RARELY(schedule.strips == nullptr) ? schedule.unweighed_strip(pooling, part.strip)
+                                                                 : schedule.strips[part.strip];
+  if (Sums::kTiles == 1 && schedule.shortlists != nullptr) {
     prefetch<Cache::L1>(schedule.shortlists + int64_t{part.strip} * kWarp + lane_id());
   }
   if (!crowded && strip.parts > 0) {
@@ -133,7 +133,7 @@ __global__ __launch_bounds__(Sums::kTiles* kWarp,
 #pragma unroll 1
   for (int channel = first; channel < end; channel += Sums::kChannels, ++slice) {
     const Range channels = {channel, lesser(channel + Sums::kChannels, end)};
-    if (planned && strip.box_count == 0) {
+    if (strip.box_count == 0) {
       set_to_zero(sums.values);
     } else {
       if (sums.start(channels, end - channel)) {
@@ -177,7 +177,8 @@ void gather(const Pooling& whole) {
       whole.boxes.count * whole.bin_count() *
       static_cast<int64_t>((copies_gradient ? sizeof(S) : 0) + (copies_winners ? sizeof(int) : 0));
 
-  // All scratch together stays under the size of the pooled values and the maps.
+  // All scratch together stays under the size of the pooled values and the maps. Only the 20 bytes a box that every
+  // schedule needs may come on top, and the boxes themselves are that large.
   const int64_t allowance = (whole.map_elements() + whole.pooled_elements()) * static_cast<int64_t>(sizeof(S));
   const int64_t for_copies = copies_both ? allowance * 5 / 8 : allowance / 2;
   const int batch =
@@ -196,7 +197,7 @@ void gather(const Pooling& whole) {
       grid_of(int64_t{schedule.most_parts} * slices +
               int64_t{schedule.strip_count} * slicing.blocks_per_section(per_block) * whole.sections());
 
-  const bool planned = schedule.strips != nullptr;
+  const bool planned = schedule.sorted();
   for (int first = 0; first < whole.channels; first += batch) {
     Pooling pooling = narrowed<S>(whole, {first, std::min(first + batch, whole.channels)});
     const auto copy = [&](Strided& tensor, int element_size) {

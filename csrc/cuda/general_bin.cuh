@@ -92,6 +92,8 @@ struct GeneralBin : TileBin<T> {
                            {stretch(Dim::Y).positions(), stretch(Dim::X).positions()});
     bool any = false;
     set_to_zero(weights.values);
+    BlockTotals<kTilePixels> totals;
+    BlockedSums<T, kTilePixels> blocks(totals);
     bin.for_each_sample([&](PerAxis<T> position) {
       TileWeights<T> sample = {};
       stretch(Dim::Y).add_sample(position.y, T(1), sample.rows);
@@ -100,8 +102,10 @@ struct GeneralBin : TileBin<T> {
       for (int pixel = 0; pixel < kTilePixels; ++pixel) {
         weights.values[pixel] = sample.added(pixel, bin.scale(), weights.values[pixel]);
       }
+      blocks.count(weights.values, kTermsPerSample);
       any = true;
     });
+    blocks.finish(weights.values);
     return any;
   }
 };

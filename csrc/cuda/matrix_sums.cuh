@@ -55,7 +55,7 @@ struct MatrixSums {
 #pragma unroll
         for (int k = 0; k < kPacks; ++k) {
           if (exists && k * kPackStep < left) {
-            incoming[half][k] = load_whole(gradient + term.offset + k * kPackStep);
+            incoming[half][k] = load_whole<Cache::L1>(gradient + term.offset + k * kPackStep);
           }
         }
       }

@@ -35,7 +35,7 @@ struct NarrowSums {
       S loaded[kBatch];
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) {
-        loaded[k] = load_pack<1>(gradient + terms[lesser(first + k, count - 1)].offset).values[0];
+        loaded[k] = load_pack<1, Cache::L1>(gradient + terms[lesser(first + k, count - 1)].offset).values[0];
       }
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) {

@@ -17,7 +17,8 @@ __device__ __forceinline__ void await_previous_kernel() {
 #endif
 }
 
-// With `early`, the kernel must call await_previous_kernel before it reads what that wrote, and before it ends.
+// With `early`, the kernel must call await_previous_kernel before it reads what that wrote, and before it ends. It must
+// not read those data through the read-only cache.
 template <auto Kernel, class... Arguments>
 void launch_overlapping(bool early, unsigned grid, int threads, const Arguments&... arguments) {
   // Code that was compiled for an older GPU does not wait, whatever it runs on.

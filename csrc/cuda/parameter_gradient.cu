@@ -51,13 +51,17 @@ __global__ __launch_bounds__(kThreads, 512 / kThreads) void sum_directly(const _
     const Slopes form(pooling, box);
     const Range items = piece.items();
     Reader reader(pooling, box, channels);
+    BlockTotals<Slopes::kCount> totals;
+    BlockedSums<T, Slopes::kCount> blocks(totals);
 #pragma unroll 1
     for (int item = items.begin + piece.item_lane(); item < items.end; item += piece.item_lanes()) {
       const BinPlace place = piece.place(item);
       const SquareFinder find(pooling, box.map, place);
       reader.move_to(place.i, place.j);
-      form.add(place, [&](Both<int> y, Both<int> x, int number) { return reader.read(find(y, x), number); }, slopes);
+      const auto read = [&](Both<int> y, Both<int> x, int number) { return reader.read(find(y, x), number); };
+      form.add(place, read, slopes, blocks);
     }
+    blocks.finish(slopes);
   }
   piece.write(slopes, sums);
 }
@@ -78,6 +82,8 @@ __global__ __launch_bounds__(kThreads, (sizeof(T) == 8    ? 512
   }
   T slopes[Slopes::kCount] = {};
   const Box<T>& box = box_of_warp<T>(pooling, piece.row);
+  BlockTotals<Slopes::kCount> totals;
+  BlockedSums<T, Slopes::kCount> blocks(totals);
 #pragma unroll 1
   for (Range items = piece.items(); box.pooled() && !items.empty(); items.begin += kWarp) {
     const int count = lesser(items.size(), kWarp);
@@ -104,12 +110,14 @@ __global__ __launch_bounds__(kThreads, (sizeof(T) == 8    ? 512
         const CornerWeights<T> weights = term.weights[k];
 #pragma unroll
         for (int corner = 0; corner < 4; ++corner) {
-          slopes[k] = fma(weights.values[corner], products.values[corner], slopes[k]);
+          slopes[k] = weighted_sum(slopes[k], products.values[corner], weights.values[corner]);
         }
       }
     }
+    blocks.count(slopes, count);
     __syncwarp();
   }
+  blocks.finish(slopes);
   piece.write(slopes, sums);
 }
 
@@ -117,12 +125,12 @@ template <class T>
 __global__ void add_pieces(const T* __restrict__ pieces, int64_t count, int64_t elements, T* __restrict__ result) {
   const int64_t element = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (element < elements) {
-    T sum = 0;
+    double sum = 0;
 #pragma unroll 16
     for (int64_t piece = 0; piece < count; ++piece) {
       sum += pieces[piece * elements + element];
     }
-    result[element] = sum;
+    result[element] = static_cast<T>(sum);
   }
 }
 

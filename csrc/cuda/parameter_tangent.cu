@@ -37,7 +37,10 @@ __global__ __launch_bounds__(kThreads) void tangent_kernel(const __grid_constant
       }
       return square;
     };
-    Slopes(pooling, box).add(place, read, slopes);
+    BlockTotals<Slopes::kCount> totals;
+    BlockedSums<T, Slopes::kCount> blocks(totals);
+    Slopes(pooling, box).add(place, read, slopes, blocks);
+    blocks.finish(slopes);
   }
   const Parameters parameters = parameters_of(pooling, row, place.offset_class, part_of_bin(pooling, place.i, place.j));
   T sum = 0;

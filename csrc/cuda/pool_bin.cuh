@@ -3,6 +3,7 @@
 
 #include "core/dtype.h"
 #include "cuda/warp.cuh"
+#include "geometry/blocked_sum.h"
 #include "geometry/taps.h"
 
 namespace roi_ops::cuda {
@@ -73,6 +74,15 @@ struct AverageBin {
 
   __device__ void pool(const Reader& reader, const Taps<T>& y, const Taps<T>& x) {
     set_to_zero(values);
+    ROI_OPS_RARELY(y.count + x.count > kBlockTerms) ? add_in_blocks(reader, y, x) : add_by_rows(reader, y, x);
+#pragma unroll
+    for (int k = 0; k < kChannels; ++k) {
+      values[k] *= y.scale * x.scale;
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void add_by_rows(const Reader& reader, const Taps<T>& y, const Taps<T>& x) {
     int u = 0;
 #pragma unroll
     for (const Row& row : kept) {
@@ -88,13 +98,40 @@ struct AverageBin {
       kept[0] = kept[1];
       add_new_rows<1>(reader, y.taps + u, x);
     }
-#pragma unroll
-    for (int k = 0; k < kChannels; ++k) {
-      values[k] *= y.scale * x.scale;
-    }
   }
 
- private:
+  // For a bin whose sums along a row and down the rows would together be too long for float32.
+  __device__ __forceinline__ void add_in_blocks(const Reader& reader, const Taps<T>& y, const Taps<T>& x) {
+    constexpr int kAtOnce = 2 * kTapsAtOnce;
+    BlockTotals<kChannels> totals;
+    BlockedSums<T, kChannels> blocks(totals);
+#pragma unroll 1
+    for (int u = 0; u < y.count; ++u) {
+      const Tap<T> row = y.taps[u];
+#pragma unroll 1
+      for (int first = 0; first < x.count; first += kAtOnce) {
+        decltype(reader.read(0)) pixels[kAtOnce];
+#pragma unroll
+        for (int v = 0; v < kAtOnce; ++v) {
+          pixels[v] = reader.read(row.pixel + x.taps[lesser(first + v, x.count - 1)].pixel);
+        }
+#pragma unroll
+        for (int v = 0; v < kAtOnce; ++v) {
+          if (first + v < x.count) {
+            const T weight = row.weight * x.taps[first + v].weight;
+#pragma unroll
+            for (int k = 0; k < kChannels; ++k) {
+              values[k] = fma(weight, pixels[v][k], values[k]);
+            }
+          }
+        }
+        blocks.count(values, kAtOnce);
+      }
+    }
+    blocks.finish(values);
+    kept[0] = kept[1] = {-1, {}};  // which frees their registers meanwhile
+  }
+
   __device__ void add(const Row& row, T weight) {
 #pragma unroll
     for (int k = 0; k < kChannels; ++k) {

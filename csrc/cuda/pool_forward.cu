@@ -131,8 +131,8 @@ Tiling choose_tiling(const Pooling& pooling, bool interleaved) {
   const int64_t box_count = pooling.boxes.count;
   Tiling tiling = {};
   tiling.slots_adjacent = interleaved;
-  tiling.stages_winners = Bin::Reader::kPacked && pooling.sampling.reduction == Reduction::Max &&
-                          !holds_packs(pooling.winners, Bin::kChannels, sizeof(int));
+  tiling.stages_winners =
+      Bin::Reader::kPacked && pooling.writes_winners() && !holds_packs(pooling.winners, Bin::kChannels, sizeof(int));
   tiling.staged =
       tiling.stages_winners || (Bin::Reader::kPacked && !holds_packs(pooling.pooled, Bin::kChannels, sizeof(S)));
   // A staged result leaves fastest in whole rows.

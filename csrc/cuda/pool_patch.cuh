@@ -215,7 +215,7 @@ __device__ __forceinline__ void pool_run(const Pooling& pooling, const Tiling& t
     if constexpr (Bin::kHasWinners) {
       if (Bin::Reader::kPacked && tiling.stages_winners) {
         memory.staged_winners.put(seat.slot, own, bin.winners);
-      } else if (!bin.winners_given) {
+      } else if (pooling.writes_winners()) {
         write_channels<Bin>(tiling, pooling.winners.at<int>(patch.row, channel, i, j), pooling.winners.channel, count,
                             bin.winners);
       }

@@ -9,8 +9,9 @@ namespace roi_ops::cuda {
 template <int Channels, class T, class Axes, class Read>
 __device__ __forceinline__ void average_of(const Axes& axes, const Read& read, T (&sums)[Channels]) {
   set_to_zero(sums);
+  BlockTotals<Channels> totals;
+  BlockedSums<T, Channels> blocks(totals);
   axes.y.for_each([&](const auto& rows) {
-    T row_sums[Channels] = {};
     axes.x.for_each([&](const auto& columns) {
 #pragma unroll
       for (const Tap<T> row : rows) {
@@ -19,16 +20,14 @@ __device__ __forceinline__ void average_of(const Axes& axes, const Read& read, T
           const auto pixel = read(row.pixel, column.pixel);
 #pragma unroll
           for (int c = 0; c < Channels; ++c) {
-            row_sums[c] = fma(row.weight * column.weight, pixel[c], row_sums[c]);
+            sums[c] = fma(row.weight * column.weight, pixel[c], sums[c]);
           }
         }
       }
+      blocks.count(sums, sizeof(rows) / sizeof(Tap<T>) * (sizeof(columns) / sizeof(Tap<T>)));
     });
-#pragma unroll
-    for (int c = 0; c < Channels; ++c) {
-      sums[c] += row_sums[c];
-    }
   });
+  blocks.finish(sums);
 #pragma unroll
   for (T& sum : sums) {
     sum *= axes.y.scale() * axes.x.scale();
@@ -68,15 +67,8 @@ __device__ __noinline__ void pool_without_table(const Pooling& pooling, Patch pa
     const auto read = [&](int y, int x) { return load_pack<1>(map.at<const S>(box.image, plane, y, x)); };
     if (!Max) {
       T average[1];
-      if (Plain || pooling.sampling.plain()) {
-        average_of(sampled_axes(pooling, box, patch.offset_class, i, j), read, average);
-      } else if (pooling.sampling.convention == Convention::Precise) {
-        average_of(run_axes<PreciseRun>(pooling, box, i, j), read, average);
-      } else if (pooling.sampling.has_runs()) {
-        average_of(run_axes<RoundedRun>(pooling, box, i, j), read, average);
-      } else {
-        average_of(solid_axes(pooling, box, i, j), read, average);
-      }
+      with_axes<Plain>(pooling, box, patch.offset_class, i, j,
+                       [&](const auto& axes) { average_of(axes, read, average); });
       *pooling.pooled.at<S>(patch.row, channel, i, j) = static_cast<S>(average[0]);
       continue;
     }
@@ -86,7 +78,7 @@ __device__ __noinline__ void pool_without_table(const Pooling& pooling, Patch pa
     }
     find_maximum(sampled_axes(pooling, box, patch.offset_class, i, j), read, best);
     *pooling.pooled.at<S>(patch.row, channel, i, j) = static_cast<S>(best.values[0]);
-    if (pooling.sampling.reduction == Reduction::Max) {
+    if (pooling.writes_winners()) {
       *pooling.winners.at<int>(patch.row, channel, i, j) = best.winners[0];
     }
   }

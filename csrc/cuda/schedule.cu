@@ -108,7 +108,11 @@ __global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant
     const bool own = exists && box.pooled() && box.image == image && box.map == map;
     const int place = ranks.next(own, next);
     if (own) {
-      schedule.boxes[place] = box;
+      if (schedule.boxes != nullptr) {
+        schedule.boxes[place] = box;
+      } else {
+        schedule.rows[place] = box.row;
+      }
       const Footprint footprint = {pixels_reached(pooling, box)};
       schedule.footprints[place] = footprint;
       terms += terms_of_box(pooling.sampling.bins, footprint, schedule.grid.width);
@@ -168,7 +172,7 @@ __global__ __launch_bounds__(kCensusThreads) void weigh_strips(const __grid_cons
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
       const int place = first + k * kCensusThreads + threadIdx.x;
-      own[k] = place < group.end ? load_pack<1>(schedule.footprints + place).values[0] : Footprint{};
+      own[k] = place < group.end ? load_pack<1, Cache::L1>(schedule.footprints + place).values[0] : Footprint{};
     }
     int count = 0;
 #pragma unroll
@@ -237,9 +241,15 @@ c10::DataPtr make_schedule(const Pooling& pooling, const StripCost& cost, Schedu
   schedule.slices = cost.slices;
   schedule.strip_count = static_cast<int>(grid_of(strips_per_image * pooling.images));
   schedule.grid.per_image = static_cast<int>(strips_per_image);
-  if (too_small_to_plan(pooling)) {
+  const auto fits = [&](int64_t count, size_t size, int quarters) {
+    return count * static_cast<int64_t>(size) <= cost.spare_bytes / 4 * quarters;
+  };
+  if (too_small_to_plan(pooling) || (groups > kWarp && !fits(groups, sizeof(Group), 1))) {
     return {};
   }
+  const bool keeps_boxes = fits(boxes, sizeof(Box<T>), 1);
+  const bool weighs = fits(schedule.strip_count, sizeof(Strip), 2);
+  const bool shortlists = cost.tiles == 1 && fits(schedule.strip_count, sizeof(Strip) + kWarp * sizeof(int), 2);
   const PerAxis<int> bins = pooling.sampling.bins;
   const int64_t terms = boxes * (bins.y + 3) * (bins.x + 3);
   // Parts grow where there is plenty of work to keep the device busy, and each plane takes only its share of the bins.
@@ -250,16 +260,15 @@ c10::DataPtr make_schedule(const Pooling& pooling, const StripCost& cost, Schedu
   const auto lay_out = [&](uintptr_t address) {
     const auto place = [&address](auto*& array, int64_t count) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): the first pass only measures, from address 0
-      array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(address);
+      array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(count > 0 ? address : 0);
       address += ceil_div<uintptr_t>(count * sizeof(*array), 128) * 128;
     };
-    place(schedule.boxes, boxes);
+    place(schedule.boxes, keeps_boxes ? boxes : 0);
+    place(schedule.rows, keeps_boxes ? 0 : boxes);
     place(schedule.footprints, boxes);
     place(schedule.groups, groups);
-    place(schedule.strips, schedule.strip_count);
-    if (cost.tiles == 1) {
-      place(schedule.shortlists, int64_t{schedule.strip_count} * kWarp);
-    }
+    place(schedule.strips, weighs ? schedule.strip_count : 0);
+    place(schedule.shortlists, shortlists ? int64_t{schedule.strip_count} * kWarp : 0);
     place(schedule.parts, schedule.most_parts);
     place(schedule.part_count, 1);
     place(schedule.arrivals, int64_t{schedule.most_parts} * cost.slices);
@@ -270,7 +279,7 @@ c10::DataPtr make_schedule(const Pooling& pooling, const StripCost& cost, Schedu
   const auto part_bytes =
       static_cast<int64_t>(sizeof(StripPart) + sizeof(unsigned) * cost.slices + sizeof(T) * part_values);
   schedule.most_parts = 0;
-  const int64_t affordable = (cost.spare_bytes - lay_out(0)) / part_bytes;
+  const int64_t affordable = weighs ? (cost.spare_bytes - lay_out(0)) / part_bytes : 0;
   schedule.most_parts =
       static_cast<int>(std::clamp<int64_t>(std::min(2 * terms / terms_per_part, affordable), 0, 1 << 16));
   c10::DataPtr memory = allocate(lay_out(0));
@@ -278,8 +287,10 @@ c10::DataPtr make_schedule(const Pooling& pooling, const StripCost& cost, Schedu
 
   sort_boxes<<<grid_of(groups), kSortThreads, 0, current_stream()>>>(pooling, schedule);
   check_launch();
-  launch_overlapping<weigh_strips<T>>(true, grid_of(int64_t{blocks_per_image} * pooling.images), kCensusThreads,
-                                      pooling, schedule, blocks_per_image, static_cast<float>(terms_per_part));
+  if (weighs) {
+    launch_overlapping<weigh_strips<T>>(true, grid_of(int64_t{blocks_per_image} * pooling.images), kCensusThreads,
+                                        pooling, schedule, blocks_per_image, static_cast<float>(terms_per_part));
+  }
   return memory;
 }
 

@@ -71,12 +71,14 @@ struct StripGrid {
   }
 };
 
-// Only `grid` and the counts are set if there is so little work that planning it would take longer.
+// An array is null if there is so little work that filling it would take longer, or if it would be large beside the
+// tensors, as the strips of a thin map are. The engine then works out what it would have held.
 template <class T>
 struct Schedule {
   StripGrid grid;
-  // Pooled boxes, sorted by image, map and row.
+  // Pooled boxes, sorted by image, map and row: either decoded, or as their rows.
   Box<T>* boxes;
+  int* rows;
   Footprint* footprints;
   Group* groups;  // for each image and map
   Strip* strips;
@@ -88,6 +90,17 @@ struct Schedule {
   int strip_count;
   int most_parts;
   int slices;
+
+  ROI_OPS_INLINE bool sorted() const { return groups != nullptr; }
+
+  // For a schedule without `strips`.
+  ROI_OPS_INLINE Strip unweighed_strip(const Pooling& pooling, int index) const {
+    Strip strip = grid.locate(pooling, index);
+    strip.boxes = sorted() ? groups[int64_t{strip.image()} * pooling.map_count + strip.map()].boxes
+                           : Range{0, pooling.boxes.count};
+    strip.box_count = strip.boxes.size();
+    return strip;
+  }
 };
 
 // What summing a strip costs its engine.

@@ -9,13 +9,14 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kDepth = 4;  // packs that a thread has in flight
 
+// Sums of a few terms each go on in float64, so that a long one does not drift.
 // A member takes the same elements whether or not the row is aligned, so the sum does not depend on addresses.
 template <int Team, class S, class T = Compute<S>>
-__device__ __forceinline__ T sum_row(const S* row, int64_t length, int member) {
+__device__ __forceinline__ double sum_row(const S* row, int64_t length, int member) {
   constexpr int kPack = 16 / sizeof(S);
   constexpr int kRound = kDepth * Team * kPack;
   const bool aligned = reinterpret_cast<uintptr_t>(row) % 16 == 0 && length % kPack == 0;
-  T total = 0;
+  double total = 0;
   for (int64_t first = int64_t{member} * kPack; first < length; first += kRound) {
     const auto left = static_cast<int>(lesser<int64_t>(length - first, kRound));
     Pack<S, kPack> packs[kDepth] = {};
@@ -51,23 +52,26 @@ __global__ __launch_bounds__(kThreads) void sum_pieces(const __grid_constant__ S
   }
   const int member = threadIdx.x % Team;
   const int64_t sum = piece / sums.parts;
-  T total = 0;
+  double own = 0;
   for (int index = 0; index < sums.input_count; ++index) {
     const ScoreInput& input = sums.inputs[index];
     const ScoreShare share = score_share(sums, input, sum / sums.classes, sum % sums.classes, piece % sums.parts);
     const S* first = static_cast<const S*>(input.data) + share.offset;
     if (share.length < Team && share.rows > 1) {  // short rows are dealt out whole
       for (int64_t row = member; row < share.rows; row += Team) {
+        T of_row = 0;
         for (int k = 0; k < share.length; ++k) {
-          total += widened(first[row * share.row_stride + k]);
+          of_row += widened(first[row * share.row_stride + k]);
         }
+        own += of_row;
       }
     } else {
       for (int64_t row = 0; row < share.rows; ++row) {
-        total += sum_row<Team>(first + row * share.row_stride, share.length, member);
+        own += sum_row<Team>(first + row * share.row_stride, share.length, member);
       }
     }
   }
+  auto total = static_cast<T>(own);
   sum_across_lanes<1, lesser(Team, kWarp)>(&total);
   if constexpr (Team > kWarp) {
     __shared__ T of_warp[Team / kWarp];

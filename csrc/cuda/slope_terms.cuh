@@ -14,12 +14,13 @@ struct alignas(16) CornerWeights {
   __device__ CornerWeights(T a, T b, T c, T d) : values{a, b, c, d} {}
   __device__ explicit CornerWeights(T all) : CornerWeights(all, all, all, all) {}
 
-  __device__ friend CornerWeights fmadd(const CornerWeights& a, const CornerWeights& b, CornerWeights c) {
+  // Weights are finite, so a factor of 0 needs no care.
+  __device__ friend CornerWeights weighted_sum(CornerWeights onto, const CornerWeights& value, T weight) {
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
-      c.values[k] = fma(a.values[k], b.values[k], c.values[k]);
+      onto.values[k] = fma(value.values[k], weight, onto.values[k]);
     }
-    return c;
+    return onto;
   }
 };
 
@@ -41,7 +42,8 @@ __device__ SlopeTerm<T, Slopes::kCount> term_of(const Pooling& pooling, const Bo
     term.number = number;
     return Square<Weights>{{{1, 0, 0, 0}, {0, 1, 0, 0}, {0, 0, 1, 0}, {0, 0, 0, 1}}};
   };
-  Slopes(pooling, box).add(place, note, term.weights);
+  ShortSums one_sample;
+  Slopes(pooling, box).add(place, note, term.weights, one_sample);
   return term;
 }
 

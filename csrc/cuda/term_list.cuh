@@ -53,11 +53,12 @@ struct TermSums : Adder {
   // Sums are set aside in local memory when the list fills up, which leaves the registers to the search.
   struct Stash {
     Pack<T, kPack> packs[Adder::kValues / kPack];
-    Term term;  // that found no room
+    std::conditional_t<kStashesTerm, Term, char> term;  // that found no room
+    BlockTotals<Adder::kValues> totals;
   };
 
   __device__ TermSums(bool packed_gradient, Shared& shared, Stash& own)
-      : Adder(packed_gradient, shared.adder), terms(shared.terms), stash(kept_whole(&own)) {}
+      : Adder(packed_gradient, shared.adder), terms(shared.terms), stash(kept_whole(&own)), blocks(own.totals) {}
 
   // Returns whether the tile's bins must be added.
   __device__ bool start(Range own_channels, int channels_ahead) {
@@ -66,6 +67,7 @@ struct TermSums : Adder {
     const bool reusable = complete;
     count = reusable ? count : 0;
     complete = true;
+    blocks.restart();
     return !reusable;
   }
 
@@ -74,16 +76,18 @@ struct TermSums : Adder {
     Term::make(bin, [&](bool exists, const auto& write_term) {
       const unsigned votes = __ballot_sync(kAllLanes, exists);
       if (ROI_OPS_RARELY(count + __popc(votes) > Adder::kCapacity)) {
-        if (kStashesTerm && exists) {
-          write_term(stash->term);
-        }
-        make_room(bin.pooling);
-        if (kStashesTerm) {
+        if constexpr (kStashesTerm) {
+          if (exists) {
+            write_term(stash->term);
+          }
+          make_room(bin.pooling);
           if (exists) {
             terms[votes_before(votes)] = stash->term;
           }
           count = __popc(votes);
           return;
+        } else {
+          make_room(bin.pooling);
         }
       }
       if (exists) {
@@ -98,6 +102,12 @@ struct TermSums : Adder {
   }
 
   __device__ __forceinline__ void finish(const Pooling& pooling) {
+    add_listed_terms(pooling);
+    blocks.finish(this->values);
+  }
+
+ private:
+  __device__ __forceinline__ void add_listed_terms(const Pooling& pooling) {
     if (ROI_OPS_RARELY(!complete)) {
 #pragma unroll
       for (int k = 0; k < Adder::kValues; k += kPack) {
@@ -115,9 +125,9 @@ struct TermSums : Adder {
     __syncwarp();
   }
 
- private:
   __device__ __forceinline__ void make_room(const Pooling& pooling) {
-    finish(pooling);
+    add_listed_terms(pooling);
+    blocks.count(this->values, count);
 #pragma unroll
     for (int k = 0; k < Adder::kValues; k += kPack) {
       stash->packs[k / kPack] = packed_as<T, kPack>(this->values + k);
@@ -128,6 +138,7 @@ struct TermSums : Adder {
 
   Term* terms;
   Stash* stash;
+  BlockedSums<T, Adder::kValues> blocks;
   Range channels;
   int ahead;  // channels that the terms will serve
   int count = 0;

@@ -3,6 +3,7 @@
 
 #include "cuda/schedule.h"
 #include "cuda/warp.cuh"
+#include "geometry/blocked_sum.h"
 #include "geometry/reach.h"
 #include "geometry/taps.h"
 
@@ -26,6 +27,9 @@ struct TileWeights {
   }
 };
 
+// A weight is summed along each axis before it enters the sum on a pixel. Shorter blocks keep those errors small.
+constexpr int kTermsPerSample = 4;
+
 // A few neighbouring pixels of one axis of a map.
 template <class T>
 struct Stretch {
@@ -47,8 +51,9 @@ struct Stretch {
   }
 
   // The summed weights of the samples in `range`. Returns whether any of them is near.
-  template <int Pixels>
-  __device__ __forceinline__ bool weigh(const Samples<T>& all, Range range, T scale, T (&weights)[Pixels]) const {
+  template <int Pixels, class Blocks = ShortSums>
+  __device__ __forceinline__ bool weigh(const Samples<T>& all, Range range, T scale, T (&weights)[Pixels],
+                                        Blocks&& blocks = {}) const {
     const Interval<T> limits = positions();
     bool any = false;
     set_to_zero(weights);
@@ -58,6 +63,7 @@ struct Stretch {
       if (limits.contains(position)) {
         any = true;
         add_sample(position, scale, weights);
+        blocks.count(weights, kTermsPerSample);
       }
     }
     return any;
@@ -65,7 +71,14 @@ struct Stretch {
 
   template <int Pixels>
   __device__ __forceinline__ bool weigh_mean(const Samples<T>& all, T (&weights)[Pixels]) const {
-    return weigh(all, ROI_OPS_RARELY(all.on_map.size() > 12) ? near(all) : all.on_map, all.scale, weights);
+    if (ROI_OPS_RARELY(all.on_map.size() > 12)) {
+      BlockTotals<Pixels> totals;
+      BlockedSums<T, Pixels> blocks(totals);
+      const bool any = weigh(all, near(all), all.scale, weights, blocks);
+      blocks.finish(weights);
+      return any;
+    }
+    return weigh(all, all.on_map, all.scale, weights);
   }
 };
 

@@ -74,7 +74,8 @@ __device__ __forceinline__ void scan_boxes(const Schedule<T>& schedule, const Ti
 #pragma unroll
     for (int k = 0; k < kScanDepth; ++k) {
       const int place = places.begin + (k * kWarp + lane_id()) * step;
-      const Footprint footprint = load_pack<1>(schedule.footprints + lesser(place, places.end - 1)).values[0];
+      const Footprint footprint =
+          load_pack<1, Cache::L1>(schedule.footprints + lesser(place, places.end - 1)).values[0];
       meets[k] = place < places.end && footprint.meets(tile.pixels);
     }
 #pragma unroll
@@ -103,29 +104,27 @@ __device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<
   }
   int queued = 0;
   do {
-    bool has_box = false;
-    if (ROI_OPS_RARELY(schedule.strips == nullptr)) {
-      if (lane_id() < pooling.boxes.count) {
-        const Box<T> box = decode_box<T>(pooling, lane_id());
-        has_box = box.pooled() && box.image == strip.image() && box.map == strip.map();
-        queue.boxes[lane_id()] = box;
-      }
+    int place = places.begin + lane_id();
+    int count = strip.box_count;
+    if (ROI_OPS_RARELY(!schedule.sorted())) {
+      count = places.size();
+      places.begin += kWarp;
+    } else if (Sums::kTiles == 1 && count <= kWarp && schedule.shortlists != nullptr) {
+      place = lane_id() < count ? schedule.shortlists[int64_t{part.strip} * kWarp + lane_id()] : 0;
+      places.begin = places.end;
     } else {
-      int place = 0;
-      int count = strip.box_count;
-      if (Sums::kTiles == 1 && count <= kWarp) {
-        place = lane_id() < count ? __ldg(schedule.shortlists + int64_t{part.strip} * kWarp + lane_id()) : 0;
-        places.begin = places.end;
-      } else {
-        scan_boxes(schedule, tile, places, shares, queue, queued);
-        count = lesser(queued, kWarp);
-        queued -= count;
-        place = lane_id() < count ? queue.places[queued + lane_id()] : 0;
-      }
-      has_box = lane_id() < count;
-      if (has_box) {
-        queue.boxes[lane_id()] = schedule.boxes[place];
-      }
+      scan_boxes(schedule, tile, places, shares, queue, queued);
+      count = lesser(queued, kWarp);
+      queued -= count;
+      place = lane_id() < count ? queue.places[queued + lane_id()] : 0;
+    }
+    bool has_box = lane_id() < count;
+    if (has_box && ROI_OPS_RARELY(schedule.boxes == nullptr)) {
+      const Box<T> box = decode_box<T>(pooling, schedule.sorted() ? schedule.rows[place] : place);
+      has_box = box.pooled() && box.image == strip.image() && box.map == strip.map();
+      queue.boxes[lane_id()] = box;
+    } else if (has_box) {
+      queue.boxes[lane_id()] = schedule.boxes[place];
     }
     add_boxes<Bin>(pooling, tile, queue.boxes, has_box, turns, sums);
   } while (!places.empty() || queued > 0);

@@ -49,11 +49,6 @@ struct Loaded {
   }
 };
 
-template <class S>
-__device__ __forceinline__ Loaded<S> load_whole(const S* from) {
-  return {__ldg(reinterpret_cast<const uint4*>(from))};
-}
-
 // The type whose accesses the compiler keeps in one piece.
 template <size_t Bytes>
 using Word = std::conditional_t<
@@ -61,14 +56,25 @@ using Word = std::conditional_t<
     std::conditional_t<Bytes == 8, uint2,
                        std::conditional_t<Bytes == 4, uint32_t, std::conditional_t<Bytes == 2, uint16_t, uint8_t>>>>;
 
-// The nearest cache that a read from global memory may be served by. L1 is for what this kernel does not write.
-enum class Cache : int8_t { L1, L2 };
+// The nearest cache that a read from global memory may be served by. ReadOnly is for what nothing writes while the
+// kernel lives, and a kernel that starts early (overlap.cuh) is alive while the one before it writes. L2 is for what
+// other blocks of the same kernel write.
+enum class Cache : int8_t { ReadOnly, L1, L2 };
 
-template <int N, Cache From = Cache::L1, class S>
+template <Cache From, class Bits>
+__device__ __forceinline__ Bits load_word(const Bits* address) {
+  return From == Cache::ReadOnly ? __ldg(address) : From == Cache::L1 ? __ldca(address) : __ldcg(address);
+}
+
+template <Cache From = Cache::ReadOnly, class S>
+__device__ __forceinline__ Loaded<S> load_whole(const S* from) {
+  return {load_word<From>(reinterpret_cast<const uint4*>(from))};
+}
+
+template <int N, Cache From = Cache::ReadOnly, class S>
 __device__ __forceinline__ Pack<S, N> load_pack(const S* from) {
   static_assert(sizeof(S) * N <= 16);
-  const auto* address = reinterpret_cast<const Word<sizeof(S) * N>*>(from);
-  const auto word = From == Cache::L1 ? __ldg(address) : __ldcg(address);
+  const auto word = load_word<From>(reinterpret_cast<const Word<sizeof(S) * N>*>(from));
   Pack<S, N> pack;
   memcpy(&pack, &word, sizeof(word));
   return pack;
@@ -91,12 +97,12 @@ __device__ __forceinline__ void prefetch(const void* address) {
 }
 
 // N values that lie `step` apart. The last of `count` stands in for those beyond.
-template <int N, class S>
+template <int N, Cache From = Cache::ReadOnly, class S>
 __device__ __forceinline__ Pack<S, N> load_apart(const S* from, int64_t step, int count) {
   Pack<S, N> pack;
 #pragma unroll
   for (int k = 0; k < N; ++k) {
-    pack.values[k] = load_pack<1>(from + lesser(k, count - 1) * step).values[0];
+    pack.values[k] = load_pack<1, From>(from + lesser(k, count - 1) * step).values[0];
   }
   return pack;
 }

@@ -160,7 +160,7 @@ struct PixelNumbering {
 template <bool Sparse>
 constexpr int kPlanesAtOnce = Sparse ? 4 : 2;
 
-template <class S, class Index, int FirstAxis, bool Sparse, int Planes = kPlanesAtOnce<Sparse>>
+template <class S, class Sum, class Index, int FirstAxis, bool Sparse, int Planes = kPlanesAtOnce<Sparse>>
 __global__ __launch_bounds__(kThreads) void sum_windows(const __grid_constant__ Windows<Index> call,
                                                         const __grid_constant__ PixelNumbering<Index> numbering) {
   const Index element = static_cast<Index>(numbering.sharing.piece()) * kThreads + threadIdx.x;
@@ -190,7 +190,7 @@ __global__ __launch_bounds__(kThreads) void sum_windows(const __grid_constant__ 
       windows[p] = kept_whole(static_cast<const S*>(call.windows) +
                               (first_plane + lesser(done + p, planes - 1)) * call.windows_plane + first);
     }
-    WindowSum<S> sums[Planes] = {};
+    Sum sums[Planes] = {};
 #pragma unroll 1
     for (Index z = 0; z < counts[0]; ++z) {
 #pragma unroll 1
@@ -217,13 +217,32 @@ __global__ __launch_bounds__(kThreads) void sum_windows(const __grid_constant__ 
     for (int p = 0; p < Planes; ++p, image += call.image_plane) {
       if constexpr (!std::is_integral_v<S>) {
         if (call.mean) {
-          sums[p] /= static_cast<WindowSum<S>>(greater<Index>(counts[0] * counts[1] * counts[2], 1));
+          sums[p] /= static_cast<Sum>(greater<Index>(counts[0] * counts[1] * counts[2], 1));
         }
       }
       if (done + p < planes) {
-        *image = static_cast<S>(sums[p]);
+        *image = static_cast<S>(static_cast<WindowSum<S>>(sums[p]));
       }
     }
+  }
+}
+
+template <class S>
+__global__ __launch_bounds__(kThreads) void divide_pixels(const __grid_constant__ Windows<int64_t> call,
+                                                          const Sharing sharing, S* result) {
+  const int64_t element = int64_t{sharing.piece()} * kThreads + threadIdx.x;
+  if (element >= call.image_plane) {
+    return;
+  }
+  int64_t count = 1;
+  for (const WindowAxis<int64_t>& axis : call.axes) {
+    count *= axis.cover(element / axis.pixel_stride % axis.size).count;
+  }
+  const auto [first_plane, planes] = sharing.own_planes(call.planes);
+  for (int plane = 0; plane < planes; ++plane) {
+    const int64_t offset = (first_plane + plane) * call.image_plane + element;
+    result[offset] = static_cast<S>(widened(static_cast<const S*>(call.image)[offset]) /
+                                    static_cast<Compute<S>>(greater<int64_t>(count, 1)));
   }
 }
 
@@ -256,14 +275,14 @@ void launch_copy(const Windows<Index>& call) {
   check_launch();
 }
 
-template <class S, class Index, int FirstAxis, bool Sparse>
+template <class S, class Index, int FirstAxis, bool Sparse, class Sum = WindowSum<S>>
 void launch_sum(const Windows<Index>& call) {
   PixelNumbering<Index> numbering = {Radix<Index>(call.depth)};
   for (int a = 0; a < kWindowAxes; ++a) {
     numbering.sizes[a] = Radix<Index>(call.axes[a].size);
   }
   numbering.sharing = Sharing(call.planes, ceil_div<int64_t>(call.image_plane, kThreads), kPlanesAtOnce<Sparse>);
-  sum_windows<S, Index, FirstAxis, Sparse>
+  sum_windows<S, Sum, Index, FirstAxis, Sparse>
       <<<numbering.sharing.grid(call.planes), kThreads, 0, current_stream()>>>(call, numbering);
   check_launch();
 }
@@ -316,8 +335,13 @@ void windows_forward(const Windows<int64_t>& call, c10::ScalarType dtype) {
 
 void windows_transpose(const Windows<int64_t>& call, c10::ScalarType dtype) {
   with_summable_type(dtype, [&](auto stored) {
+    using S = decltype(stored);
+    if constexpr (std::is_same_v<WindowSum<S>, float>) {
+      if (has_long_sums(call)) {
+        return launch_sum<S, int64_t, 0, false, double>(call);
+      }
+    }
     with_narrowest_index(call, [](const auto& narrowest, auto first_axis) {
-      using S = decltype(stored);
       using Index = decltype(narrowest.depth);
       if constexpr (sizeof(Index) == 4) {
         if (narrowest.windows_plane <= narrowest.image_plane) {
@@ -326,6 +350,15 @@ void windows_transpose(const Windows<int64_t>& call, c10::ScalarType dtype) {
       }
       launch_sum<S, Index, first_axis, false>(narrowest);
     });
+  });
+}
+
+void divide_by_cover(const Windows<int64_t>& call, void* result, c10::ScalarType dtype) {
+  const Sharing sharing(call.planes, ceil_div<int64_t>(call.image_plane, kThreads), 1);
+  with_float_type(dtype, [&](auto stored) {
+    divide_pixels<<<sharing.grid(call.planes), kThreads, 0, current_stream()>>>(call, sharing,
+                                                                                static_cast<decltype(stored)*>(result));
+    check_launch();
   });
 }
 

@@ -1,8 +1,8 @@
 // The taps of a bin along one axis, for every form and convention whose bins are separable.
 #pragma once
 
+#include "geometry/reach.h"
 #include "geometry/runs.h"
-#include "geometry/solid.h"
 
 namespace roi_ops {
 
@@ -70,22 +70,38 @@ ROI_OPS_INLINE TapList<T> write_bin_taps(const Pooling& pooling, const Box<T>& b
                        : write_taps(sampling, size, solid_samples(pooling, box, 0, j).x, taps, capacity);
 }
 
-// The same taps, unmerged, for engines with no memory to hold them. An axis calls visit(taps) for a few at a time.
+// The same taps, for engines with no memory to hold them. An axis has two ways to go through them:
+//   for_each(visit) calls visit(taps) for a few at a time, unmerged;
+//   for_each_merged(pixels, visit) calls visit(tap) once for each of `pixels` that has weight.
 template <class T>
 struct SampledAxis {
   const Sampling& sampling;
   int size;
   Samples<T> samples;
 
+  ROI_OPS_INLINE SampledAxis(const Sampling& rule, int map_size, const Samples<T>& all)
+      : sampling(rule), size(map_size), samples(weighted_samples(rule, map_size, all)) {}
+
   ROI_OPS_INLINE T scale() const { return samples.scale; }
   template <class Visit>
   ROI_OPS_INLINE void for_each(const Visit& visit) const {
     ROI_OPS_NO_UNROLL
     for (int q = samples.on_map.begin; q < samples.on_map.end; ++q) {
-      const Neighbours<T> pair = neighbours(sampling, size, samples.position(q));
+      const Neighbours<T> pair = weighted_neighbours(sampling, size, samples.position(q));
       const Tap<T> taps[] = {pair.low, pair.high};
       visit(taps);
     }
+  }
+  template <class Visit>
+  ROI_OPS_INLINE void for_each_merged(Range pixels, const Visit& visit) const {
+    Samples<T> near = samples;
+    near.on_map = samples_within(samples, samples.on_map, positions_reaching<T>(pixels));
+    for_each_merged_tap(sampling, size, near, [&](Tap<T> tap) {
+      if (pixels.contains(tap.pixel)) {
+        visit(tap);
+      }
+      return true;
+    });
   }
 };
 
@@ -100,6 +116,13 @@ struct RunAxis {
     for (int pixel = run.pixels.begin; pixel < run.pixels.end; ++pixel) {
       const Tap<T> taps[] = {{pixel, run.weight(pixel)}};
       visit(taps);
+    }
+  }
+  template <class Visit>
+  ROI_OPS_INLINE void for_each_merged(Range pixels, const Visit& visit) const {
+    pixels = pixels & run.pixels;
+    for (int pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+      visit(Tap<T>{pixel, run.weight(pixel)});
     }
   }
 };
@@ -118,6 +141,14 @@ struct StackedAxis {
                                stacked(slices[1], rows[0], y.size), stacked(slices[1], rows[1], y.size)};
         visit(taps);
       });
+    });
+  }
+  template <class Visit>
+  ROI_OPS_INLINE void for_each_merged(Range pixels, const Visit& visit) const {
+    z.for_each_merged({pixels.begin / y.size, ceil_div(pixels.end, y.size)}, [&](Tap<T> slice) {
+      const int top = slice.pixel * y.size;
+      y.for_each_merged(Range{pixels.begin - top, pixels.end - top} & Range{0, y.size},
+                        [&](Tap<T> row) { visit(stacked(slice, row, y.size)); });
     });
   }
 };
@@ -147,6 +178,21 @@ ROI_OPS_INLINE SolidAxes<T> solid_axes(const Pooling& pooling, const Box<T>& box
   const SolidSamples<T> samples = solid_samples(pooling, box, i, j);
   return {{{sampling, sampling.volume.z.size, samples.z}, {sampling, sampling.volume.y.size, samples.y}},
           {sampling, sampling.volume.x.size, samples.x}};
+}
+
+// Calls body(axes) with the y and the x axis of bin (i, j). Plain promises a plain sampling.
+template <bool Plain = false, class T, class Body>
+ROI_OPS_INLINE void with_axes(const Pooling& pooling, const Box<T>& box, int offset_class, int i, int j,
+                              const Body& body) {
+  if (Plain || pooling.sampling.plain()) {
+    body(sampled_axes(pooling, box, offset_class, i, j));
+  } else if (pooling.sampling.convention == Convention::Precise) {
+    body(run_axes<PreciseRun>(pooling, box, i, j));
+  } else if (pooling.sampling.has_runs()) {
+    body(run_axes<RoundedRun>(pooling, box, i, j));
+  } else {
+    body(solid_axes(pooling, box, i, j));
+  }
 }
 
 }  // namespace roi_ops

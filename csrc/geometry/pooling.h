@@ -115,13 +115,15 @@ struct Pooling {
   Deformation deformation;
   BoxTable boxes;
   Strided pooled;   // [K, channels, bins.y, bins.x]: the result, or the gradient that comes in for it
-  Strided winners;  // like `pooled`, int32; unused by Average
+  Strided winners;  // like `pooled`, int32; null for Average, and for a Max whose winners are not wanted
   int images;
   int channels;  // of `pooled`; the maps have as many for each plane
   int map_count;
   Map maps[kMaxMaps];  // the features, or their gradients
 
   ROI_OPS_INLINE bool averages() const { return sampling.reduction == Reduction::Average; }
+  ROI_OPS_INLINE bool has_winners() const { return winners.data != nullptr; }
+  ROI_OPS_INLINE bool writes_winners() const { return sampling.reduction == Reduction::Max && has_winners(); }
   ROI_OPS_INLINE bool deformed() const { return deformation.offsets != nullptr; }
   ROI_OPS_INLINE int class_channels() const {
     return deformation.classes == 1 ? channels : channels / deformation.classes;
@@ -149,7 +151,7 @@ template <class S>
 ROI_OPS_INLINE Pooling narrowed(Pooling pooling, Range channels) {
   pooling.channels = channels.size();
   pooling.pooled.data = pooling.pooled.at<S>(0, channels.begin, 0, 0);
-  if (!pooling.averages()) {
+  if (pooling.has_winners()) {
     pooling.winners.data = pooling.winners.at<int>(0, channels.begin, 0, 0);
   }
   for (int map = 0; map < pooling.map_count; ++map) {

@@ -14,10 +14,12 @@
 #define ROI_OPS_INLINE inline __attribute__((always_inline))
 #endif
 
-// For loops off the common path, whose copies would only lengthen the CUDA build.
-#ifdef __CUDACC__
+// On CUDA a loop over registers must be unrolled. Copies of a loop off the common path only lengthen the build.
+#ifdef __CUDA_ARCH__
+#define ROI_OPS_UNROLL _Pragma("unroll")
 #define ROI_OPS_NO_UNROLL _Pragma("unroll 1")
 #else
+#define ROI_OPS_UNROLL
 #define ROI_OPS_NO_UNROLL
 #endif
 

@@ -67,10 +67,10 @@ ROI_OPS_INLINE PerAxis<Range> pixels_reached(const Pooling& pooling, const Box<T
           pixels_reached(box.axes.x, shifts_of_box(pooling, box, Dim::X), size.x)};
 }
 
-// The positions of the samples that have a tap in `pixels`. A sample clamped onto pixel 0 has one on pixel 1 too.
+// The positions of the samples that have a tap in `pixels`.
 template <class T>
 ROI_OPS_INLINE Interval<T> positions_reaching(Range pixels) {
-  return {static_cast<T>(pixels.begin <= 1 ? -1 : pixels.begin - 1), static_cast<T>(pixels.end)};
+  return {static_cast<T>(pixels.begin - 1), static_cast<T>(pixels.end)};
 }
 
 // Those of `bins` that have samples at `positions`.

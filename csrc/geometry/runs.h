@@ -1,8 +1,6 @@
 // The bins of RoIPool and of precise pooling: along each axis, a run of whole pixels.
 #pragma once
 
-#include <cfloat>
-
 #include "geometry/taps.h"
 
 namespace roi_ops {
@@ -53,11 +51,11 @@ class PreciseRun {
     const int size = along(dim, pooling.maps[box.map].size);
     if (box.pooled() && axis.extent > 0) {
       // A bin keeps some width however it is rounded, so its weights always sum to one.
-      constexpr T kUlp = sizeof(T) == sizeof(float) ? FLT_EPSILON : DBL_EPSILON;
+      constexpr T kUlp = kEpsilon<T>;
       edges_.low = axis.start + static_cast<T>(bin) * axis.bin;
       edges_.high =
           greater(axis.start + static_cast<T>(bin + 1) * axis.bin, edges_.low + (std::fabs(edges_.low) + kUlp) * kUlp);
-      pixels = pixels_between(edges_.low, std::floor(edges_.high) + 2, size);
+      pixels = pixels_between(edges_.low, std::ceil(edges_.high) + 1, size);
     }
   }
 

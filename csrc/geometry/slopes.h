@@ -1,14 +1,16 @@
 // How a bin changes with the parameters that place it: its offsets if it has any, or else the coordinates of its box.
 //
-// Each form has kCount parameters, and add(place, read, slopes) adds the bin's derivative with respect to each. It is
-// linear in what read(rows, columns, sample number) returns for a square of pixels. So a reader that returns pixels
-// gives the slopes of a channel, and one that returns their products with a gradient, summed over channels, gives the
-// gradient of the parameters. The level of a box and the size of an adaptive grid count as constants.
+// Each form has kCount parameters, and add(place, read, slopes, blocks) adds the bin's derivative with respect to each,
+// as a blocked sum. It is linear in what read(rows, columns, sample number) returns for a square of pixels. So a reader
+// that returns pixels gives the slopes of a channel, and one that returns their products with a gradient, summed over
+// channels, gives the gradient of the parameters. The level of a box and the size of an adaptive grid count as
+// constants.
 //
 // Two traits allow shortcuts. A kSeparable form has pairs(place, dim), and a bin is the outer product of those. With
 // kOneSquarePerSample, each sample calls the reader once at most.
 #pragma once
 
+#include "geometry/blocked_sum.h"
 #include "geometry/pairs.h"
 #include "geometry/solid.h"
 #include "geometry/turned.h"
@@ -29,9 +31,15 @@ struct Square {
   V values[4];
 };
 
+// A value of weight 0 is left out, since it may be NaN or infinite.
+template <class V, class T>
+ROI_OPS_INLINE V weighted_sum(const V& onto, const V& value, T weight) {
+  return weight == 0 ? onto : fmadd(value, V(weight), onto);
+}
+
 template <class V, class T>
 ROI_OPS_INLINE V mixed(const V& low, const V& high, Both<T> weights, const V& onto = V(T(0))) {
-  return fmadd(high, V(weights.high), fmadd(low, V(weights.low), onto));
+  return weighted_sum(weighted_sum(onto, low, weights.low), high, weights.high);
 }
 
 // The slopes are ordered as the columns of a box are: those of the first parameters, x before y, then Axes places on
@@ -49,28 +57,14 @@ ROI_OPS_INLINE void add_square(const Square<V>& square, const Pair<T>& y, const 
   slopes[Axes + 1] = mixed(top, bottom, y.last, slopes[Axes + 1]);
 }
 
-// Lets body(subtotals) add to zeros first. One running sum over a dense grid would lose too many bits.
-template <int Count, class V, class Body>
-ROI_OPS_INLINE void add_subtotal(V* slopes, const Body& body) {
-  V subtotals[Count];
-  for (V& subtotal : subtotals) {
-    subtotal = V(0);
-  }
-  body(subtotals);
-  for (int k = 0; k < Count; ++k) {
-    slopes[k] = fmadd(subtotals[k], V(1), slopes[k]);
-  }
-}
-
 // A bin that is the outer product of its pairs along each axis.
-template <bool HasWinners, class Pairs, class V, class Read>
+template <bool HasWinners, class Pairs, class V, class Read, class Blocks>
 ROI_OPS_INLINE void add_squares(const Pairs& rows, const Pairs& columns, PerAxis<Stride> share, const Read& read,
-                                V* slopes) {
+                                V* slopes, Blocks& blocks) {
   rows.for_each(share.y, [&](const auto& y, int qy) {
-    add_subtotal<4>(slopes, [&](V* of_row) {
-      columns.for_each(share.x, [&](const auto& x, int qx) {
-        add_square<2>(read(y.pixels, x.pixels, HasWinners ? sample_number(qy, qx, columns.total()) : 0), y, x, of_row);
-      });
+    columns.for_each(share.x, [&](const auto& x, int qx) {
+      add_square<2>(read(y.pixels, x.pixels, HasWinners ? sample_number(qy, qx, columns.total()) : 0), y, x, slopes);
+      blocks.count(slopes);
     });
   });
 }
@@ -100,9 +94,9 @@ class UprightSlopes {
                                                     rates_of_sides<T>(pooling, box.row, {1, 3}, scale)};
   }
 
-  template <class V, class Read>
-  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* slopes) const {
-    add_squares<kHasWinners>(pairs(place, Dim::Y), pairs(place, Dim::X), place.share, read, slopes);
+  template <class V, class Read, class Blocks>
+  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* slopes, Blocks& blocks) const {
+    add_squares<kHasWinners>(pairs(place, Dim::Y), pairs(place, Dim::X), place.share, read, slopes, blocks);
   }
 
   ROI_OPS_INLINE SampledPairs<T, Averages> pairs(const BinPlace& place, Dim dim) const {
@@ -130,9 +124,9 @@ class PreciseSlopes {
 
   ROI_OPS_INLINE PreciseSlopes(const Pooling& pooling, const Box<T>& box) : pooling_(pooling), box_(box) {}
 
-  template <class V, class Read>
-  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* slopes) const {
-    add_squares<kHasWinners>(pairs(place, Dim::Y), pairs(place, Dim::X), place.share, read, slopes);
+  template <class V, class Read, class Blocks>
+  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* slopes, Blocks& blocks) const {
+    add_squares<kHasWinners>(pairs(place, Dim::Y), pairs(place, Dim::X), place.share, read, slopes, blocks);
   }
 
   ROI_OPS_INLINE PrecisePairs<T> pairs(const BinPlace& place, Dim dim) const {
@@ -155,24 +149,20 @@ class SolidSlopes {
   ROI_OPS_INLINE SolidSlopes(const Pooling& pooling, const Box<T>& box)
       : pooling_(pooling), row_(box.row), box_(solid_box(pooling, box)) {}
 
-  template <class V, class Read>
-  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* slopes) const {
+  template <class V, class Read, class Blocks>
+  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* slopes, Blocks& blocks) const {
     const Volume& volume = pooling_.sampling.volume;
     const SampledPairs<T> slices = pairs(volume.z, box_.z, 3, place.i / volume.y.bins);
     const SampledPairs<T> rows = pairs(volume.y, box_.y, 2, place.i % volume.y.bins);
     const SampledPairs<T> columns = pairs(volume.x, box_.x, 1, place.j);
-    const auto add_row = [&](const Pair<T>& z, const Pair<T>& y, V* of_row) {
-      columns.for_each(place.share.x, [&](const Pair<T>& x, int /*qx*/) {
-        const auto on_slice = [&](int slice) {
-          return read(y.pixels + Both<int>{slice, slice} * volume.y.size, x.pixels, 0);
-        };
-        add_cube(on_slice(z.pixels.low), on_slice(z.pixels.high), z, y, x, of_row);
-      });
-    };
     slices.for_each({}, [&](const Pair<T>& z, int /*qz*/) {
-      add_subtotal<kCount>(slopes, [&](V* of_slice) {
-        rows.for_each(place.share.y, [&](const Pair<T>& y, int /*qy*/) {
-          add_subtotal<kCount>(of_slice, [&](V* of_row) { add_row(z, y, of_row); });
+      rows.for_each(place.share.y, [&](const Pair<T>& y, int /*qy*/) {
+        columns.for_each(place.share.x, [&](const Pair<T>& x, int /*qx*/) {
+          const auto on_slice = [&](int slice) {
+            return read(y.pixels + Both<int>{slice, slice} * volume.y.size, x.pixels, 0);
+          };
+          add_cube(on_slice(z.pixels.low), on_slice(z.pixels.high), z, y, x, slopes);
+          blocks.count(slopes);
         });
       });
     });
@@ -228,8 +218,8 @@ class TurnedSlopes {
     stretch_ = {stretch(4), stretch(3)};
   }
 
-  template <class V, class Read>
-  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* slopes) const {
+  template <class V, class Read, class Blocks>
+  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* slopes, Blocks& blocks) const {
     const Sampling& sampling = pooling_.sampling;
     const PerAxis<int> size = pooling_.maps[0].size;
     const TurnedBin<T> bin(pooling_, box_, place.i, place.j);
@@ -239,7 +229,7 @@ class TurnedSlopes {
     const Both<T> along_u = Both<T>{box_.cos, -box_.sin} * bin.scale();
     const Both<T> along_v = Both<T>{box_.sin, box_.cos} * bin.scale();
     const auto turn = static_cast<T>(sampling.radians_per_unit);
-    const auto add_sample = [&](PerAxis<T> position, PerAxis<int> index, V* sums) {
+    const auto add_sample = [&](PerAxis<T> position, PerAxis<int> index) {
       const Pair<T> y = pair_at(sampling, size.y, position.y);
       const Pair<T> x = pair_at(sampling, size.x, position.x);
       V of_position[] = {V(T(0)), V(T(0)), V(T(0)), V(T(0))};
@@ -253,16 +243,15 @@ class TurnedSlopes {
           along_v * (v * stretch_.y),
           along_u * (v * box_.axes.y.extent * turn) + along_v * (-u * box_.axes.x.extent * turn)};
       for (int k = 0; k < kCount; ++k) {
-        sums[k] = mixed(of_position[0], of_position[1], motions[k], sums[k]);
+        slopes[k] = mixed(of_position[0], of_position[1], motions[k], slopes[k]);
       }
+      blocks.count(slopes);
     };
     const Range rows = bin.samples().y.on_map;
     ROI_OPS_NO_UNROLL
     for (int row = rows.begin + place.share.y.first; row < rows.end; row += place.share.y.step) {
-      add_subtotal<kCount>(slopes, [&](V* of_row) {
-        bin.for_each_in_row(row, place.share.x,
-                            [&](PerAxis<T> position, int column) { add_sample(position, {row, column}, of_row); });
-      });
+      bin.for_each_in_row(row, place.share.x,
+                          [&](PerAxis<T> position, int column) { add_sample(position, {row, column}); });
     }
   }
 

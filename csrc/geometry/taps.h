@@ -1,5 +1,9 @@
 // From samples to taps: the (pixel, weight) pairs that the engines consume.
+//
+// No tap that an engine reads has the weight 0, since that times a NaN or an infinity in the map would be NaN.
 #pragma once
+
+#include <cfloat>
 
 #include "geometry/samples.h"
 
@@ -29,7 +33,7 @@ ROI_OPS_INLINE T weight_on(T pixel, T position) {
   return std::fmax(1 - std::fabs(position - pixel), T(0));
 }
 
-// Both pixels are on the map, whatever the position.
+// Both pixels are on the map, whatever the position. Either may have the weight 0.
 template <class T>
 ROI_OPS_INLINE Neighbours<T> neighbours(const Sampling& sampling, int size, T position) {
   const T settled = settled_position(sampling, size, position);
@@ -40,6 +44,75 @@ ROI_OPS_INLINE Neighbours<T> neighbours(const Sampling& sampling, int size, T po
   const int low = clamped(pixel, 0, size - 1);
   const int high = clamped(pixel + 1, 0, size - 1);
   return {{low, low == pixel ? low_weight : T(0)}, {high, high == pixel + 1 ? high_weight : T(0)}};
+}
+
+// The two taps to read for one of `weighted_samples`. If only one pixel has weight, both read it and take half each.
+template <class T>
+ROI_OPS_INLINE Neighbours<T> weighted_neighbours(const Sampling& sampling, int size, T position) {
+  const auto [low, high] = neighbours(sampling, size, position);
+  const bool has_high = high.weight != 0;
+  const Tap<T> half = {has_high ? high.pixel : low.pixel, (low.weight + high.weight) / 2};
+  return has_high && low.weight != 0 ? Neighbours<T>{low, high} : Neighbours<T>{half, half};
+}
+
+template <class T>
+constexpr T kEpsilon = sizeof(T) == sizeof(float) ? FLT_EPSILON : DBL_EPSILON;
+
+// Leaves out the samples that lie exactly on the zeros around a padded map, and so give no pixel any weight.
+template <class T>
+ROI_OPS_INLINE Samples<T> weighted_samples(const Sampling& sampling, int size, Samples<T> samples) {
+  if (ROI_OPS_RARELY(sampling.convention == Convention::MegEngine)) {
+    constexpr T kBelowOne = 1 - kEpsilon<T> / 2;
+    samples.on_map = samples_within(samples, samples.on_map, {-kBelowOne, static_cast<T>(size) * kBelowOne});
+  }
+  return samples;
+}
+
+// The weight that samples give one pixel. It is a Kahan sum, since a thousand samples can fall on a pixel.
+template <class T>
+struct MergedTap {
+  Tap<T> tap = {-1, 0};
+  T lost = 0;
+
+  ROI_OPS_INLINE void add(T weight) {
+    const T term = weight + lost;
+    const T sum = tap.weight + term;
+    lost = term - (sum - tap.weight);
+    tap.weight = sum;
+  }
+};
+
+// Calls visit(tap) once for each pixel to which the samples on the map give weight, until it returns false.
+template <class T, class Visit>
+ROI_OPS_INLINE void for_each_merged_tap(const Sampling& sampling, int size, const Samples<T>& samples,
+                                        const Visit& visit) {
+  // Positions are monotonic, so only the last two pixels can get more weight.
+  MergedTap<T> older;
+  MergedTap<T> newer;
+  const auto merge = [&](Tap<T> tap) {
+    bool goes_on = true;
+    if (tap.pixel == newer.tap.pixel) {
+      newer.add(tap.weight);
+    } else if (tap.pixel == older.tap.pixel) {
+      older.add(tap.weight);
+    } else if (tap.weight != 0) {
+      goes_on = older.tap.pixel < 0 || visit(older.tap);
+      older = newer;
+      newer = {tap};
+    }
+    return goes_on;
+  };
+  const bool mirrored = samples.span < 0;
+  ROI_OPS_NO_UNROLL
+  for (int q = samples.on_map.begin; q < samples.on_map.end; ++q) {
+    const auto [low, high] = neighbours(sampling, size, samples.position(q));
+    if (!merge(mirrored ? high : low) || !merge(mirrored ? low : high)) {
+      return;
+    }
+  }
+  if ((older.tap.pixel < 0 || visit(older.tap)) && newer.tap.pixel >= 0) {
+    visit(newer.tap);
+  }
 }
 
 // What an engine keeps of a bin's samples along one axis, beside their taps.
@@ -61,28 +134,24 @@ struct Taps : TapList<T> {
 template <class T>
 ROI_OPS_INLINE TapList<T> write_taps(const Sampling& sampling, int size, const Samples<T>& samples, Tap<T>* taps,
                                      int capacity) {
-  const bool merge = sampling.reduction == Reduction::Average;
   int count = 0;
-  Neighbours<T> held = {};
-  for (int q = samples.on_map.begin; q < samples.on_map.end; ++q) {
-    Neighbours<T> next = neighbours(sampling, size, samples.position(q));
-    if (merge && count > 0 && next.low.pixel == held.low.pixel && next.high.pixel == held.high.pixel) {
-      next.low.weight += held.low.weight;
-      next.high.weight += held.high.weight;
-    } else if (merge && count > 0 && next.low.pixel == held.high.pixel) {
-      next.low.weight += held.high.weight;
-      count += 1;
-    } else {
-      count += 2;
-    }
-    if (count > capacity) {
-      break;
-    }
-    held = next;
-    taps[count - 2] = held.low;
-    taps[count - 1] = held.high;
+  if (sampling.reduction == Reduction::Average) {
+    for_each_merged_tap(sampling, size, samples, [&](Tap<T> tap) {
+      if (count < capacity) {
+        taps[count] = tap;
+      }
+      return ++count <= capacity;
+    });
+    return {count, samples.scale, samples.on_map, samples.total};
   }
-  return {count, samples.scale, samples.on_map, samples.total};
+  const Range weighted = weighted_samples(sampling, size, samples).on_map;
+  ROI_OPS_NO_UNROLL
+  for (int q = weighted.begin; q < weighted.end && (count += 2) <= capacity; ++q) {
+    const Neighbours<T> pair = weighted_neighbours(sampling, size, samples.position(q));
+    taps[count - 2] = pair.low;
+    taps[count - 1] = pair.high;
+  }
+  return {count, samples.scale, weighted, samples.total};
 }
 
 // The number of sample (qy, qx) in row-major order.

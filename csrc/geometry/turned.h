@@ -145,8 +145,8 @@ class TurnedBin {
   template <class Visit>
   ROI_OPS_INLINE void for_each_sample_taps(const Visit& visit) const {
     for_each_sample([&](PerAxis<T> position) {
-      const Neighbours<T> y = neighbours(sampling_, size_.y, position.y);
-      const Neighbours<T> x = neighbours(sampling_, size_.x, position.x);
+      const Neighbours<T> y = weighted_neighbours(sampling_, size_.y, position.y);
+      const Neighbours<T> x = weighted_neighbours(sampling_, size_.x, position.x);
       const Tap<T> rows[] = {y.low, y.high};
       const Tap<T> columns[] = {x.low, x.high};
       visit(rows, columns);

@@ -160,12 +160,6 @@ SymShape WindowShape::of_windows() const {
   return layout_ == Layout::Columns ? SymShape{images_, channels_ * taps(), count} : shape;
 }
 
-WindowShape WindowShape::line(size_t axis) const {
-  WindowShape shape;
-  shape.axes_.push_back(axes_[axis]);
-  return shape;
-}
-
 Windows<int64_t> WindowShape::geometry(int64_t parts) const {
   const bool packed = layout_ == Layout::Packed;
   Windows<int64_t> call = {};

@@ -30,11 +30,6 @@ class WindowShape {
   SymShape of_image() const;
   SymShape of_windows() const;
 
-  size_t axis_count() const { return axes_.size(); }
-  size_t image_dim(size_t axis) const { return layout_ == Layout::Packed ? 1 + 2 * axis : 2 + axis; }
-  // One axis on its own, for one image of one channel.
-  WindowShape line(size_t axis) const;
-
   // For concrete sizes. The engines see `parts` elements in each of the tensors'.
   Windows<int64_t> geometry(int64_t parts) const;
 
@@ -53,6 +48,7 @@ class WindowShape {
   WindowShape() = default;
   static WindowShape with_layout(const WindowOptions& options);
   void slide(c10::SymIntArrayRef size, std::string_view size_name, const WindowOptions& options);
+  size_t axis_count() const { return axes_.size(); }
   int64_t taps() const;
 
   Layout layout_ = Layout::Windows;

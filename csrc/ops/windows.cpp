@@ -2,7 +2,6 @@
 //   "windows"  (N, C, *size)     <-> (N, C, *O, *k)
 //   "columns"  (N, C, *size)     <-> (N, C * prod(k), prod(O))
 //   "packed"   (N, H, C/4, W, 4) <-> (N, OH, C/4, OW, kh, kw, 4)
-#include <ATen/ops/ones.h>
 #include <c10/core/DeviceGuard.h>
 
 #include "core/backends.h"
@@ -60,16 +59,18 @@ at::Tensor sum_windows(const at::Tensor& input, const WindowShape& shape, bool m
 }
 
 // Divides each pixel by the number of windows that read it.
-at::Tensor shared_among_windows(const at::Tensor& image, const WindowShape& shape) {
-  const at::TensorOptions options = image.options().dtype(compute_dtype(image));
-  at::Tensor counts = at::ones({}, options);
-  for (size_t axis = 0; axis < shape.axis_count(); ++axis) {
-    const WindowShape line = shape.line(axis);
-    at::DimVector along(image.dim(), 1);
-    along[shape.image_dim(axis)] = -1;
-    counts = counts.mul(sum_windows(at::ones_symint(line.of_windows(), options), line, false).view(along));
+at::Tensor shared_among_windows(const at::Tensor& input, const WindowShape& shape) {
+  if (is_float8(input)) {
+    return shared_among_windows(input.to(at::kFloat), shape).to(input.scalar_type());
   }
-  return (is_float8(image) ? image.to(at::kFloat) : image).div(counts.clamp_min_(1)).to(image.scalar_type());
+  const at::Tensor image = input.contiguous();
+  at::Tensor shares = image.is_same(input) ? allocate_result(shape.of_image(), input.options()) : image;
+  if (shares.numel() > 0) {
+    const c10::DeviceGuard guard(input.device());
+    ROI_OPS_ENGINE(image, divide_by_cover)
+    (describe(shape, image, nullptr, true), shares.mutable_data_ptr(), c10::toRealValueType(image.scalar_type()));
+  }
+  return shares;
 }
 
 void check_values(const at::Tensor& tensor, std::string_view name, bool mean) {

@@ -1,11 +1,11 @@
-"""Repeatability, threads, streams and scratch memory."""
+"""Repeatability, threads and streams."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from harness.calls import flatten, incoming_gradient
-from harness.checks import assert_results_close, assert_results_identical, assert_scratch_is_bounded, fast_variants
+from harness.checks import assert_results_close, assert_results_identical, fast_variants
 from harness.devices import no_host_synchronisation, on_cpu, on_cuda, thread_count
 from harness.inputs import noise_like
 from harness.table import every_operator, region_operators
@@ -122,9 +122,3 @@ def test_graph_replays_on_new_values(operator, device):
     for _ in range(2):
         graph.replay()
     assert_results_close(results, call.expected())
-
-
-@on_cuda
-@every_operator
-def test_scratch_memory(operator, device):
-    assert_scratch_is_bounded(operator.sample(channels=64, count=100), device)

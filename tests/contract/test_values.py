@@ -1,5 +1,6 @@
 """Values, types, layouts and non-finite features."""
 
+import itertools
 import math
 
 import pytest
@@ -164,17 +165,32 @@ def with_scattered(call, value):
 @every_operator
 @pytest.mark.parametrize("value", [math.nan, math.inf])
 def test_non_finite_features_reach_their_neighbours_only(operator, device, value):
-    sample = operator.sample()
-    # A sample exactly on a pixel has neighbours of weight zero, which may or may not be read.
-    must_reach = with_scattered(sample, 1e30).expected_output() > 1e20
-    may_reach = with_scattered(sample, math.nan).expected_output().isnan()
-    clean = sample.expected_output()
-    assert must_reach.any()
-    assert not may_reach.all()
-    for call, label in fast_variants(with_scattered(sample, value), device, [torch.float32, torch.float16]):
-        output = call.forward().cpu()
-        assert (output.isnan() if math.isnan(value) else ~output.isfinite())[must_reach].all(), label
-        assert_close(output[~may_reach], clean[~may_reach], label)
+    sample = with_scattered(operator.sample(), value)
+    expected = sample.expected_output()
+    assert 0 < expected.isfinite().sum() < expected.numel()
+    for call, label in fast_variants(sample, device, [torch.float32, torch.float16]):
+        assert_close(call.forward(), expected, label)
+
+
+@region_operators
+@pytest.mark.parametrize("value", [math.nan, -math.inf])
+def test_a_pixel_of_weight_zero_is_not_read(operator, device, value):
+    def framed(features):
+        island = (..., *[slice(2, 5)] * operator.box_form.axes)
+        others = torch.full_like(features, value)
+        others[island] = features[island]
+        return others
+
+    # Under each convention, some of these put samples or edges on the outermost pixels of the island.
+    rows = [[0.0, first, first, last, last] for first, last in itertools.combinations(range(1, 13), 2)]
+    options = {"sampling_ratio": 1} if operator.takes_sampling_ratio else {}
+    for channels in (1, 20):
+        sample = operator.sample(images=1, channels=channels, count=len(rows), output_size=2, **options)
+        sample = sample.replace(boxes=operator.box_form.boxes(rows)).map_features(framed).without_moves()
+        expected = sample.expected_output()
+        assert expected.nan_to_num(0, 0, 0).any()
+        for call, label in fast_variants(sample, device, [torch.float32, torch.bfloat16]):
+            assert_close(call.forward(), expected, label)
 
 
 @region_operators

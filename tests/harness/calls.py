@@ -110,6 +110,17 @@ class Call:
         """Use every bit of the values, so that ties vanish and the order of a sum shows."""
         return self.map_values(lambda tensor: tensor + 0.1 * noise_like(tensor))
 
+    def without_moves(self):
+        """With zeros for any offsets or angles."""
+        if self.name == "roi_align_rotated":
+            return self.replace(boxes=self.boxes * (torch.arange(6) < 5))
+        return self.map(torch.zeros_like, ["offsets"]) if "offsets" in self.tensors else self
+
+    def with_rows_repeated(self, times):
+        """More boxes, sooner than a sample draws them."""
+        names = [name for name in self.tensors if name in ("boxes", "offsets", "scores")]
+        return self.map(lambda rows: rows.repeat(times, *[1] * (rows.dim() - 1)), names)
+
     def requiring_grad(self):
         return self.map(lambda tensor: tensor.detach().requires_grad_(), self.differentiable_names)
 

@@ -1,9 +1,13 @@
 import itertools
+from functools import partial
 
 import torch
 
-from .devices import with_scratch_bytes
+from .calls import flatten
+from .devices import thread_count, with_scratch_bytes
 from .inputs import FAST_LAYOUTS, FLOAT_DTYPES
+
+CPU_THREADS, BYTES_PER_CPU_THREAD = 2, 4 << 20
 
 
 def summing_error(dtype):
@@ -91,15 +95,19 @@ def assert_is_a_share_of(huge, small, share, device, error=lambda call: None):
 
 def assert_scratch_is_bounded(call, device):
     for variant, label in fast_variants(call, device, [torch.float32, torch.float16]):
-        assert_scratch_under_inputs_plus_output(variant.requiring_grad(), label)
+        assert_scratch_under_inputs_plus_output(variant, device, label)
 
 
-def assert_scratch_under_inputs_plus_output(call, label):
-    output, forward_scratch = with_scratch_bytes(call.forward)
-    gradient = torch.ones_like(output)
-    _, backward_scratch = with_scratch_bytes(
-        lambda: torch.autograd.grad(output, call.leaves, gradient, retain_graph=True)
-    )
-    bound = output.nbytes + sum(leaf.nbytes for leaf in call.leaves)
-    assert forward_scratch < bound, label
-    assert backward_scratch < bound, label
+@thread_count(CPU_THREADS)
+def assert_scratch_under_inputs_plus_output(call, device, label):
+    with torch.inference_mode():
+        output, scratch = with_scratch_bytes(call.forward, device)
+    bound = output.nbytes + sum(tensor.nbytes for tensor in flatten(call.tensors.values()))
+    bound += CPU_THREADS * BYTES_PER_CPU_THREAD if device == "cpu" else 0
+    assert scratch < bound, f"{label} inference"
+    if output.is_floating_point():
+        call = call.requiring_grad()
+        output, scratch = with_scratch_bytes(call.forward, device)
+        assert scratch < bound, f"{label} forward"
+        backward = partial(torch.autograd.grad, output, call.leaves, torch.ones_like(output), retain_graph=True)
+        assert with_scratch_bytes(backward, device)[1] < bound, f"{label} backward"

@@ -1,7 +1,13 @@
+import ctypes
+import gc
+import re
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
+
+LIBC, PR_SET_THP_DISABLE = ctypes.CDLL(None), 41
 
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
 
@@ -31,9 +37,33 @@ def no_host_synchronisation():
     return setting(torch.cuda.get_sync_debug_mode, torch.cuda.set_sync_debug_mode, "error")
 
 
-def with_scratch_bytes(function):
-    """The function's result, and the most GPU memory that it held beyond what it kept."""
-    torch.cuda.reset_peak_memory_stats()
-    result = function()
-    statistics = torch.cuda.memory_stats()
-    return result, statistics["requested_bytes.all.peak"] - statistics["requested_bytes.all.current"]
+@contextmanager
+def steady_resident_memory():
+    """Huge pages would round each block up to 2 MB, and collected garbage would count as scratch."""
+    LIBC.prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+        LIBC.prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0)
+
+
+def resident_bytes(field):
+    return 1024 * int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1])
+
+
+def with_scratch_bytes(function, device):
+    """The function's result, and the most memory that it held beyond what it kept."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        result = function()
+        statistics = torch.cuda.memory_stats()
+        return result, statistics["requested_bytes.all.peak"] - statistics["requested_bytes.all.current"]
+    # The engines also allocate past torch, so this asks the kernel. Freed memory has to go back to it first.
+    with steady_resident_memory():
+        LIBC.malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        result = function()
+        LIBC.malloc_trim(0)
+        return result, resident_bytes("VmHWM") - resident_bytes("VmRSS")

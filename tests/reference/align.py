@@ -3,7 +3,7 @@ import math
 import torch
 
 from .bilinear import clamped_to_map, grid_positions
-from .common import coordinates, per_axis, pool_rows
+from .common import coordinates, per_axis, pool_rows, weighted
 
 
 def sample_positions(start, end, bins, ratio, aligned, convention):
@@ -27,7 +27,7 @@ def interpolate_last_axis(values, positions, convention):
         positions = clamped_to_map(positions, size)
     low = positions.floor()
     fraction = positions - low
-    return (pixels(low) * (1 - fraction) + pixels(low + 1) * fraction).where(inside, 0)
+    return (weighted(pixels(low), 1 - fraction) + weighted(pixels(low + 1), fraction)).where(inside, 0)
 
 
 def sample_box(image, corners, output_size, scale, sampling_ratio, aligned, convention, offset):

@@ -2,6 +2,8 @@ import math
 
 import torch
 
+from .common import weighted
+
 
 def grid_positions(start, size, bins, ratio):
     """The evenly spread samples of one axis, as (bins, samples a bin)."""
@@ -34,7 +36,7 @@ def mean_of_samples(image, ys, xs, channel=None):
     if channel is None:
         channel = torch.arange(channels)[:, None, None]
     samples = sum(
-        image[channel[..., None, None], y, x] * (weight_y * weight_x)
+        weighted(image[channel[..., None, None], y, x], weight_y * weight_x)
         for y, weight_y in neighbours(ys, height)
         for x, weight_x in neighbours(xs, width)
     )

@@ -11,6 +11,11 @@ def round_half_away(value):
     return math.copysign(math.floor(abs(value) + 0.5), value)
 
 
+def weighted(values, weights):
+    """A pixel of weight 0 is not read. A finite one stays in the product, for the slope towards it."""
+    return values.where(values.isfinite() | (weights != 0), 0) * weights
+
+
 def coordinates(boxes, row):
     """As tensors, through which a gradient passes."""
     return boxes[row, 1:].double().unbind()

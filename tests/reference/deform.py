@@ -2,7 +2,7 @@ import math
 
 import torch
 
-from .common import per_axis, pool_rows, round_half_away
+from .common import per_axis, pool_rows, round_half_away, weighted
 
 
 def sample_positions(first, last, scale, bin_index, bins, ratio, shift):
@@ -15,7 +15,7 @@ def sample_positions(first, last, scale, bin_index, bins, ratio, shift):
 
 
 def neighbours(positions, size):
-    """(pixel, weight) on either side. On an integer the slope is 0, and the second has weight 0, as in RoIAlign."""
+    """(pixel, weight) on either side. On an integer the slope is 0."""
     positions = positions.clamp(0, size - 1)
     low = positions.floor().long()
     fraction = (positions - low).where(positions > low, 0)
@@ -26,7 +26,7 @@ def mean_of_inside_samples(image, channel, ys, xs):
     height, width = image.shape[1:]
     channel, ys, xs = channel[..., None, None], ys[..., :, None], xs[..., None, :]
     samples = sum(
-        image[channel, y, x] * weight_y * weight_x
+        weighted(image[channel, y, x], weight_y * weight_x)
         for y, weight_y in neighbours(ys, height)
         for x, weight_x in neighbours(xs, width)
     )

@@ -1,6 +1,6 @@
 import torch
 
-from .common import coordinates, per_axis, pool_rows
+from .common import coordinates, per_axis, pool_rows, weighted
 
 
 def area_under_tent(t):
@@ -14,9 +14,7 @@ def mean_along_last_axis(values, start, end, bins):
     edges = start + torch.arange(bins + 1, dtype=torch.float64)[:, None] * bin_size
     pixels = torch.arange(values.shape[-1], dtype=torch.float64)
     weights = area_under_tent(edges - pixels).diff(dim=0) / bin_size  # (bins, pixels)
-    # The weights elsewhere are 0, which would not stop a NaN.
-    near = (pixels >= edges[:-1].floor()) & (pixels <= edges[1:].floor() + 1)
-    return (values[..., None, :] * weights).where(near, 0).sum(-1)
+    return weighted(values[..., None, :], weights).sum(-1)
 
 
 def precise_roi_pool(input, boxes, output_size, spatial_scale=1.0):

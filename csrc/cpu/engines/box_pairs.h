@@ -31,7 +31,8 @@ struct StoredPairs {
   }
 };
 
-// A list for each bin along an axis. For an average, the samples on the same two pixels become one pair.
+// A list for each bin along an axis. For an average, the samples on the same two pixels become one pair, or
+// several if they are more than a float32 sum should have.
 template <class T>
 class AxisPairs {
  public:
@@ -43,7 +44,8 @@ class AxisPairs {
       const size_t begin = pairs_.size();
       const auto pairs = form.pairs(place, dim);
       pairs.for_each({}, [&](const Pair<T>& pair, int index) {
-        Pair<T>* last = !Slopes::kHasWinners && pairs_.size() > begin ? &pairs_.back().pair : nullptr;
+        const bool may_merge = !Slopes::kHasWinners && pairs_.size() > begin && index % (kBlockTerms / 2) != 0;
+        Pair<T>* last = may_merge ? &pairs_.back().pair : nullptr;
         if (last != nullptr && last->pixels.low == pair.pixels.low && last->pixels.high == pair.pixels.high) {
           *last = {pair.pixels, last->weights + pair.weights, last->first + pair.first, last->last + pair.last};
         } else {

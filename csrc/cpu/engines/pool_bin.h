@@ -2,7 +2,11 @@
 // do not depend on how channels or boxes are shared out among threads.
 #pragma once
 
+#include <c10/util/ArrayRef.h>
+
 #include "cpu/engines/pool_plan.h"
+#include "cpu/engines/tile_sums.h"
+#include "geometry/blocked_sum.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
@@ -142,55 +146,60 @@ ROI_OPS_INLINE void average_turned_bin(Block<const S> map, const TurnedBin<T>& b
     for (Vec<T>& sum : sums) {
       sum = Vec<T>(0);
     }
+    BlockTotals<vectors * kLanes<T>> totals;
+    BlockedSums<T, vectors * kLanes<T>> blocks(totals);
     bin.for_each_sample_taps([&](const Tap<T>* rows, const Tap<T>* columns) C10_ALWAYS_INLINE_ATTRIBUTE {
       for (int k = 0; k < vectors; ++k) {
         sums[k] = sums[k] + interpolate(map, rows, columns, first + k * kLanes<T>);
       }
+      blocks.count(sums);
     });
+    blocks.finish(sums);
     for (int k = 0; k < vectors; ++k) {
       store_lanes(pooled + first + k * kLanes<T>, sums[k] * Vec<T>(bin.scale()));
     }
   });
 }
 
-// Adds `values` times the outer product of two lists of taps to those rows of the map that `band` holds.
+// Adds `values` times the outer product of two lists of taps to the pixels that the tile holds.
 template <int Vectors, class T>
-ROI_OPS_INLINE void spread(const Vec<T>* values, c10::ArrayRef<Tap<T>> y, c10::ArrayRef<Tap<T>> x, Range rows,
-                           Block<T> band, int lane) {
+ROI_OPS_INLINE void spread(const Vec<T>* values, c10::ArrayRef<Tap<T>> y, c10::ArrayRef<Tap<T>> x, TileSums<T> tile,
+                           int lane) {
   for (const Tap<T> row : y) {
-    if (!rows.contains(row.pixel)) {
+    if (!tile.pixels.y.contains(row.pixel)) {
       continue;
     }
-    T* line = band.at(row.pixel - rows.begin, 0) + lane;
+    const auto line = tile.row(row.pixel);
     for (const Tap<T> column : x) {
-      T* pixel = line + column.pixel * band.column_stride;
-      const Vec<T> weight(row.weight * column.weight);
-      for (int k = 0; k < Vectors; ++k) {
-        store_lanes(pixel + k * kLanes<T>, at::vec::fmadd(values[k], weight, load_lanes(pixel + k * kLanes<T>)));
-      }
+      tile.add(line, column.pixel, [&](T* pixel) C10_ALWAYS_INLINE_ATTRIBUTE {
+        const Vec<T> weight(row.weight * column.weight);
+        for (int k = 0; k < Vectors; ++k) {
+          T* sums = pixel + lane + k * kLanes<T>;
+          store_lanes(sums, at::vec::fmadd(values[k], weight, load_lanes(sums)));
+        }
+      });
     }
   }
 }
 
 // `lanes` is a whole number of vectors, here and in spread_winners.
 template <class T>
-ROI_OPS_INLINE void spread_average(const T* gradient, const Taps<T>& y, const Taps<T>& x, int lanes, Range rows,
-                                   Block<T> band) {
+ROI_OPS_INLINE void spread_average(const T* gradient, const Taps<T>& y, const Taps<T>& x, int lanes, TileSums<T> tile) {
   const Vec<T> scale(y.scale * x.scale);
   for_each_run<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
     Vec<T> values[vectors];
     for (int k = 0; k < vectors; ++k) {
       values[k] = load_lanes(gradient + first + k * kLanes<T>) * scale;
     }
-    spread<vectors, T>(values, {y.taps, y.taps + y.count}, {x.taps, x.taps + x.count}, rows, band, first);
+    spread<vectors, T>(values, {y.taps, y.taps + y.count}, {x.taps, x.taps + x.count}, tile, first);
   });
 }
 
 template <class T>
 ROI_OPS_INLINE void spread_winners(const T* gradient, const LaneInt<T>* winners, const Taps<T>& y, const Taps<T>& x,
-                                   int lanes, Range rows, Block<T> band) {
+                                   int lanes, TileSums<T> tile) {
   for_each_sample(y, x, [&](int number, const Tap<T>* row_taps, const Tap<T>* column_taps) C10_ALWAYS_INLINE_ATTRIBUTE {
-    if (!rows.contains(row_taps[0].pixel) && !rows.contains(row_taps[1].pixel)) {
+    if (!tile.pixels.y.contains(row_taps[0].pixel) && !tile.pixels.y.contains(row_taps[1].pixel)) {
       return;
     }
     for_each_run<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
@@ -199,7 +208,7 @@ ROI_OPS_INLINE void spread_winners(const T* gradient, const LaneInt<T>* winners,
         const int lane = first + k * kLanes<T>;
         values[k] = load_lanes(gradient + lane) & lanes_won_by<T>(number, winners + lane);
       }
-      spread<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, rows, band, first);
+      spread<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, tile, first);
     });
   });
 }
@@ -207,8 +216,8 @@ ROI_OPS_INLINE void spread_winners(const T* gradient, const LaneInt<T>* winners,
 // Each pixel of the bin takes the lanes that it won.
 template <class T>
 ROI_OPS_INLINE void spread_to_pixels(const T* gradient, const LaneInt<T>* winners, PerAxis<Range> bin, int width,
-                                     int lanes, Range rows, Block<T> band) {
-  const Range own = bin.y & rows;
+                                     int lanes, TileSums<T> tile) {
+  const PerAxis<Range> own = {bin.y & tile.pixels.y, bin.x & tile.pixels.x};
   for_each_run<T, 4>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
     Vec<T> values[vectors];
     Vec<LaneInt<T>> numbers[vectors];
@@ -216,22 +225,23 @@ ROI_OPS_INLINE void spread_to_pixels(const T* gradient, const LaneInt<T>* winner
       values[k] = load_lanes(gradient + first + k * kLanes<T>);
       numbers[k] = Vec<LaneInt<T>>::loadu(winners + first + k * kLanes<T>);
     }
-    for (int row = own.begin; row < own.end; ++row) {
-      for (int column = bin.x.begin; column < bin.x.end; ++column) {
+    for (int row = own.y.begin; row < own.y.end; ++row) {
+      const auto line = tile.row(row);
+      for (int column = own.x.begin; column < own.x.end; ++column) {
         const Vec<LaneInt<T>> number(sample_number(row, column, width));
-        T* pixel = band.at(row - rows.begin, column) + first;
-        for (int k = 0; k < vectors; ++k) {
-          store_lanes(pixel + k * kLanes<T>,
-                      load_lanes(pixel + k * kLanes<T>) + (values[k] & at::vec::cast<T>(numbers[k] == number)));
-        }
+        tile.add(line, column, [&](T* pixel) C10_ALWAYS_INLINE_ATTRIBUTE {
+          for (int k = 0; k < vectors; ++k) {
+            T* sums = pixel + first + k * kLanes<T>;
+            store_lanes(sums, load_lanes(sums) + (values[k] & at::vec::cast<T>(numbers[k] == number)));
+          }
+        });
       }
     }
   });
 }
 
 template <class T>
-ROI_OPS_INLINE void spread_turned_bin(const T* gradient, const TurnedBin<T>& bin, int lanes, Range rows,
-                                      Block<T> band) {
+ROI_OPS_INLINE void spread_turned_bin(const T* gradient, const TurnedBin<T>& bin, int lanes, TileSums<T> tile) {
   const Vec<T> scale(bin.scale());
   bin.for_each_sample_taps([&](const Tap<T>* row_taps, const Tap<T>* column_taps) C10_ALWAYS_INLINE_ATTRIBUTE {
     for_each_run<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
@@ -239,7 +249,7 @@ ROI_OPS_INLINE void spread_turned_bin(const T* gradient, const TurnedBin<T>& bin
       for (int k = 0; k < vectors; ++k) {
         values[k] = load_lanes(gradient + first + k * kLanes<T>) * scale;
       }
-      spread<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, rows, band, first);
+      spread<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, tile, first);
     });
   });
 }

@@ -1,156 +1,101 @@
 // What both directions of CPU pooling prepare: boxes grouped by the map they lie on, and their taps.
 #pragma once
 
-#include <c10/util/ArrayRef.h>
-
 #include <algorithm>
-#include <limits>
-#include <tuple>
 #include <vector>
 
+#include "cpu/engines/box_taps.h"
 #include "cpu/engines/copy.h"
 #include "cpu/engines/tasks.h"
-#include "geometry/bin_taps.h"
-#include "geometry/turned.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
-// The taps of one box for the bins of one section. A turned box has none: its samples are placed as they are used.
-template <class T>
-class BoxTaps {
- public:
-  void build(const Pooling& pooling, const Box<T>& box, const Section& section) {
-    if (pooling.sampling.form == BoxForm::Turned) {
-      turned_ = turned_box(pooling, box);
-      return;
-    }
-    first_ = {section.bins.y.begin, section.bins.x.begin};
-    columns_ = section.bins.x.size();
-    per_bin_ = pooling.deformed();
-    const int rows = section.bins.y.size();
-    y_lists_ = per_bin_ ? rows * columns_ : rows;
-    lists_.resize(y_lists_ + (per_bin_ ? y_lists_ : columns_));
-    size_t used = 0;
-    for (int list = 0; list < static_cast<int>(lists_.size()); ++list) {
-      const Dim dim = list < y_lists_ ? Dim::Y : Dim::X;
-      const int k = dim == Dim::Y ? list : list - y_lists_;
-      const int i = first_.y + (per_bin_ ? k / columns_ : k);
-      const int j = first_.x + (per_bin_ ? k % columns_ : k);
-      for (;;) {
-        const auto room = static_cast<int>(std::min<size_t>(taps_.size() - used, std::numeric_limits<int>::max() / 2));
-        lists_[list] = {write_bin_taps(pooling, box, section.offset_class, i, j, dim, taps_.data() + used, room),
-                        nullptr};
-        if (lists_[list].count <= room) {
-          break;
-        }
-        taps_.resize(std::max(2 * taps_.size(), 4 * lists_.size()));
-      }
-      used += lists_[list].count;
-    }
-    const Tap<T>* next = taps_.data();
-    for (Taps<T>& list : lists_) {
-      list.taps = next;
-      next += list.count;
-    }
-  }
-
-  const Taps<T>& y(int i, int j) const { return lists_[per_bin_ ? bin(i, j) : i - first_.y]; }
-  const Taps<T>& x(int i, int j) const { return lists_[y_lists_ + (per_bin_ ? bin(i, j) : j - first_.x)]; }
-  const TurnedBox<T>& turned() const { return turned_; }
-
- private:
-  int bin(int i, int j) const { return (i - first_.y) * columns_ + j - first_.x; }
-
-  std::vector<Tap<T>> taps_;
-  std::vector<Taps<T>> lists_;
-  TurnedBox<T> turned_ = {};
-  PerAxis<int> first_ = {};
-  int columns_ = 0;
-  int y_lists_ = 0;
-  bool per_bin_ = false;
-};
-
 // The boxes on one image of one map, in the order of their rows.
-template <class T>
 struct Group {
   int map;
   int image;
-  c10::ArrayRef<Box<T>> boxes;
+  Range places;  // in the order of the plan
 };
 
+// Sorts the boxes by group. Those that are not pooled count to the first, where they read nothing. Beyond 8 bytes a
+// box, it keeps only what is small beside the pooled values.
 template <class T>
 class PoolPlan {
  public:
-  explicit PoolPlan(const Pooling& pooling) : pooling_(pooling), boxes_(pooling.boxes.count) {
+  explicit PoolPlan(const Pooling& pooling) : pooling_(pooling), keys_(pooling.boxes.count) {
     for (int row = 0; row < pooling.boxes.count; ++row) {
-      boxes_[row] = decode_box<T>(pooling, row);
+      const Box<T> box = decode_box<T>(pooling, row);
+      keys_[row] = first_key(box.map, box.image) + row;
     }
-    std::sort(boxes_.begin(), boxes_.end(), [](const Box<T>& a, const Box<T>& b) {
-      return std::make_pair(group_key(a), a.row) < std::make_pair(group_key(b), b.row);
-    });
+    std::sort(keys_.begin(), keys_.end());
+    if (2 * keys_.size() * sizeof(Box<T>) <= static_cast<size_t>(pooling.pooled_elements())) {
+      boxes_.reserve(keys_.size());
+      for (int place = 0; place < pooling.boxes.count; ++place) {
+        boxes_.push_back(decoded(place));
+      }
+    }
   }
 
-  // Ordered by group. Boxes that are not pooled count to the first, where they read nothing.
-  c10::ArrayRef<Box<T>> boxes() const { return boxes_; }
+  Box<T> box(int place) const { return boxes_.empty() ? decoded(place) : boxes_[place]; }
 
-  Group<T> group(int map, int image) const {
-    Box<T> probe = {};
-    probe.map = map;
-    probe.image = image;
-    const auto [begin, end] = std::equal_range(boxes().begin(), boxes().end(), probe, [](const auto& a, const auto& b) {
-      return group_key(a) < group_key(b);
-    });
-    return {map, image, {begin, end}};
+  Group group(int map, int image) const {
+    const auto place_of = [&](uint64_t key) {
+      return static_cast<int>(std::lower_bound(keys_.begin(), keys_.end(), key) - keys_.begin());
+    };
+    return {map, image, {place_of(first_key(map, image)), place_of(first_key(map, image + 1))}};
+  }
+
+  Group group_at(int place) const {
+    const uint64_t number = keys_[place] / kMaxCount;
+    return group(static_cast<int>(number / kMaxCount), static_cast<int>(number % kMaxCount));
   }
 
   // Builds all taps now, for engines that visit a box many times, unless they would outweigh the tensors.
   void remember_taps() {
-    const Sampling& sampling = pooling_.sampling;
-    const int64_t lists = pooling_.deformed() ? pooling_.bin_count() * pooling_.deformation.classes : 0;
+    const int count = pooling_.boxes.count;
+    const PerAxis<Range> largest = section_at(pooling_, 0).bins;
     double bytes = 0;
-    for (const Box<T>& box : boxes_) {
-      for (const Dim dim : {Dim::Y, Dim::X}) {
-        const int64_t own =
-            int64_t{along(dim, sampling.bins)} * (dim == Dim::Y ? sampling.groups.x : sampling.groups.y);
-        bytes += static_cast<double>(std::max(lists, own)) * (sizeof(Taps<T>) + likely_taps(box, dim) * sizeof(Tap<T>));
-      }
-      bytes += static_cast<double>(sizeof(BoxTaps<T>)) * pooling_.sections();
+    for (int place = 0; place < count; ++place) {
+      bytes += sizeof(BoxTaps<T>) +
+               table_bytes<T>(pooling_, taps_per_bin(pooling_, box(place)), {largest.y.size(), largest.x.size()});
     }
-    if (bytes > static_cast<double>(pooling_.pooled_elements())) {  // at most half the size of the smallest dtype
+    // At most half the size of the smallest dtype.
+    if (bytes * pooling_.sections() > static_cast<double>(pooling_.pooled_elements())) {
       return;
     }
-    remembered_.resize(boxes_.size() * pooling_.sections());
+    remembered_.resize(keys_.size() * pooling_.sections());
     parallel_for(static_cast<int64_t>(remembered_.size()), 32, [&](int64_t begin, int64_t end) {
       for (int64_t k = begin; k < end; ++k) {
-        const auto section = static_cast<int>(k / pooling_.boxes.count);
-        remembered_[k].build(pooling_, boxes_[k % pooling_.boxes.count], section_at(pooling_, section));
+        const Section section = section_at(pooling_, static_cast<int>(k / count));
+        remembered_[k].build(pooling_, box(static_cast<int>(k % count)), section.offset_class, section.bins);
       }
     });
   }
 
-  // `box` is an element of boxes().
-  const BoxTaps<T>& taps(const Box<T>& box, const Section& section, BoxTaps<T>& spare) const {
-    if (remembered_.empty()) {
-      spare.build(pooling_, box, section);
-      return spare;
+  // The taps of at least these bins of a section, which are built in `spare` unless they are remembered. Null if their
+  // table would be too large.
+  const BoxTaps<T>* taps(int place, const Box<T>& box, const Section& section, PerAxis<Range> bins,
+                         BoxTaps<T>& spare) const {
+    if (!remembered_.empty()) {
+      const size_t index = static_cast<size_t>(section.offset_class) * pooling_.planes() + section.plane;
+      return &remembered_[index * keys_.size() + place];
     }
-    const size_t index = static_cast<size_t>(section.offset_class) * pooling_.planes() + section.plane;
-    return remembered_[index * boxes_.size() + (&box - boxes_.data())];
+    if (!fits_table(pooling_, box, {bins.y.size(), bins.x.size()})) {
+      return nullptr;
+    }
+    spare.build(pooling_, box, section.offset_class, bins);
+    return &spare;
   }
 
  private:
-  double likely_taps(const Box<T>& box, Dim dim) const {
-    const auto of_axis = [](const Axis<T>& axis) { return 2 * clamped<double>(axis.samples, 0, kMaxExactSamples); };
-    if (pooling_.sampling.form == BoxForm::Solid) {
-      const SolidBox<T> solid = solid_box(pooling_, box);
-      return dim == Dim::Y ? of_axis(solid.z) * of_axis(solid.y) : of_axis(solid.x);
-    }
-    return pooling_.sampling.form == BoxForm::Turned ? 0 : of_axis(along(dim, box.axes));
+  static uint64_t first_key(uint64_t map, uint64_t image) { return (map * kMaxCount + image) * kMaxCount; }
+
+  C10_NOINLINE Box<T> decoded(int place) const {
+    return decode_box<T>(pooling_, static_cast<int>(keys_[place] % kMaxCount));
   }
 
-  static std::pair<int, int> group_key(const Box<T>& box) { return {box.map, box.image}; }
-
   const Pooling& pooling_;
+  std::vector<uint64_t> keys_;  // map, image and row
   std::vector<Box<T>> boxes_;
   std::vector<BoxTaps<T>> remembered_;
 };
@@ -179,17 +124,66 @@ Block<S> map_block(const Pooling& pooling, int map, int image, const Slice& slic
   return {pixels.at<S>(image, channel, 0, 0), pixels.row, pixels.column, pixels.channel * pooling.planes()};
 }
 
-// The slice's bins of one box, from bin row `i` on.
+// The slice's channels of a patch of one box's bins.
 template <class S>
-Block<S> bins_block(const Strided& bins, int row, const Slice& slice, int i) {
-  return {bins.at<S>(row, slice.channels.begin, i, slice.section.bins.x.begin), bins.row, bins.column, bins.channel};
+Block<S> bins_block(const Strided& bins, int row, const Slice& slice, PerAxis<Range> patch) {
+  return {bins.at<S>(row, slice.channels.begin, patch.y.begin, patch.x.begin), bins.row, bins.column, bins.channel};
 }
 
-// Bins pass through a buffer of about this many values, where their channels lie together and stay in cache.
-constexpr int kBufferValues = 8192;
-
-inline int rows_per_buffer(int columns, int lanes) {
-  return static_cast<int>(std::max<int64_t>(1, kBufferValues / (int64_t{columns} * lanes)));
+// Bins pass through a buffer, where their channels lie together and stay in cache, a patch at a time. A patch is a few
+// whole rows, or a part of a very long one.
+inline PerAxis<int> patch_size(PerAxis<Range> bins, int lanes) {
+  constexpr int64_t kValuesInCache = 8192;
+  constexpr int kMaxValues = 1 << 16;
+  const int64_t rows = kValuesInCache / (int64_t{bins.x.size()} * lanes);
+  return {static_cast<int>(std::clamp<int64_t>(rows, 1, bins.y.size())),
+          std::clamp(kMaxValues / lanes, 1, bins.x.size())};
 }
+
+// Calls body(patch) in row-major order.
+template <class Body>
+ROI_OPS_INLINE void for_each_patch(PerAxis<Range> bins, PerAxis<int> size, const Body& body) {
+  for (int top = bins.y.begin; top < bins.y.end; top += size.y) {
+    for (int left = bins.x.begin; left < bins.x.end; left += size.x) {
+      body(PerAxis<Range>{bins.y & Range{top, top + size.y}, bins.x & Range{left, left + size.x}});
+    }
+  }
+}
+
+// The taps of some bins of one box, patch by patch: from one table, or from one for each patch if that is too large.
+template <class T>
+class PatchTaps {
+ public:
+  PatchTaps(const Pooling& pooling, const PoolPlan<T>& plan, int place, const Box<T>& box, const Section& section,
+            PerAxis<Range> bins, int lanes, BoxTaps<T>& spare)
+      : pooling_(pooling),
+        box_(box),
+        offset_class_(section.offset_class),
+        spare_(spare),
+        whole_(plan.taps(place, box, section, bins, spare)),
+        size_(patch_size(bins, lanes)) {
+    while (whole_ == nullptr && size_.y * size_.x > 1 && !fits_table(pooling, box, size_)) {
+      (size_.y > 1 ? size_.y : size_.x) /= 2;
+    }
+  }
+
+  PerAxis<int> size() const { return size_; }
+
+  const BoxTaps<T>& of(PerAxis<Range> patch) {
+    if (whole_ != nullptr) {
+      return *whole_;
+    }
+    spare_.build(pooling_, box_, offset_class_, patch);
+    return spare_;
+  }
+
+ private:
+  const Pooling& pooling_;
+  const Box<T>& box_;
+  int offset_class_;
+  BoxTaps<T>& spare_;
+  const BoxTaps<T>* whole_;
+  PerAxis<int> size_;
+};
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -4,13 +4,15 @@
 #include "cpu/engines/table.h"
 #include "cpu/engines/vector.h"
 #include "cpu/threads.h"
+#include "geometry/blocked_sum.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
 
+constexpr int kVectors = 4;
+
 template <class S, class T = Compute<S>>
 T sum_row(const S* row, int64_t length) {
-  constexpr int kVectors = 4;
   constexpr int64_t kStep = kLanes<T>;
   T total = 0;
   int64_t k = 0;
@@ -40,15 +42,20 @@ double sum_share(const ScoreSums& sums, const ScoreInput& input, int64_t piece) 
       score_share(sums, input, sum / sums.classes, sum % sums.classes, static_cast<int>(piece % sums.parts));
   double total = 0;
   for (int64_t row = 0; share.length > 0 && row < share.rows; ++row) {
-    total += sum_row(static_cast<const S*>(input.data) + share.offset + row * share.row_stride, share.length);
+    const S* values = static_cast<const S*>(input.data) + share.offset + row * share.row_stride;
+    constexpr int64_t kBlock = int64_t{kBlockTerms} * kVectors * kLanes<Compute<S>>;
+    for (int64_t first = 0; first < share.length; first += kBlock) {
+      total += sum_row(values + first, std::min(kBlock, share.length - first));
+    }
   }
   return total;
 }
 
 template <class S, class T = Compute<S>>
 void sum_pieces(const ScoreSums& sums) {
-  const int64_t grain = 32768 / std::clamp<int64_t>(sums.terms, 16, 32768);
-  parallel_for(sums.images * sums.classes * sums.parts, grain, [&](int64_t begin, int64_t end) {
+  const int64_t pieces = sums.images * sums.classes * sums.parts;
+  const SerialIfSmall serial(pieces * sums.terms, pieces);
+  parallel_for(pieces, kGrain / std::clamp<int64_t>(sums.terms, 16, kGrain), [&](int64_t begin, int64_t end) {
     // Neighbouring pieces take an input at a time, which they then read in one sweep.
     constexpr int64_t kAtOnce = 128;
     for (int64_t first = begin; first < end; first += kAtOnce) {

@@ -19,6 +19,7 @@ const Engines kEngines = {C10_STRINGIZE(CPU_CAPABILITY),
                           parameter_tangent,
                           windows_forward,
                           windows_transpose,
+                          divide_by_cover,
                           ROI_OPS_STREAMING_SET::sum_scores};
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

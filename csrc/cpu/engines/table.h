@@ -11,6 +11,7 @@ void parameter_gradient(const Pooling& pooling, void* result, c10::ScalarType dt
 void parameter_tangent(const Pooling& pooling, const void* tangent, c10::ScalarType dtype);
 void windows_forward(const Windows<int64_t>& call, c10::ScalarType dtype);
 void windows_transpose(const Windows<int64_t>& call, c10::ScalarType dtype);
+void divide_by_cover(const Windows<int64_t>& call, void* result, c10::ScalarType dtype);
 void sum_scores(const ScoreSums& sums, c10::ScalarType dtype);
 
 extern const Engines kEngines;

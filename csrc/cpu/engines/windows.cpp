@@ -24,20 +24,45 @@ struct Span {
   int64_t end;
 };
 
-struct LinePlan {
-  explicit LinePlan(const Windows<int64_t>& call) : x(call.axes[2]), depth(call.depth), inside(x.kernel) {
-    for (int64_t tap = 0; tap < x.kernel; ++tap) {
-      inside[tap] = {x.first_window_from(0, tap), x.first_window_from(x.size, tap)};
+// For the pixels of the last axis that lie in `columns`. They are numbered from 0, and the others count as padding.
+class LinePlan {
+ public:
+  Axis x;
+  int64_t depth;
+  Span whole = {};         // the windows that lie wholly in the image
+  bool by_window = false;  // whether a window's taps lie together on both sides
+
+  LinePlan(const Windows<int64_t>& call, Span columns) : x(call.axes[2]), depth(call.depth) {
+    x.padding += columns.begin;
+    x.size = columns.end - columns.begin;
+    constexpr int64_t kMostTabulated = 4096;
+    for (int64_t tap = 0; tap < std::min(x.kernel, kMostTabulated); ++tap) {
+      inside_.push_back(inside(tap));
     }
-    whole = {inside.front().begin, std::max(inside.front().begin, inside.back().end)};
+    whole = {inside(0).begin, std::max(inside(0).begin, inside(x.kernel - 1).end)};
     by_window = !call.taps_outermost && x.dilation == 1 && x.kernel * depth > 1;
   }
 
-  Axis x;
-  int64_t depth;
-  std::vector<Span> inside;  // for each tap, the windows for which it reads the image
-  Span whole = {};           // the windows that lie wholly in the image
-  bool by_window = false;    // whether a window's taps lie together on both sides
+  // The windows for which a tap reads the image.
+  ROI_OPS_INLINE Span inside(int64_t tap) const {
+    return ROI_OPS_RARELY(static_cast<size_t>(tap) >= inside_.size())
+               ? Span{x.first_window_from(0, tap), x.first_window_from(x.size, tap)}
+               : inside_[tap];
+  }
+
+  // The taps that can read the image for any of these windows.
+  ROI_OPS_INLINE Span taps_near(Span windows) const {
+    if (!ROI_OPS_RARELY(x.kernel > x.size)) {
+      return {0, x.kernel};
+    }
+    const auto first_from = [&](int64_t distance) {
+      return std::min(ceil_div(std::max<int64_t>(distance, 0), x.dilation), x.kernel);
+    };
+    return {first_from(-x.pixel(windows.end - 1, 0)), first_from(x.size - x.pixel(windows.begin, 0))};
+  }
+
+ private:
+  std::vector<Span> inside_;
 };
 
 // Calls `body` with `step`, as a constant if it is one for which vectors are cheap to gather.
@@ -78,8 +103,9 @@ ROI_OPS_INLINE void copy_runs(const Bits* from, int64_t from_step, Bits* to, int
 template <class Bits>
 ROI_OPS_INLINE void copy_tap(const LinePlan& plan, const Bits* row, Bits* line, int64_t tap, Span windows) {
   const Axis& x = plan.x;
-  const int64_t begin = row == nullptr ? windows.end : std::clamp(plan.inside[tap].begin, windows.begin, windows.end);
-  const int64_t end = std::clamp(plan.inside[tap].end, begin, windows.end);
+  const Span inside = plan.inside(tap);
+  const int64_t begin = row == nullptr ? windows.end : std::clamp(inside.begin, windows.begin, windows.end);
+  const int64_t end = std::clamp(inside.end, begin, windows.end);
   for (const Span blank : {Span{windows.begin, begin}, Span{end, windows.end}}) {
     for (int64_t k = 0; k < plan.depth; ++k) {
       for (int64_t window = blank.begin; window < blank.end; ++window) {
@@ -125,7 +151,7 @@ C10_NOINLINE void copy_line(const LinePlan& plan, const Bits* row, Bits* line) {
 // Calls body(plane, z, y) for each of planes by depth by height items, given the elements that one item writes.
 template <class State, class Body>
 void for_each_row(int64_t planes, int64_t depth, int64_t height, int64_t elements, const Body& body) {
-  const int64_t grain = std::max<int64_t>(1, 32768 / elements);
+  const int64_t grain = std::max<int64_t>(1, kGrain / elements);
   parallel_for(planes * depth * height, grain, [&](int64_t begin, int64_t end) {
     State state;
     int64_t y = begin % height;
@@ -145,7 +171,7 @@ void for_each_row(int64_t planes, int64_t depth, int64_t height, int64_t element
 template <class Bits>
 void copy_windows(const Windows<int64_t>& call) {
   struct NoState {};
-  const LinePlan plan(call);
+  const LinePlan plan(call, {0, call.axes[2].size});
   const Axis& z = call.axes[0];
   const Axis& y = call.axes[1];
   const int64_t elements = call.windows_plane / (z.windows * y.windows);
@@ -164,11 +190,11 @@ void copy_windows(const Windows<int64_t>& call) {
       });
 }
 
-template <class S, class FromStep, class ToStep>
-ROI_OPS_INLINE void add_run(const S* __restrict from, FromStep from_step, WindowSum<S>* __restrict sums, ToStep to_step,
+template <class S, class Sum, class FromStep, class ToStep>
+ROI_OPS_INLINE void add_run(const S* __restrict from, FromStep from_step, Sum* __restrict sums, ToStep to_step,
                             int64_t count) {
   int64_t k = 0;
-  if constexpr (sizeof(S) == 2 && !std::is_integral_v<S>) {  // the compiler does not widen these by itself
+  if constexpr (sizeof(S) == 2 && std::is_same_v<Sum, float>) {  // the compiler does not widen these by itself
     for (; from_step == 1 && to_step == 1 && k + kLanes<float> <= count; k += kLanes<float>) {
       store_lanes(sums + k, load_lanes(sums + k) + load_lanes(from + k));
     }
@@ -178,8 +204,8 @@ ROI_OPS_INLINE void add_run(const S* __restrict from, FromStep from_step, Window
   }
 }
 
-template <class S>
-void add_line(const LinePlan& plan, const S* line, WindowSum<S>* sums) {
+template <class S, class Sum>
+void add_line(const LinePlan& plan, const S* line, Sum* sums) {
   constexpr std::integral_constant<int64_t, 1> kOne;
   const Axis& x = plan.x;
   const int64_t depth = plan.depth;
@@ -192,14 +218,16 @@ void add_line(const LinePlan& plan, const S* line, WindowSum<S>* sums) {
     }
   }
   for (const Span rest : {Span{0, done.begin}, Span{done.end, x.windows}}) {
-    for (int64_t tap = 0; rest.begin < rest.end && tap < x.kernel; ++tap) {
-      const int64_t begin = std::max(rest.begin, plan.inside[tap].begin);
-      const int64_t count = std::min(rest.end, plan.inside[tap].end) - begin;
+    const Span taps = rest.begin < rest.end ? plan.taps_near(rest) : Span{0, 0};
+    for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
+      const Span inside = plan.inside(tap);
+      const int64_t begin = std::max(rest.begin, inside.begin);
+      const int64_t count = std::min(rest.end, inside.end) - begin;
       if (count <= 0) {
         continue;
       }
       const S* from = line + x.offset(begin, tap);
-      WindowSum<S>* to = sums + x.pixel(begin, tap) * depth;
+      Sum* to = sums + x.pixel(begin, tap) * depth;
       if (x.stride == 1 && x.window_stride == depth) {
         add_run(from, kOne, to, kOne, count * depth);
       } else if (x.stride == 1 && depth == 1) {
@@ -213,38 +241,84 @@ void add_line(const LinePlan& plan, const S* line, WindowSum<S>* sums) {
   }
 }
 
-template <class S>
+// Calls body(columns, counts) for runs of the last axis that are short enough for a thread to keep their sums. With
+// `call.mean`, each element of a run has a count of the windows on its column.
+template <class Sum, class Body>
+void for_each_segment(const Windows<int64_t>& call, const Body& body) {
+  constexpr int64_t kMostElements = 1 << 16;
+  const Axis& x = call.axes[2];
+  const int64_t width = kMostElements / call.depth;
+  std::vector<Sum> counts;
+  for (int64_t first = 0; first < x.size; first += width) {
+    const Span columns = {first, std::min(first + width, x.size)};
+    counts.clear();
+    for (int64_t column = columns.begin; call.mean && column < columns.end; ++column) {
+      counts.insert(counts.end(), call.depth, static_cast<Sum>(x.cover(column).count));
+    }
+    body(columns, counts);
+  }
+}
+
+template <class S, class Sum>
+ROI_OPS_INLINE void store_sums(const std::vector<Sum>& sums, S* pixels) {
+  if constexpr (std::is_same_v<Sum, WindowSum<S>>) {
+    copy_run(sums.data(), pixels, static_cast<int64_t>(sums.size()));
+  } else {
+    std::transform(sums.begin(), sums.end(), pixels, [](Sum sum) { return static_cast<S>(static_cast<float>(sum)); });
+  }
+}
+
+// `lines` is the number of windows on the row along the other axes.
+template <class Sum>
+ROI_OPS_INLINE void divide_by_counts(std::vector<Sum>& sums, const std::vector<Sum>& counts, int64_t lines) {
+  if constexpr (!std::is_integral_v<Sum>) {
+    for (size_t k = 0; k < counts.size(); ++k) {
+      sums[k] /= std::max<Sum>(static_cast<Sum>(lines) * counts[k], 1);
+    }
+  }
+}
+
+template <class S, class Sum>
 void sum_windows(const Windows<int64_t>& call) {
-  using Sums = std::vector<WindowSum<S>>;
-  const LinePlan plan(call);
+  using Sums = std::vector<Sum>;
   const Axis& z = call.axes[0];
   const Axis& y = call.axes[1];
-  const int64_t length = plan.x.size * call.depth;
-  Sums column_counts(call.mean ? length : 0);
-  for (size_t k = 0; k < column_counts.size(); ++k) {
-    const int64_t column = static_cast<int64_t>(k) / call.depth;
-    column_counts[k] = static_cast<WindowSum<S>>(plan.x.cover(column).count);
-  }
-  for_each_row<Sums>(call.planes, z.size, y.size, length, [&](int64_t plane, int64_t pz, int64_t py, Sums& sums) {
-    sums.assign(length, 0);
-    const Cover<int64_t> slabs = z.cover(pz);
-    const Cover<int64_t> rows = y.cover(py);
-    const S* first = static_cast<const S*>(call.windows) + plane * call.windows_plane +
-                     z.offset(slabs.window, slabs.tap) + y.offset(rows.window, rows.tap);
-    for (int64_t slab = 0; slab < slabs.count; ++slab) {
-      for (int64_t row = 0; row < rows.count; ++row) {
-        add_line(plan, first + slab * z.cover_step() + row * y.cover_step(), sums.data());
+  for_each_segment<Sum>(call, [&](Span columns, const Sums& counts) {
+    const LinePlan plan(call, columns);
+    const int64_t length = plan.x.size * call.depth;
+    S* image = static_cast<S*>(call.image) + columns.begin * call.depth;
+    for_each_row<Sums>(call.planes, z.size, y.size, length, [&](int64_t plane, int64_t pz, int64_t py, Sums& sums) {
+      sums.assign(length, 0);
+      const Cover<int64_t> slabs = z.cover(pz);
+      const Cover<int64_t> rows = y.cover(py);
+      const S* first = static_cast<const S*>(call.windows) + plane * call.windows_plane +
+                       z.offset(slabs.window, slabs.tap) + y.offset(rows.window, rows.tap);
+      for (int64_t slab = 0; slab < slabs.count; ++slab) {
+        for (int64_t row = 0; row < rows.count; ++row) {
+          add_line(plan, first + slab * z.cover_step() + row * y.cover_step(), sums.data());
+        }
       }
-    }
-    if constexpr (!std::is_integral_v<S>) {
-      const auto lines = static_cast<WindowSum<S>>(slabs.count * rows.count);
-      for (size_t k = 0; k < column_counts.size(); ++k) {
-        sums[k] /= std::max<WindowSum<S>>(lines * column_counts[k], 1);
-      }
-    }
-    copy_run(sums.data(),
-             static_cast<S*>(call.image) + plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride,
-             length);
+      divide_by_counts(sums, counts, slabs.count * rows.count);
+      store_sums(sums, image + plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride);
+    });
+  });
+}
+
+template <class S, class T = Compute<S>>
+void divide_pixels(const Windows<int64_t>& call, S* result) {
+  using Values = std::vector<T>;
+  const Axis& z = call.axes[0];
+  const Axis& y = call.axes[1];
+  for_each_segment<T>(call, [&](Span columns, const Values& counts) {
+    const auto length = static_cast<int64_t>(counts.size());
+    for_each_row<Values>(call.planes, z.size, y.size, length, [&](int64_t plane, int64_t pz, int64_t py, Values& row) {
+      const int64_t offset =
+          plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride + columns.begin * call.depth;
+      row.resize(length);
+      copy_run(static_cast<const S*>(call.image) + offset, row.data(), length);
+      divide_by_counts(row, counts, z.cover(pz).count * y.cover(py).count);
+      store_sums(row, result + offset);
+    });
   });
 }
 
@@ -298,6 +372,7 @@ void sum_by_table(const Windows<int64_t>& call) {
 }  // namespace
 
 void windows_forward(const Windows<int64_t>& call, c10::ScalarType dtype) {
+  const SerialIfSmall serial(call.planes * call.image_plane, call.planes * call.windows_plane);
   with_bits_type(c10::elementSize(dtype), [&](auto bits) {
     using Bits = decltype(bits);
     has_small_planes(call) ? copy_by_table<Bits>(call) : copy_windows<Bits>(call);
@@ -305,10 +380,21 @@ void windows_forward(const Windows<int64_t>& call, c10::ScalarType dtype) {
 }
 
 void windows_transpose(const Windows<int64_t>& call, c10::ScalarType dtype) {
+  const SerialIfSmall serial(call.planes * call.windows_plane, call.planes * call.image_plane);
   with_summable_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    has_small_planes(call) && !call.mean ? sum_by_table<S>(call) : sum_windows<S>(call);
+    if constexpr (std::is_same_v<WindowSum<S>, float>) {
+      if (has_long_sums(call)) {
+        return sum_windows<S, double>(call);
+      }
+    }
+    has_small_planes(call) && !call.mean ? sum_by_table<S>(call) : sum_windows<S, WindowSum<S>>(call);
   });
+}
+
+void divide_by_cover(const Windows<int64_t>& call, void* result, c10::ScalarType dtype) {
+  const SerialIfSmall serial(call.planes * call.image_plane, 0);
+  with_float_type(dtype, [&](auto stored) { divide_pixels(call, static_cast<decltype(stored)*>(result)); });
 }
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -1,0 +1,147 @@
+// The taps of a box's bins: in a table if that stays small, and otherwise streamed a piece at a time.
+#pragma once
+
+#include <c10/macros/Macros.h>
+#include <c10/util/FunctionRef.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "geometry/bin_taps.h"
+
+namespace roi_ops::cpu::CPU_CAPABILITY {
+
+// A table can be many times the size of a thin map or of a result with few channels, so a thread's is limited.
+constexpr double kMaxTableBytes = 512 << 10;
+
+// About the most taps that one bin has along each axis.
+template <class T>
+PerAxis<double> taps_per_bin(const Pooling& pooling, const Box<T>& box) {
+  const Sampling& sampling = pooling.sampling;
+  const auto of_axis = [&](const Axis<T>& axis, int size) {
+    const double pixels = lesser<double>(std::fabs(axis.bin) + 3, size);
+    const double samples = greater<double>(axis.samples, 0);
+    return pooling.averages() ? lesser(2 * samples, pixels) : 2 * lesser(samples, pixels + kMaxSamplingRatio);
+  };
+  if (sampling.form == BoxForm::Solid) {
+    const SolidBox<T> solid = solid_box(pooling, box);
+    const Volume& volume = sampling.volume;
+    return {of_axis(solid.z, volume.z.size) * of_axis(solid.y, volume.y.size), of_axis(solid.x, volume.x.size)};
+  }
+  if (sampling.form == BoxForm::Turned || (sampling.has_runs() && !pooling.averages())) {
+    return {0, 0};
+  }
+  const PerAxis<int> size = pooling.maps[box.map].size;
+  return {of_axis(box.axes.y, size.y), of_axis(box.axes.x, size.x)};
+}
+
+// There is a list of taps for each bin row and each bin column, or two for each bin if bins move on their own.
+inline PerAxis<int> list_counts(const Pooling& pooling, PerAxis<int> bins) {
+  return pooling.deformed() ? PerAxis<int>{bins.y * bins.x, bins.y * bins.x} : bins;
+}
+
+template <class T>
+double table_bytes(const Pooling& pooling, PerAxis<double> taps, PerAxis<int> bins) {
+  const PerAxis<int> lists = list_counts(pooling, bins);
+  return lists.y * (sizeof(Taps<T>) + taps.y * sizeof(Tap<T>)) + lists.x * (sizeof(Taps<T>) + taps.x * sizeof(Tap<T>));
+}
+
+template <class T>
+bool fits_table(const Pooling& pooling, const Box<T>& box, PerAxis<int> bins) {
+  return table_bytes<T>(pooling, taps_per_bin(pooling, box), bins) <= kMaxTableBytes;
+}
+
+// The taps of one box for some of its bins. A turned box has none: its samples are placed as they are used.
+template <class T>
+class BoxTaps {
+ public:
+  void build(const Pooling& pooling, const Box<T>& box, int offset_class, PerAxis<Range> bins) {
+    if (pooling.sampling.form == BoxForm::Turned) {
+      turned_ = turned_box(pooling, box);
+      return;
+    }
+    // A maximum needs its samples in order. It has few enough, because winners are numbered in int32.
+    const PerAxis<double> likely = taps_per_bin(pooling, box);
+    streamed_ = pooling.averages() && table_bytes<T>(pooling, likely, {1, 1}) > kMaxTableBytes;
+    if (streamed_) {
+      return;
+    }
+    first_ = {bins.y.begin, bins.x.begin};
+    columns_ = bins.x.size();
+    per_bin_ = pooling.deformed();
+    const PerAxis<int> counts = list_counts(pooling, {bins.y.size(), columns_});
+    y_lists_ = counts.y;
+    lists_.resize(counts.y + counts.x);
+    taps_.resize(std::max(taps_.size(), static_cast<size_t>(counts.y * likely.y + counts.x * likely.x)));
+    const bool ranges_suffice = pooling.sampling.has_runs() && !pooling.averages();
+    size_t used = 0;
+    for (int list = 0; list < static_cast<int>(lists_.size()); ++list) {
+      const Dim dim = list < y_lists_ ? Dim::Y : Dim::X;
+      const int k = dim == Dim::Y ? list : list - y_lists_;
+      const int i = first_.y + (per_bin_ ? k / columns_ : k);
+      const int j = first_.x + (per_bin_ ? k % columns_ : k);
+      for (;;) {
+        const auto room = static_cast<int>(std::min<size_t>(taps_.size() - used, kMaxCount));
+        lists_[list] = {write_bin_taps(pooling, box, offset_class, i, j, dim, taps_.data() + used, room), nullptr};
+        lists_[list].count = ranges_suffice ? 0 : lists_[list].count;
+        if (lists_[list].count <= room) {
+          break;
+        }
+        taps_.resize(taps_.size() * 3 / 2 + 8);
+      }
+      used += lists_[list].count;
+    }
+    const Tap<T>* next = taps_.data();
+    for (Taps<T>& list : lists_) {
+      list.taps = next;
+      next += list.count;
+    }
+  }
+
+  // Whether even one bin has too many taps, so that there is no table.
+  bool streamed() const { return streamed_; }
+  const Taps<T>& y(int i, int j) const { return lists_[per_bin_ ? bin(i, j) : i - first_.y]; }
+  const Taps<T>& x(int i, int j) const { return lists_[y_lists_ + (per_bin_ ? bin(i, j) : j - first_.x)]; }
+  const TurnedBox<T>& turned() const { return turned_; }
+
+ private:
+  int bin(int i, int j) const { return (i - first_.y) * columns_ + j - first_.x; }
+
+  std::vector<Tap<T>> taps_;
+  std::vector<Taps<T>> lists_;
+  TurnedBox<T> turned_ = {};
+  PerAxis<int> first_ = {};
+  int columns_ = 0;
+  int y_lists_ = 0;
+  bool per_bin_ = false;
+  bool streamed_ = false;
+};
+
+// Calls body(taps) for the taps that an axis has on `pixels`, a piece at a time, and at least once.
+template <class T, class BinAxis>
+C10_NOINLINE void for_each_piece(const BinAxis& axis, Range pixels, c10::function_ref<void(const Taps<T>&)> body) {
+  constexpr int kPieceTaps = 1024;
+  Tap<T> taps[kPieceTaps];
+  Taps<T> piece = {{0, axis.scale(), {}, 0}, taps};
+  axis.for_each_merged(pixels, [&](Tap<T> tap) {
+    if (piece.count == kPieceTaps) {
+      body(piece);
+      piece.count = 0;
+    }
+    taps[piece.count++] = tap;
+  });
+  body(piece);
+}
+
+// Calls body(y, x) with lists of taps whose outer products make up the part of an average that lies on `pixels`.
+template <class T>
+C10_NOINLINE void stream_taps(const Pooling& pooling, const Box<T>& box, int offset_class, int i, int j,
+                              PerAxis<Range> pixels, c10::function_ref<void(const Taps<T>&, const Taps<T>&)> body) {
+  with_axes(pooling, box, offset_class, i, j, [&](const auto& axes) {
+    for_each_piece<T>(axes.y, pixels.y, [&](const Taps<T>& y) {
+      for_each_piece<T>(axes.x, pixels.x, [&](const Taps<T>& x) { body(y, x); });
+    });
+  });
+}
+
+}  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -1,0 +1,70 @@
+"""Scratch memory stays under the inputs plus the result. Tensors are large enough for that to show on the CPU."""
+
+import pytest
+import torch
+from harness import samples
+from harness.calls import Call
+from harness.checks import assert_scratch_is_bounded, assert_scratch_under_inputs_plus_output, fast_variants
+from harness.devices import on_cuda
+from harness.table import every_operator, for_operators, region_operators
+
+pytestmark = pytest.mark.slow
+
+
+def assert_bounded(sample, device, dtype=torch.bfloat16):
+    """Bookkeeping weighs most beside narrow features. Offsets stay float32, or their conversion would come on top."""
+    for call, label in fast_variants(sample, device, [dtype]):
+        wide = call.map(torch.Tensor.float, ["offsets"]) if "offsets" in call.tensors else call
+        assert_scratch_under_inputs_plus_output(wide, device, label)
+
+
+@on_cuda
+@every_operator
+def test_a_small_call(operator, device):
+    assert_scratch_is_bounded(operator.sample(channels=64, count=100), device)
+
+
+@region_operators
+def test_a_large_result(operator, device):
+    assert_bounded(operator.sample(channels=32, count=10).with_rows_repeated(1500), device)
+
+
+@region_operators
+def test_many_boxes_with_one_bin(operator, device):
+    call = operator.sample(channels=1, count=10, output_size=1)
+    assert_bounded(call.with_rows_repeated(30_000), device)
+
+
+@region_operators
+@pytest.mark.parametrize("size", [(1, 2**20), (2**20, 1)], ids=["row", "column"])
+def test_a_thin_map(operator, device, size):
+    def thin(features):
+        return features.new_ones(*features.shape[:2], *[1] * (features.dim() - 4), *size)
+
+    options = {"sampling_ratio": 2} if operator.takes_sampling_ratio else {}
+    call = operator.sample(images=1, channels=2, count=40, output_size=1, **options)
+    assert_bounded(call.map_features(thin), device)
+
+
+@for_operators(lambda operator: operator.pools_boxes and not operator.id.startswith("ps_"))
+def test_many_bins(operator, device):
+    output_size = (2, 600, 600)[-operator.box_form.axes :]
+    assert_bounded(operator.sample(channels=1, count=2, output_size=output_size), device)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", ["unfold", "fold"])
+@pytest.mark.parametrize("size", [(2048, 2048), (2, 2**21), (2**21, 2)], ids=str)
+def test_windows_of_one_large_plane(device, dtype, name, size):
+    options = {"kernel_size": 2, "stride": 2}
+    input = torch.ones(1, 1, *size)
+    if name == "fold":
+        input = input.view(1, 4, -1)
+        options |= {"output_size": size, "reduce": "mean" if dtype.is_floating_point else "sum"}
+    assert_bounded(Call(name, {"input": input}, options), device, dtype)
+
+
+def test_scores_of_many_boxes(device):
+    assert_bounded(samples.roi_score_pool(channels=2, count=2**20), device)
+    call = samples.roi_score_reshape(images=1, channels=16, count=10).with_rows_repeated(30_000)
+    assert_bounded(call.replace(max_boxes=len(call.boxes)), device)
