@@ -42,9 +42,13 @@ def _align(
     canonical_size: float = 224.0,
     canonical_level: int = 4,
     levels: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
+    return_indices: bool = False,
+) -> Any:
     aligned = check.flag(aligned, "aligned")
-    results: tuple[Tensor, Tensor] = torch.ops.roi_ops.roi_align.default(
+    # Only max mode has indices to spare.
+    values_only = check.instance(mode, str, "mode") == "max" and not return_indices
+    operator = torch.ops.roi_ops.roi_align_values if values_only else torch.ops.roi_ops.roi_align
+    results = operator.default(
         features,
         check.box_table(boxes, _first_map(features)),
         levels,
@@ -54,13 +58,13 @@ def _align(
         check.per_axis(sampling_ratio, "sampling_ratio"),
         aligned,
         _shift(aligned, offset),
-        check.instance(mode, str, "mode"),
+        mode,
         check.instance(convention, str, "convention"),
         canonical_size,
         canonical_level,
         check.memory_format(memory_format),
     )
-    return results
+    return results if values_only or return_indices else results[0]
 
 
 @overload
@@ -132,7 +136,7 @@ def roi_align(
         (K, C, height, width) in the dtype of ``input``, and the indices if they are asked for.
     """
     _check_indices(return_indices, mode)
-    pooled, indices = _align(
+    results: Tensor | tuple[Tensor, Tensor] = _align(
         [check.tensor(input, "input")],
         boxes,
         output_size,
@@ -143,8 +147,9 @@ def roi_align(
         convention=convention,
         memory_format=memory_format,
         offset=offset,
+        return_indices=return_indices,
     )
-    return (pooled, indices) if return_indices else pooled
+    return results
 
 
 def multiscale_roi_align(
@@ -177,7 +182,7 @@ def multiscale_roi_align(
 
     The other arguments are those of :func:`roi_align`; the default layout is that of the first map.
     """
-    return _align(
+    pooled: Tensor = _align(
         check.tensors(features, "features"),
         boxes,
         output_size,
@@ -190,7 +195,8 @@ def multiscale_roi_align(
         canonical_size=check.number(canonical_size, "canonical_size"),
         canonical_level=check.integer(canonical_level, "canonical_level"),
         levels=None if levels is None else check.tensor(levels, "levels"),
-    )[0]
+    )
+    return pooled
 
 
 class _AlignModule(SamplingModule):
@@ -250,10 +256,10 @@ class RoIAlign(_AlignModule):
     def forward(self, input: Tensor, boxes: Boxes):  # type: ignore[no-untyped-def]
         if not is_scripting():
             return self._call(roi_align, input, boxes)
-        results = torch.ops.roi_ops.roi_align([input], check.box_table(boxes, input), None, None, *self._operands)
+        table = check.box_table(boxes, input)
         if self.return_indices:
-            return results
-        return results[0]
+            return torch.ops.roi_ops.roi_align([input], table, None, None, *self._operands)
+        return torch.ops.roi_ops.roi_align_values([input], table, None, None, *self._operands)
 
 
 class MultiScaleRoIAlign(_AlignModule):
@@ -290,5 +296,5 @@ class MultiScaleRoIAlign(_AlignModule):
         if not is_scripting():
             return self._call(multiscale_roi_align, features, boxes, levels=levels)
         table = check.box_table(boxes, _first_map(features))
-        pooled: Tensor = torch.ops.roi_ops.roi_align(features, table, levels, None, *self._operands)[0]
+        pooled: Tensor = torch.ops.roi_ops.roi_align_values(features, table, levels, None, *self._operands)
         return pooled

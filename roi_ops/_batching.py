@@ -150,6 +150,7 @@ def _register(rule: Callable[[_Call], tuple[Any, Any]], *names: str) -> None:
 
 
 _register(_pool, *_REGION_OPERATORS, *(f"{name}_{kind}" for name in _PARAMETERS for kind in ("backward", "tangent")))
+_register(_pool, "roi_align_values", "roi_pool_values")
 _register(_pool_transposed, *(f"{name}_backward" for name in _REGION_OPERATORS))
 _register(_by_images, "windows", "windows_transpose", "roi_score_pool")
 _register(_score_slots, "roi_score_slots")

@@ -27,7 +27,7 @@ def roi_pool(
 
     The other arguments are those of :func:`roi_align`.
     """
-    pooled: Tensor = torch.ops.roi_ops.roi_pool.default(
+    pooled: Tensor = torch.ops.roi_ops.roi_pool_values.default(
         check.tensor(input, "input"),
         check.box_table(boxes, input),
         None,
@@ -36,7 +36,7 @@ def roi_pool(
         check.instance(mode, str, "mode"),
         check.instance(convention, str, "convention"),
         check.memory_format(memory_format),
-    )[0]
+    )
     return pooled
 
 
@@ -65,7 +65,7 @@ class RoIPool(PoolingModule):
         if not is_scripting():
             return self._call(roi_pool, input, boxes)
         table = check.box_table(boxes, input)
-        pooled: Tensor = torch.ops.roi_ops.roi_pool(input, table, None, *self._operands)[0]
+        pooled: Tensor = torch.ops.roi_ops.roi_pool_values(input, table, None, *self._operands)
         return pooled
 
 

@@ -5,6 +5,8 @@
 #include <ATen/core/Tensor.h>
 #include <torch/library.h>
 
+#include "core/legacy_vmap.h"
+
 // The engine of this name for the device of `tensor`. It needs cpu/engines.h and cuda/engines.h.
 #ifdef ROI_OPS_WITH_CUDA
 #define ROI_OPS_ENGINE(tensor, name) ((tensor).is_cuda() ? ::roi_ops::cuda::name : ::roi_ops::cpu::engines().name)
@@ -19,9 +21,10 @@ void refuse_cuda(const c10::OperatorHandle& op, torch::jit::Stack* stack);
 
 template <class Kernel>
 void define_operator(torch::Library& library, const std::string& schema, Kernel kernel, torch::CppFunction autograd) {
-  library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
-  const std::string operator_name = schema.substr(0, schema.find('('));
-  const char* name = operator_name.c_str();
+  const c10::FunctionSchema parsed = torch::schema(schema.c_str());
+  const char* name = parsed.name().c_str();
+  library.def(c10::FunctionSchema(parsed), {at::Tag::pt2_compliant_tag});
+  support_legacy_vmap(library, name);
   library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, std::move(autograd)));
   library.impl(name, torch::dispatch(c10::DispatchKey::CPU, kernel));
   library.impl(name, torch::dispatch(c10::DispatchKey::Meta, kernel));
@@ -42,6 +45,15 @@ template <class Kernel>
 void implement_composite(torch::Library& library, const char* name, Kernel kernel) {
   library.impl(name, torch::dispatch(c10::DispatchKey::CompositeImplicitAutograd, kernel));
   library.impl(name, torch::dispatch(c10::DispatchKey::FuncTorchBatchedDecomposition, kernel));
+  support_legacy_vmap(library, name);
+}
+
+// The layout that the strides of a map or a volume suggest. Unlike Tensor::suggest_memory_format it does not ask
+// whether a size is 0, which the compiler cannot tell where sizes depend on data.
+at::MemoryFormat layout_of(const at::Tensor& tensor);
+
+inline at::MemoryFormat channels_last_format(int64_t rank) {
+  return rank == 5 ? at::MemoryFormat::ChannelsLast3d : at::MemoryFormat::ChannelsLast;
 }
 
 // Uninitialised memory for a result.

@@ -284,6 +284,26 @@ class LinearKernel final : public c10::OperatorKernel {
   LinearRule rule_;  // graphs point to it, and a registered kernel outlives them
 };
 
+class FirstResultKernel final : public c10::OperatorKernel {
+ public:
+  explicit FirstResultKernel(std::string other) : other_(std::move(other)) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
+    const size_t count = op.schema().arguments().size();
+    const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, count);
+    const auto any = [&](auto test) { return std::any_of(arguments.begin(), arguments.end(), test); };
+    if ((at::GradMode::is_enabled() && any(needs_gradient)) || any(has_tangent)) {
+      at::Tensor first = call_by_name(other_.c_str(), torch::jit::pop(*stack, count));
+      stack->emplace_back(std::move(first));
+    } else {
+      Call{nullptr, &op, keys, stack, false}.run_below_autograd();
+    }
+  }
+
+ private:
+  std::string other_;
+};
+
 }  // namespace
 
 at::Tensor call_by_name(const char* name, Stack arguments) {
@@ -297,6 +317,10 @@ bool transforms_active() {
 
 torch::CppFunction linear_autograd(LinearRule rule) {
   return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<LinearKernel>(std::move(rule)));
+}
+
+torch::CppFunction autograd_through(std::string other) {
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<FirstResultKernel>(std::move(other)));
 }
 
 }  // namespace roi_ops

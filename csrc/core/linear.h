@@ -30,7 +30,7 @@ struct LinearRule {
   int indices = -1;
 };
 
-// Calls an operator that returns one tensor, through the dispatcher.
+// Calls an operator through the dispatcher, and returns its first result, a tensor.
 at::Tensor call_by_name(const char* name, torch::jit::Stack arguments);
 
 // Whether a transform of torch.func is at work.
@@ -38,5 +38,9 @@ bool transforms_active();
 
 // The kernel to register under the Autograd key.
 torch::CppFunction linear_autograd(LinearRule rule);
+
+// The same for an operator that gives only the first result of another, which takes its place where there is a
+// derivative to record.
+torch::CppFunction autograd_through(std::string other);
 
 }  // namespace roi_ops

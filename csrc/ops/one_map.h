@@ -39,6 +39,10 @@ struct OneMap<Describe, Rank> {
     define_derivatives(library, schema);
   }
 
+  static void define_values(torch::Library& library, const RegionSchema& schema) {
+    schema.define_values(library, TORCH_FN(forward));
+  }
+
   static void define_derivatives(torch::Library& library, const RegionSchema& schema) {
     schema.define_backward(library, TORCH_FN(backward));
     if (schema.parameter == "boxes") {

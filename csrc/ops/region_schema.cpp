@@ -1,7 +1,5 @@
 #include "ops/region_schema.h"
 
-#include <algorithm>
-
 #include "ops/regions.h"
 
 namespace roi_ops {
@@ -9,16 +7,18 @@ namespace {
 
 using torch::jit::Stack;
 
-// Where the shared arguments end.
+// The arguments up to where the shared ones end.
+c10::FunctionSchema leading_arguments(const RegionSchema& schema) {
+  return torch::schema(c10::str("leading(Tensor first, ", schema.shared, ") -> ()").c_str());
+}
+
 size_t common_arguments(const RegionSchema& schema) {
-  return std::count(schema.shared.begin(), schema.shared.end(), ',') + 2;
+  return leading_arguments(schema).arguments().size();
 }
 
 // The place of a shared argument among all arguments, or -1.
 int place_of(const RegionSchema& schema, const std::string& argument) {
-  const size_t found = schema.shared.find(" " + argument + ",");
-  const std::string before = schema.shared.substr(0, found);
-  return found == std::string::npos ? -1 : static_cast<int>(std::count(before.begin(), before.end(), ',')) + 1;
+  return leading_arguments(schema).argumentIndexWithName(argument).value_or(-1);
 }
 
 // Calls a derivative of the parameter with the shared ones of `arguments` between the other two.
@@ -55,7 +55,7 @@ LinearRule RegionSchema::backward_rule() const {
   return {"roi_ops::" + name,
           [flags = flag.empty() ? 0 : 1, common = common_arguments(*this)](Stack& arguments) {
             arguments.resize(common);
-            arguments.emplace_back(arguments.front().toTensor().suggest_memory_format());
+            arguments.emplace_back(layout_of(arguments.front().toTensor()));
             arguments.resize(arguments.size() + flags, false);
           },
           place_of(*this, parameter),

@@ -1,6 +1,7 @@
 // How a region operator and its derivatives take their arguments:
 //
 //   NAME(maps, shared..., memory_format, flags...)
+//   NAME_values(maps, shared..., memory_format), if NAME also gives the indices of max mode
 //   NAME_backward(grad, shared..., shapes, channels_last)
 //   NAME_PARAMETER_backward(grad, shared..., maps)
 //   NAME_PARAMETER_tangent(tangent, shared..., maps)
@@ -30,6 +31,14 @@ struct RegionSchema {
     define_operator(library,
                     c10::str(name, "(", maps(), ", ", shared, ", MemoryFormat? memory_format", last, ") -> ", results),
                     kernel, linear_autograd(forward_rule()));
+  }
+
+  // The first result alone, which spares max mode the memory of its indices unless autograd needs them.
+  template <class Kernel>
+  void define_values(torch::Library& library, Kernel kernel) const {
+    define_operator(library,
+                    c10::str(name, "_values(", maps(), ", ", shared, ", MemoryFormat? memory_format) -> Tensor"),
+                    kernel, autograd_through("roi_ops::" + name));
   }
 
   template <class Kernel>

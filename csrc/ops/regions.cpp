@@ -20,10 +20,6 @@ Strided strided(const at::Tensor& tensor, Access access) {
   return {data, strides[0], strides[1], strides[2], strides[3]};
 }
 
-at::MemoryFormat channels_last_format(int64_t rank) {
-  return rank == 5 ? at::MemoryFormat::ChannelsLast3d : at::MemoryFormat::ChannelsLast;
-}
-
 // A volume with its slices one below the other. That is a view of anything dense, and so of every result.
 at::Tensor as_map(const at::Tensor& tensor) {
   return tensor.dim() == 5 ? tensor.flatten(2, 3) : tensor;
@@ -184,7 +180,7 @@ at::MemoryFormat result_format(std::optional<at::MemoryFormat> memory_format, co
                         format == channels_last_format(input.dim()),
                     "memory_format must be preserve_format, contiguous_format or channels_last",
                     input.dim() == 5 ? "_3d" : "", ", but is ", format);
-  return format == at::MemoryFormat::Preserve ? input.suggest_memory_format() : format;
+  return format == at::MemoryFormat::Preserve ? layout_of(input) : format;
 }
 
 void append_map_arguments(std::vector<c10::IValue>& arguments, at::TensorList maps) {
@@ -192,7 +188,7 @@ void append_map_arguments(std::vector<c10::IValue>& arguments, at::TensorList ma
   c10::List<bool> channels_last;
   for (const at::Tensor& map : maps) {
     shapes.insert(shapes.end(), map.sym_sizes().begin(), map.sym_sizes().end());
-    channels_last.push_back(map.suggest_memory_format() != at::MemoryFormat::Contiguous);
+    channels_last.push_back(layout_of(map) != at::MemoryFormat::Contiguous);
   }
   arguments.emplace_back(c10::SymIntArrayRef(shapes));
   arguments.emplace_back(std::move(channels_last));
@@ -273,7 +269,7 @@ at::Tensor parameter_tangent(const Regions& regions, at::TensorList maps, const 
   check_floating(tangent, "tangent");
   check_same_device(tangent, "tangent", maps[0], map_name(0, maps.size()));
   at::Tensor result =
-      allocate_result(pooled_shape(regions, maps[0].sym_size(1)), maps[0].options(), maps[0].suggest_memory_format());
+      allocate_result(pooled_shape(regions, maps[0].sym_size(1)), maps[0].options(), layout_of(maps[0]));
   if (!result.is_meta()) {
     const EngineCall call(regions, maps, Access::Read, result, Access::Write);
     if (result.numel() > 0) {

@@ -17,7 +17,7 @@ struct Regions {
   c10::SmallVector<double, kMaxMaps> smallest_sides = {0};
   OptionalTensor offsets;
   double offset_scale = 0;
-  OptionalTensor winners;  // written by Max and read by Select
+  OptionalTensor winners;  // written by Max if given, and read by Select
 };
 
 // Checks that the maps are (N, C, H, W) and agree in all but H and W, or that there is one (N, C, D, H, W).

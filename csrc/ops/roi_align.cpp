@@ -59,18 +59,22 @@ Regions checked_regions(at::TensorList maps, const at::Tensor& boxes, const Opti
   return regions;
 }
 
-std::tuple<at::Tensor, at::Tensor> roi_align(at::TensorList features, const at::Tensor& boxes,
-                                             const OptionalTensor& levels, const OptionalTensor& indices,
-                                             at::ArrayRef<double> spatial_scales, c10::SymIntArrayRef output_size,
-                                             at::IntArrayRef sampling_ratio, bool aligned, double offset,
-                                             std::string_view mode, std::string_view convention, double canonical_size,
-                                             int64_t canonical_level, std::optional<at::MemoryFormat> memory_format) {
+template <bool WithIndices>
+auto roi_align(at::TensorList features, const at::Tensor& boxes, const OptionalTensor& levels,
+               const OptionalTensor& indices, at::ArrayRef<double> spatial_scales, c10::SymIntArrayRef output_size,
+               at::IntArrayRef sampling_ratio, bool aligned, double offset, std::string_view mode,
+               std::string_view convention, double canonical_size, int64_t canonical_level,
+               std::optional<at::MemoryFormat> memory_format) {
   check_maps(features);
   const Regions regions = checked_regions(features, boxes, levels, indices,
                                           {spatial_scales, output_size, sampling_ratio, aligned, offset, mode,
                                            convention, canonical_size, canonical_level});
   const at::MemoryFormat format = result_format(memory_format, features[0]);
-  return pool_with_winners(regions, features, format, format);
+  if constexpr (WithIndices) {
+    return pool_with_winners(regions, features, format, format);
+  } else {
+    return pool(regions, features, format);
+  }
 }
 
 std::vector<at::Tensor> roi_align_backward(const at::Tensor& grad, const at::Tensor& boxes,
@@ -104,7 +108,8 @@ at::Tensor roi_align_slopes(const at::Tensor& factor, const at::Tensor& boxes, c
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   const RegionSchema schema = {"roi_align", kSharedSchema, "boxes", /*flag=*/"", /*pyramid=*/true};
-  schema.define_forward(library, TORCH_FN(roi_align), "(Tensor, Tensor)");
+  schema.define_forward(library, TORCH_FN(roi_align<true>), "(Tensor, Tensor)");
+  schema.define_values(library, TORCH_FN(roi_align<false>));
   schema.define_backward(library, TORCH_FN(roi_align_backward));
   schema.define_slopes(library, TORCH_FN(roi_align_slopes<parameter_gradient>),
                        TORCH_FN(roi_align_slopes<parameter_tangent>));

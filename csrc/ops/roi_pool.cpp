@@ -32,6 +32,7 @@ TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
       "roi_pool",
       "Tensor boxes, Tensor? indices, SymInt[2] output_size, float spatial_scale, str mode, str convention"};
   schema.define_forward(library, TORCH_FN(roi_pool), "(Tensor, Tensor)");
+  OneMap<describe>::define_values(library, schema);
   OneMap<describe>::define_derivatives(library, schema);
 }
 

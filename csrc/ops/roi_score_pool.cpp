@@ -101,7 +101,7 @@ std::vector<at::Tensor> roi_score_pool_backward(const at::Tensor& grad, c10::Sym
     TORCH_CHECK_VALUE(holds(shape[0].sym_eq(grad.sym_size(0))), "shapes must have the batch size of grad, ",
                       grad.sym_size(0), ", but holds ", shape);
     at::Tensor channels = grad;
-    if (shape[1] != classes) {
+    if (shape[1].sym_ne(classes).guard_or_true(__FILE__, __LINE__)) {
       channels = grad.repeat_symint({1, (shape[1] + classes - 1) / classes}).narrow_symint(1, 0, shape[1]);
     }
     while (channels.dim() < rank) {

@@ -3,9 +3,13 @@
 #include <ATen/ops/searchsorted.h>
 #include <ATen/ops/where.h>
 
+#include <algorithm>
+#include <numeric>
+
 #include "core/backends.h"
 #include "core/checks.h"
 #include "core/linear.h"
+#include "geometry/box.h"
 #include "ops/boxes.h"
 
 namespace roi_ops {
@@ -19,30 +23,58 @@ void check_arguments(const at::Tensor& boxes, const c10::SymInt& num_images, con
   }
 }
 
+// With ATen's operators, a few hundred boxes would start the threads.
+at::Tensor slots_on_cpu(const HeldBoxes& boxes, int images, int64_t width) {
+  const BoxTable table = boxes.table();
+  const auto image_of = [&](int row) {
+    const double index = box_entry(table, row, 0);
+    return image_status(index, images) == BoxStatus::Pooled ? static_cast<int>(index) : images;
+  };
+  std::vector<int> rows(table.count);
+  std::iota(rows.begin(), rows.end(), 0);
+  std::stable_sort(rows.begin(), rows.end(), [&](int a, int b) { return image_of(a) < image_of(b); });
+  at::Tensor slots = allocate_result({table.count}, at::kLong);
+  auto* slot = slots.mutable_data_ptr<int64_t>();
+  int64_t rank = 0;
+  for (int k = 0; k < table.count; ++k) {
+    const int image = image_of(rows[k]);
+    rank = k > 0 && image < images && image == image_of(rows[k - 1]) ? rank + 1 : 0;
+    TORCH_CHECK_VALUE(image == images || rank < width,
+                      "max_boxes must be at least the number of boxes in any image, but is ", width,
+                      ", which leaves no room for row ", rows[k], " of boxes");
+    slot[rows[k]] = image * width + rank;
+  }
+  return slots;
+}
+
+// A row that names no image gets `images`.
+at::Tensor image_of_each(const at::Tensor& boxes, int images) {
+  const at::Tensor index = boxes.select(1, 0).to(at::kDouble);
+  return at::where(index.ge(0).logical_and_(index.lt(images)), index, images).to(at::kInt);
+}
+
+at::Tensor slots_on_cuda(const at::Tensor& boxes, int images, int64_t width) {
+  const auto [image, rows] = image_of_each(boxes, images).sort(/*stable=*/std::optional(true), 0);
+  const at::Tensor rank = at::arange(boxes.size(0), rows.options()).sub_(at::searchsorted(image, image));
+  const at::Tensor left_out = rank.ge(width).logical_or_(image.ge(images));
+  rank.add_(image, width).masked_fill_(left_out, images * width);
+  return allocate_result({boxes.size(0)}, rows.options()).index_copy_(0, rows, rank);
+}
+
 // For each box, image * max_boxes + its rank among that image's boxes; one past the table if it has no place there.
 at::Tensor roi_score_slots(const at::Tensor& boxes, c10::SymInt num_images, c10::SymInt max_boxes) {
   check_arguments(boxes, num_images, max_boxes);
-  at::Tensor slots = allocate_result({boxes.sym_size(0)}, boxes.options().dtype(at::kLong));
   if (boxes.is_meta()) {
-    return slots;
+    return allocate_result({boxes.sym_size(0)}, boxes.options().dtype(at::kLong));
   }
-  const int64_t images = num_images.expect_int();
+  const auto images = static_cast<int>(num_images.expect_int());
   const int64_t width = max_boxes.expect_int();
-  HeldBoxes(boxes, std::nullopt).check_rows(static_cast<int>(images), 1);
-  const at::Tensor index = boxes.select(1, 0).to(at::kDouble);
-  const auto [image, rows] = at::where(index.ge(0).logical_and_(index.lt(images)), index, images)
-                                 .to(at::kLong)
-                                 .sort(/*stable=*/std::optional(true), 0);
-  const at::Tensor rank = at::arange(boxes.size(0), slots.options()).sub_(at::searchsorted(image, image));
-  const at::Tensor surplus = rank.ge(width).logical_and_(image.lt(images));
-  if (boxes.is_cpu() || strict_checks()) {
-    const at::Tensor found = surplus.nonzero();
-    TORCH_CHECK_VALUE(found.numel() == 0, "max_boxes must be at least the number of boxes in any image, but is ", width,
-                      ", which leaves no room for row ", rows[found[0][0].item<int64_t>()].item<int64_t>(),
-                      " of boxes");
+  if (!boxes.is_cpu() && !strict_checks()) {
+    return slots_on_cuda(boxes, images, width);
   }
-  return slots.index_copy_(0, rows,
-                           rank.add(image, width).masked_fill_(surplus.logical_or(image.ge(images)), images * width));
+  const HeldBoxes held(boxes.cpu(), std::nullopt);
+  held.check_rows(images, 1);
+  return slots_on_cpu(held, images, width).to(boxes.device());
 }
 
 // Made of differentiable operators.
@@ -55,13 +87,18 @@ at::Tensor roi_score_reshape(const at::Tensor& scores, const at::Tensor& boxes, 
   const c10::SymInt classes = scores.sym_size(1);
   check_shape(scores, "scores", {boxes.sym_size(0), classes}, ", a row for each of boxes");
   const at::Tensor slots = call_by_name("roi_ops::roi_score_slots", {boxes.detach(), num_images, max_boxes});
-  // The last row takes the boxes that have no place. A single view of the rest needs a single copy of the gradient.
-  const at::Tensor zeros = scores.new_zeros_symint({num_images * max_boxes + 1, classes});
+  // The last row takes the boxes that have no place.
+  const c10::SymInt places = num_images * max_boxes;
+  const at::Tensor zeros = scores.new_zeros_symint({places + 1, classes});
   // vmap cannot copy in place where only the boxes are batched.
-  return (transforms_active() ? zeros.index_copy(0, slots, scores) : zeros.index_copy_(0, slots, scores))
-      .as_strided_symint({num_images, classes, max_boxes}, {max_boxes * classes, 1, classes})
-      .clone(at::MemoryFormat::Contiguous)
-      .unsqueeze(3);
+  const at::Tensor rows =
+      transforms_active() ? zeros.index_copy(0, slots, scores) : zeros.index_copy_(0, slots, scores);
+  // A single view needs a single copy of the gradient, but as_strided has none for sizes that depend on data.
+  const at::Tensor tables =
+      places.has_hint() && classes.has_hint()
+          ? rows.as_strided_symint({num_images, classes, max_boxes}, {max_boxes * classes, 1, classes})
+          : rows.narrow_symint(0, 0, places).view_symint({num_images, max_boxes, classes}).transpose(1, 2);
+  return tables.clone(at::MemoryFormat::Contiguous).unsqueeze(3);
 }
 
 }  // namespace

@@ -16,7 +16,9 @@ from roi_ops._onnx.refusal import refusal
 _TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "roi_align": align.roi_align,
     "roi_align_rotated": rotated.roi_align_rotated,
+    "roi_align_values": lambda *arguments: align.roi_align(*arguments)[0],
     "roi_pool": pool.roi_pool,
+    "roi_pool_values": lambda *arguments: pool.roi_pool(*arguments)[0],
     "roi_score_pool": scores.roi_score_pool,
     "roi_score_slots": scores.roi_score_slots,
     "windows": windows.windows,
@@ -37,7 +39,7 @@ def _trace(mode: Any, operator: Any, types: Any, arguments: tuple[Any, ...], key
     if name in _REFUSED:
         raise refusal(name, "roi_ops has no translation of it into standard operators")
     if name.startswith("roi_") and _has_dynamic_output_size(operator, arguments):
-        raise refusal(f"{name} with a dynamic output_size", "ONNX needs a fixed number of bins")
+        raise refusal(f"{name.removesuffix('_values')} with a dynamic output_size", "ONNX needs a fixed number of bins")
     with mode:
         return _TRANSLATIONS[name](*arguments, **keywords)
 

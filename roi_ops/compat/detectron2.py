@@ -140,7 +140,7 @@ class _RoIPool(_Level):
             return roi_ops.roi_pool(
                 input, boxes, self.output_size, self.spatial_scale, memory_format=torch.contiguous_format
             )
-        pooled: Tensor = torch.ops.roi_ops.roi_pool(input, boxes, None, *self._operands)[0]
+        pooled: Tensor = torch.ops.roi_ops.roi_pool_values(input, boxes, None, *self._operands)
         return pooled
 
 
@@ -286,7 +286,8 @@ class ROIPooler(OperatorModule):
         sides = table[:, 3:5] if table.shape[1] == 6 else table[:, 3:] - table[:, 1:3]
         size = (sides[:, 0] * sides[:, 1]).sqrt().nan_to_num(0.0)
         level = (self.canonical_level + (size / self.canonical_box_size + 1e-8).log2()).floor()
-        return level.clamp(self.min_level, self.max_level).long() - self.min_level
+        levels: Tensor = level.clamp(self.min_level, self.max_level).long() - self.min_level
+        return levels
 
 
 def _without_fallback(level: Any) -> Callable[..., Tensor]:

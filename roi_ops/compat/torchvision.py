@@ -158,9 +158,9 @@ def roi_pool(
     if not is_scripting():
         return _serve("roi_pool", _roi_pool, input, boxes, output_size, spatial_scale)
     table = _table(input, boxes)
-    pooled: Tensor = torch.ops.roi_ops.roi_pool(
+    pooled: Tensor = torch.ops.roi_ops.roi_pool_values(
         input, table, None, output_size, spatial_scale, "max", "torchvision", torch.contiguous_format
-    )[0]
+    )
     return pooled
 
 

@@ -7,12 +7,15 @@ import pickle
 import pytest
 import torch
 import torch.utils.checkpoint
+from harness import samples
 from harness.calls import RecordedOps, as_function_of, each, flatten, incoming_gradient
 from harness.checks import assert_close, assert_identical, assert_results_close, fast_variants
 from harness.devices import deterministic_algorithms
 from harness.table import OPERATORS, every_operator, for_operators, region_operators, smooth_sample
 
 pytestmark = pytest.mark.filterwarnings("ignore:dynamo_pgo force disabled")
+
+GRADCHECK = {"atol": 1e-7, "rtol": 1e-6, "fast_mode": True, "check_batched_grad": True}
 
 
 @pytest.fixture
@@ -27,18 +30,38 @@ def fresh_compiler():
 def test_gradcheck(operator, device):
     call = smooth_sample(operator, device)
     with deterministic_algorithms():
-        assert torch.autograd.gradcheck(
-            *as_function_of(call.requiring_grad(), call.differentiable_names), atol=1e-7, rtol=1e-6, fast_mode=True
-        )
+        assert torch.autograd.gradcheck(*as_function_of(call.requiring_grad(), call.differentiable_names), **GRADCHECK)
 
 
 @every_operator
 def test_gradgradcheck_of_the_features(operator, device):
     call = smooth_sample(operator, device)
     with deterministic_algorithms():
-        assert torch.autograd.gradgradcheck(
-            *as_function_of(call.requiring_grad(), [call.features_name]), atol=1e-7, rtol=1e-6, fast_mode=True
-        )
+        assert torch.autograd.gradgradcheck(*as_function_of(call.requiring_grad(), [call.features_name]), **GRADCHECK)
+
+
+@every_operator
+def test_a_batch_of_incoming_gradients(operator, device):
+    call = operator.sample().to(device).requiring_grad()
+    output = call.forward()
+    batch = torch.stack([incoming_gradient(output).roll(shift) for shift in range(3)])
+    looped = [torch.autograd.grad(output, call.leaves, entry, retain_graph=True) for entry in batch]
+    batched = torch.autograd.grad(output, call.leaves, batch, is_grads_batched=True)
+    assert_results_close(batched, [torch.stack(entries) for entries in zip(*looped, strict=True)])
+
+
+@every_operator
+def test_a_vectorized_jacobian(operator, device):
+    call = operator.sample(images=1, channels=1, count=2).to(device)
+    function, leaves = as_function_of(call, call.differentiable_names)
+
+    def summarised(*tensors):
+        return function(*tensors).flatten()[:12].cumsum(0)
+
+    expected = torch.autograd.functional.jacobian(summarised, leaves)
+    for strategy in ("reverse-mode", "forward-mode"):
+        actual = torch.autograd.functional.jacobian(summarised, leaves, vectorize=True, strategy=strategy)
+        assert_results_close(actual, expected, strategy)
 
 
 @every_operator
@@ -198,6 +221,55 @@ def test_compiles_with_every_size_dynamic(operator, device):
     for call, _ in fast_variants(operator.sample(), device, [torch.float32]):
         compiled = torch.compile(call.function, fullgraph=True, dynamic=True, backend="aot_eager")
         assert_results_close(call.results(function=compiled), call.expected())
+
+
+@pytest.fixture
+def sizes_from_data():
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
+        yield
+
+
+def assert_compiles_with_backward(call, function):
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    assert_results_close(call.results(function=compiled), call.results(function=function))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("fresh_compiler", "sizes_from_data")
+@region_operators
+def test_compiles_with_images_that_a_mask_keeps(operator, device):
+    sample = operator.sample(images=3)
+    sample.boxes[:, 0] %= 2
+    keep = torch.tensor([True, False, True], device=device)
+
+    def function(**arguments):
+        kept = each(lambda maps: maps[keep], arguments.pop(sample.features_name))
+        return sample.function(kept, **arguments)
+
+    for call, _ in fast_variants(sample, device, [torch.float32]):
+        assert_compiles_with_backward(call, function)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("fresh_compiler", "sizes_from_data")
+@for_operators(lambda operator: "boxes" in operator.sample().tensors and operator.refusals)
+def test_compiles_with_boxes_that_a_mask_keeps(operator, device):
+    call = operator.sample().to(device)
+    keep = torch.arange(len(call.boxes), device=device) % 3 > 0
+    rows = [name for name in ("scores", "boxes", "offsets") if name in call.tensors]
+
+    def function(**arguments):
+        kept = keep.nonzero()[:, 0]
+        return call.function(**arguments | {name: arguments[name][kept] for name in rows})
+
+    assert_compiles_with_backward(call, function)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("fresh_compiler", "sizes_from_data")
+def test_compiles_with_scores_whose_boxes_are_counted(device):
+    call = samples.roi_score_reshape().to(device).replace(max_boxes=None)
+    assert_compiles_with_backward(call, call.function)
 
 
 @pytest.mark.slow

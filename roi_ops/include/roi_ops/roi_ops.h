@@ -57,9 +57,10 @@ inline at::Tensor align(at::TensorList features, const at::Tensor& boxes, Height
                         std::optional<double> offset, const MultiScaleRoIAlignOptions& options) {
   const std::vector<int64_t> bins = {output_size.height, output_size.width};
   const std::vector<int64_t> samples = {sampling_ratio.height, sampling_ratio.width};
-  return call("roi_align", {features, boxes, options.levels, /*indices=*/c10::IValue(), spatial_scales, bins, samples,
-                            aligned, offset.value_or(aligned ? 0.5 : 0.0), options.mode, options.convention,
-                            options.canonical_size, options.canonical_level, options.memory_format})
+  return call("roi_align_values",
+              {features, boxes, options.levels, /*indices=*/c10::IValue(), spatial_scales, bins, samples, aligned,
+               offset.value_or(aligned ? 0.5 : 0.0), options.mode, options.convention, options.canonical_size,
+               options.canonical_level, options.memory_format})
       .front()
       .toTensor();
 }
