@@ -12,6 +12,8 @@ import roi_ops
 
 _PACKAGE = Path(__file__).resolve().parent
 _TORCH = Path(torch.__file__).resolve().parent
+# (dtype, channels, boxes). The larger ones reach the kernels whose code depends on the GPU's architecture.
+_CASES = [(torch.float32, 1, 1), (torch.float32, 64, 40), (torch.float16, 64, 40)]
 
 
 def _description() -> dict[str, str]:
@@ -27,20 +29,24 @@ def _description() -> dict[str, str]:
     }
 
 
-def _check_known_values(device: str) -> None:
+def _check_known_values(device: str, dtype: torch.dtype, channels: int, count: int) -> None:
     # Each bin's four samples fall on the centres of four pixels, so it is their mean.
-    ramp = torch.arange(36.0, device=device).view(1, 1, 6, 6).requires_grad_()
-    box = torch.tensor([[0.0, 1, 1, 5, 5]], device=device)
-    pooled = roi_ops.roi_align(ramp, box, 2, sampling_ratio=2, aligned=True)
+    ramp = torch.arange(36, dtype=dtype, device=device).view(6, 6).repeat(1, channels, 1, 1).requires_grad_()
+    boxes = torch.tensor([[0.0, 1, 1, 5, 5]] * count, device=device)
+    pooled = roi_ops.roi_align(ramp, boxes, 2, sampling_ratio=2, aligned=True)
     (gradient,) = torch.autograd.grad(pooled.sum(), ramp)
-    expected_gradient = torch.zeros(1, 1, 6, 6)
-    expected_gradient[..., 1:5, 1:5] = 0.25
+    expected_gradient = torch.zeros(6, 6)
+    expected_gradient[1:5, 1:5] = count / 4
     for direction, found, expected in [
-        ("forward", pooled, torch.tensor([[[[10.5, 12.5], [22.5, 24.5]]]])),
+        ("forward", pooled, torch.tensor([[10.5, 12.5], [22.5, 24.5]])),
         ("backward", gradient, expected_gradient),
     ]:
-        if not torch.equal(found.cpu(), expected):
-            raise ArithmeticError(f"the {direction} pass gave {found.tolist()} instead of {expected.tolist()}")
+        for plane in found.cpu().float().flatten(0, 1).unique(dim=0):
+            if not torch.equal(plane, expected):
+                raise ArithmeticError(
+                    f"the {direction} pass gave {plane.tolist()} instead of {expected.tolist()} "
+                    f"for {count} boxes on {channels} channels of {dtype}"
+                )
 
 
 def _report() -> bool:
@@ -55,7 +61,8 @@ def _report() -> bool:
     passed = True
     for device in ["cpu", *gpus]:
         try:
-            _check_known_values(device)
+            for case in _CASES:
+                _check_known_values(device, *case)
             verdict = "passed"
         except Exception as error:  # one broken device must not hide the others
             verdict, passed = f"FAILED: {error}", False

@@ -1,4 +1,5 @@
 """Exports functions of tensors to ONNX, and runs them in onnxruntime or OpenVINO."""
+# ruff: noqa: E402
 
 import copy
 import os

@@ -74,6 +74,13 @@ def test_channel_counts(device, sample, channels):
     assert_every_variant_matches(sample(channels=channels, count=4, output_size=(3, 2)), device)
 
 
+@on_cuda
+@every_sample
+@pytest.mark.parametrize("channels", [3, 20, 40, 130])
+def test_channel_counts_past_too_small_to_plan(device, sample, channels):
+    assert_every_variant_matches(sample(channels=channels, count=33, output_size=(3, 2)), device)
+
+
 SHAPES = {
     "one_bin": {"output_size": (1, 1), "size": (37, 45), "channels": 9},
     "7_by_7": {"output_size": (7, 7), "size": (25, 38), "channels": 9, "count": 4},

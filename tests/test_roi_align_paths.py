@@ -33,9 +33,10 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4, 7, 8, 17, 24, 64, 130, 260])
-def test_channel_counts(device, mode, channels):
+@pytest.mark.parametrize("count", [5, 11])  # on either side of `too_small_to_plan`
+def test_channel_counts(device, mode, channels, count):
     assert_every_variant_matches_reference(
-        samples.roi_align(channels=channels, output_size=7, count=5, mode=mode), device
+        samples.roi_align(channels=channels, output_size=7, count=count, mode=mode), device
     )
 
 
@@ -51,6 +52,13 @@ def test_shapes(device, mode, shape):
     assert_every_variant_matches_reference(samples.roi_align(**SHAPES[shape], mode=mode), device)
 
 
+@on_cuda
+@pytest.mark.parametrize("shape", SHAPES)
+def test_shapes_on_the_wide_and_tensor_core_kernels(device, mode, shape):
+    sample = samples.roi_align(**SHAPES[shape] | {"channels": 40, "count": 33}, mode=mode)
+    assert_every_variant_matches_reference(sample, device)
+
+
 def test_small_boxes_on_a_large_map(device, mode):
     sample = samples.roi_align(channels=8, size=(130, 150), mode=mode)
     boxes = samples.roi_align().boxes
@@ -58,8 +66,9 @@ def test_small_boxes_on_a_large_map(device, mode):
     assert_every_variant_matches_reference(sample.replace(boxes=boxes), device)
 
 
-def test_hundreds_of_boxes_on_one_spot(device, mode):
-    sample = samples.roi_align(channels=8, size=(20, 24), output_size=2, mode=mode)
+@pytest.mark.parametrize("channels", [8, 40])
+def test_hundreds_of_boxes_on_one_spot(device, mode, channels):
+    sample = samples.roi_align(channels=channels, size=(20, 24), output_size=2, mode=mode)
     boxes = torch.tensor([[1.0, 13, 11, 21, 19]]).repeat(650, 1)
     boxes[:, 1:] += torch.arange(650)[:, None] % 4 / 4
     assert_every_variant_matches_reference(sample.replace(boxes=boxes), device)
@@ -72,7 +81,7 @@ def test_images_in_any_order_or_without_boxes(device, mode, images):
     assert_every_variant_matches_reference(sample, device)
 
 
-@pytest.mark.parametrize("channels", [1, 17, 130])
+@pytest.mark.parametrize("channels", [1, 17, 130, 136])
 def test_pyramid(device, mode, channels):
     sample = samples.multiscale_roi_align(images=3, channels=channels, count=12, output_size=7, mode=mode)
     assert_every_variant_matches_reference(sample, device)
