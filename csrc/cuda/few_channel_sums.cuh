@@ -3,6 +3,7 @@
 
 #include "cuda/tile_bins.cuh"
 #include "cuda/warp.cuh"
+#include "geometry/blocked_sum.h"
 
 namespace roi_ops::cuda {
 

@@ -108,11 +108,11 @@ __global__ __launch_bounds__(Sums::kTiles* kWarp,
     return;
   }
   const StripPart part = crowded ? schedule.parts[item] : StripPart{item, 0};
-  const Strip strip = ROI_OPS_RARELY(schedule.strips == nullptr) ? schedule.unweighed_strip(pooling, part.strip)
-                                                                 : schedule.strips[part.strip];
   if (Sums::kTiles == 1 && schedule.shortlists != nullptr) {
     prefetch<Cache::L1>(schedule.shortlists + int64_t{part.strip} * kWarp + lane_id());
   }
+  const Strip strip = ROI_OPS_RARELY(schedule.strips == nullptr) ? schedule.unweighed_strip(pooling, part.strip)
+                                                                 : schedule.strips[part.strip];
   if (!crowded && strip.parts > 0) {
     return;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/tile_bins.cuh"
+#include "geometry/blocked_sum.h"
 #include "geometry/runs.h"
 
 namespace roi_ops::cuda {
@@ -102,7 +103,7 @@ struct GeneralBin : TileBin<T> {
       for (int pixel = 0; pixel < kTilePixels; ++pixel) {
         weights.values[pixel] = sample.added(pixel, bin.scale(), weights.values[pixel]);
       }
-      blocks.count(weights.values, kTermsPerSample);
+      blocks.count(weights.values, kBlockTerms / kSamplesInBlock);
       any = true;
     });
     blocks.finish(weights.values);

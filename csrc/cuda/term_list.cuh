@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/tile_bins.cuh"
+#include "geometry/blocked_sum.h"
 
 namespace roi_ops::cuda {
 
@@ -51,14 +52,43 @@ struct TermSums : Adder {
     typename Adder::Shared adder;
   };
   // Sums are set aside in local memory when the list fills up, which leaves the registers to the search.
+  // Their blocked summation (geometry/blocked_sum.h) works on the stash alone, since registers have no room for it.
   struct Stash {
-    Pack<T, kPack> packs[Adder::kValues / kPack];
+    static constexpr int kPacks = Adder::kValues / kPack;
+
+    Pack<T, kPack> packs[kPacks];
     std::conditional_t<kStashesTerm, Term, char> term;  // that found no room
-    BlockTotals<Adder::kValues> totals;
+    int block_terms;
+    bool has_totals;
+    Pack<double, 2> totals[Adder::kValues / 2];
+
+    // Adds the block in `packs` to the totals, and leaves in its place either zeros or the whole sums.
+    // Inlined, it would make the common path spill.
+    __device__ __noinline__ void end_block(bool last) {
+#pragma unroll 4
+      for (int k = 0; k < kPacks; ++k) {
+        Pack<T, kPack> pack = packs[k];
+#pragma unroll
+        for (int v = 0; v < kPack; v += 2) {
+          Pack<double, 2>& stored = totals[(k * kPack + v) / 2];
+          Pack<double, 2> pair = has_totals ? stored : Pack<double, 2>{};
+          for (int half = 0; half < 2; ++half) {
+            pair.values[half] += pack.values[v + half];
+            pack.values[v + half] = last ? static_cast<T>(pair.values[half]) : 0;
+          }
+          if (!last) {
+            stored = pair;
+          }
+        }
+        packs[k] = pack;
+      }
+      block_terms = 0;
+      has_totals = true;
+    }
   };
 
   __device__ TermSums(bool packed_gradient, Shared& shared, Stash& own)
-      : Adder(packed_gradient, shared.adder), terms(shared.terms), stash(kept_whole(&own)), blocks(own.totals) {}
+      : Adder(packed_gradient, shared.adder), terms(shared.terms), stash(kept_whole(&own)) {}
 
   // Returns whether the tile's bins must be added.
   __device__ bool start(Range own_channels, int channels_ahead) {
@@ -67,7 +97,6 @@ struct TermSums : Adder {
     const bool reusable = complete;
     count = reusable ? count : 0;
     complete = true;
-    blocks.restart();
     return !reusable;
   }
 
@@ -102,8 +131,10 @@ struct TermSums : Adder {
   }
 
   __device__ __forceinline__ void finish(const Pooling& pooling) {
+    if (ROI_OPS_RARELY(!complete) && stash->has_totals) {
+      stash->end_block(true);
+    }
     add_listed_terms(pooling);
-    blocks.finish(this->values);
   }
 
  private:
@@ -127,10 +158,14 @@ struct TermSums : Adder {
 
   __device__ __forceinline__ void make_room(const Pooling& pooling) {
     add_listed_terms(pooling);
-    blocks.count(this->values, count);
 #pragma unroll
     for (int k = 0; k < Adder::kValues; k += kPack) {
       stash->packs[k / kPack] = packed_as<T, kPack>(this->values + k);
+    }
+    stash->has_totals = !complete && stash->has_totals;
+    stash->block_terms = (complete ? 0 : stash->block_terms) + count;
+    if (stash->block_terms + Adder::kCapacity > 2 * kBlockTerms) {
+      stash->end_block(false);
     }
     count = 0;
     complete = false;
@@ -138,7 +173,6 @@ struct TermSums : Adder {
 
   Term* terms;
   Stash* stash;
-  BlockedSums<T, Adder::kValues> blocks;
   Range channels;
   int ahead;  // channels that the terms will serve
   int count = 0;

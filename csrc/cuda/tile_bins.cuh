@@ -3,7 +3,6 @@
 
 #include "cuda/schedule.h"
 #include "cuda/warp.cuh"
-#include "geometry/blocked_sum.h"
 #include "geometry/reach.h"
 #include "geometry/taps.h"
 
@@ -28,7 +27,8 @@ struct TileWeights {
 };
 
 // A weight is summed along each axis before it enters the sum on a pixel. Shorter blocks keep those errors small.
-constexpr int kTermsPerSample = 4;
+constexpr int kSamplesInBlock = 32;
+static_assert(kSamplesInBlock * kSamplesInBlock >= kMaxSamplingRatio);  // so that the blocks make a short sum too
 
 // A few neighbouring pixels of one axis of a map.
 template <class T>
@@ -51,9 +51,8 @@ struct Stretch {
   }
 
   // The summed weights of the samples in `range`. Returns whether any of them is near.
-  template <int Pixels, class Blocks = ShortSums>
-  __device__ __forceinline__ bool weigh(const Samples<T>& all, Range range, T scale, T (&weights)[Pixels],
-                                        Blocks&& blocks = {}) const {
+  template <int Pixels>
+  __device__ __forceinline__ bool weigh(const Samples<T>& all, Range range, T scale, T (&weights)[Pixels]) const {
     const Interval<T> limits = positions();
     bool any = false;
     set_to_zero(weights);
@@ -63,7 +62,6 @@ struct Stretch {
       if (limits.contains(position)) {
         any = true;
         add_sample(position, scale, weights);
-        blocks.count(weights, kTermsPerSample);
       }
     }
     return any;
@@ -71,14 +69,20 @@ struct Stretch {
 
   template <int Pixels>
   __device__ __forceinline__ bool weigh_mean(const Samples<T>& all, T (&weights)[Pixels]) const {
-    if (ROI_OPS_RARELY(all.on_map.size() > 12)) {
-      BlockTotals<Pixels> totals;
-      BlockedSums<T, Pixels> blocks(totals);
-      const bool any = weigh(all, near(all), all.scale, weights, blocks);
-      blocks.finish(weights);
-      return any;
-    }
-    return weigh(all, all.on_map, all.scale, weights);
+    Range range = ROI_OPS_RARELY(all.on_map.size() > 12) ? near(all) : all.on_map;
+    bool any = false;
+    set_to_zero(weights);
+#pragma unroll 1
+    do {
+      T block[Pixels];
+      any |= weigh(all, {range.begin, lesser(range.end, range.begin + kSamplesInBlock)}, all.scale, block);
+#pragma unroll
+      for (int k = 0; k < Pixels; ++k) {
+        weights[k] += block[k];
+      }
+      range.begin += kSamplesInBlock;
+    } while (!range.empty());
+    return any;
   }
 };
 

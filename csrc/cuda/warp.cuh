@@ -63,7 +63,8 @@ enum class Cache : int8_t { ReadOnly, L1, L2 };
 
 template <Cache From, class Bits>
 __device__ __forceinline__ Bits load_word(const Bits* address) {
-  return From == Cache::ReadOnly ? __ldg(address) : From == Cache::L1 ? __ldca(address) : __ldcg(address);
+  __builtin_assume(__isGlobal(address));
+  return From == Cache::ReadOnly ? __ldg(address) : From == Cache::L1 ? *address : __ldcg(address);
 }
 
 template <Cache From = Cache::ReadOnly, class S>

@@ -33,17 +33,25 @@ ROI_OPS_INLINE T weight_on(T pixel, T position) {
   return std::fmax(1 - std::fabs(position - pixel), T(0));
 }
 
-// Both pixels are on the map, whatever the position. Either may have the weight 0.
+// Either pixel may be off the map.
 template <class T>
-ROI_OPS_INLINE Neighbours<T> neighbours(const Sampling& sampling, int size, T position) {
+ROI_OPS_INLINE Neighbours<T> pixels_around(const Sampling& sampling, int size, T position) {
   const T settled = settled_position(sampling, size, position);
   const T below = std::floor(settled);
   const T high_weight = settled - below;
-  const T low_weight = 1 - high_weight;
   const int pixel = static_cast<int>(below);
-  const int low = clamped(pixel, 0, size - 1);
-  const int high = clamped(pixel + 1, 0, size - 1);
-  return {{low, low == pixel ? low_weight : T(0)}, {high, high == pixel + 1 ? high_weight : T(0)}};
+  return {{pixel, 1 - high_weight}, {pixel + 1, high_weight}};
+}
+
+// Both pixels are on the map, whatever the position. Either may have the weight 0.
+template <class T>
+ROI_OPS_INLINE Neighbours<T> neighbours(const Sampling& sampling, int size, T position) {
+  const auto on_map = [size](Tap<T> tap) {
+    const int pixel = clamped(tap.pixel, 0, size - 1);
+    return Tap<T>{pixel, pixel == tap.pixel ? tap.weight : T(0)};
+  };
+  const auto [low, high] = pixels_around(sampling, size, position);
+  return {on_map(low), on_map(high)};
 }
 
 // The two taps to read for one of `weighted_samples`. If only one pixel has weight, both read it and take half each.
@@ -70,15 +78,15 @@ ROI_OPS_INLINE Samples<T> weighted_samples(const Sampling& sampling, int size, S
 
 // The weight that samples give one pixel. It is a Kahan sum, since a thousand samples can fall on a pixel.
 template <class T>
-struct MergedTap {
-  Tap<T> tap = {-1, 0};
+struct MergedWeight {
+  T sum = 0;
   T lost = 0;
 
   ROI_OPS_INLINE void add(T weight) {
     const T term = weight + lost;
-    const T sum = tap.weight + term;
-    lost = term - (sum - tap.weight);
-    tap.weight = sum;
+    const T next = sum + term;
+    lost = term - (next - sum);
+    sum = next;
   }
 };
 
@@ -86,32 +94,32 @@ struct MergedTap {
 template <class T, class Visit>
 ROI_OPS_INLINE void for_each_merged_tap(const Sampling& sampling, int size, const Samples<T>& samples,
                                         const Visit& visit) {
-  // Positions are monotonic, so only the last two pixels can get more weight.
-  MergedTap<T> older;
-  MergedTap<T> newer;
-  const auto merge = [&](Tap<T> tap) {
-    bool goes_on = true;
-    if (tap.pixel == newer.tap.pixel) {
-      newer.add(tap.weight);
-    } else if (tap.pixel == older.tap.pixel) {
-      older.add(tap.weight);
-    } else if (tap.weight != 0) {
-      goes_on = older.tap.pixel < 0 || visit(older.tap);
-      older = newer;
-      newer = {tap};
-    }
-    return goes_on;
-  };
+  // Positions are monotonic, so only the two pixels around the last sample can get more weight.
   const bool mirrored = samples.span < 0;
+  const int step = mirrored ? -1 : 1;
+  int pixel = 0;  // that lies behind
+  MergedWeight<T> behind;
+  MergedWeight<T> ahead;
+  const auto leave = [&](int own, T weight) {
+    return weight == 0 || !Range{0, size}.contains(own) || visit(Tap<T>{own, weight});
+  };
   ROI_OPS_NO_UNROLL
   for (int q = samples.on_map.begin; q < samples.on_map.end; ++q) {
-    const auto [low, high] = neighbours(sampling, size, samples.position(q));
-    if (!merge(mirrored ? high : low) || !merge(mirrored ? low : high)) {
+    const auto [low, high] = pixels_around(sampling, size, samples.position(q));
+    const int next = mirrored ? high.pixel : low.pixel;
+    const bool stays = next == pixel;
+    const bool steps = next == pixel + step;
+    if (!leave(pixel, stays ? 0 : behind.sum) || !leave(pixel + step, stays || steps ? 0 : ahead.sum)) {
       return;
     }
+    behind = stays ? behind : steps ? ahead : MergedWeight<T>{};
+    ahead = stays ? ahead : MergedWeight<T>{};
+    pixel = next;
+    behind.add(mirrored ? high.weight : low.weight);
+    ahead.add(mirrored ? low.weight : high.weight);
   }
-  if ((older.tap.pixel < 0 || visit(older.tap)) && newer.tap.pixel >= 0) {
-    visit(newer.tap);
+  if (leave(pixel, behind.sum)) {
+    leave(pixel + step, ahead.sum);
   }
 }
 
