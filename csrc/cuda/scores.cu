@@ -12,10 +12,10 @@ constexpr int kDepth = 4;  // packs that a thread has in flight
 // Sums of a few terms each go on in float64, so that a long one does not drift.
 // A member takes the same elements whether or not the row is aligned, so the sum does not depend on addresses.
 template <int Team, class S, class T = Compute<S>>
-__device__ __forceinline__ double sum_row(const S* row, int64_t length, int member) {
+__device__ __forceinline__ double sum_row(const S* row, int64_t length, int64_t step, int member) {
   constexpr int kPack = 16 / sizeof(S);
   constexpr int kRound = kDepth * Team * kPack;
-  const bool aligned = reinterpret_cast<uintptr_t>(row) % 16 == 0 && length % kPack == 0;
+  const bool aligned = step == 1 && reinterpret_cast<uintptr_t>(row) % 16 == 0 && length % kPack == 0;
   double total = 0;
   for (int64_t first = int64_t{member} * kPack; first < length; first += kRound) {
     const auto left = static_cast<int>(lesser<int64_t>(length - first, kRound));
@@ -31,7 +31,7 @@ __device__ __forceinline__ double sum_row(const S* row, int64_t length, int memb
 #pragma unroll
       for (int k = 0; k < kDepth * kPack; ++k) {
         const int at = k / kPack * Team * kPack + k % kPack;
-        packs[k / kPack].values[k % kPack] = at < left ? row[first + at] : S{};
+        packs[k / kPack].values[k % kPack] = at < left ? row[(first + at) * step] : S{};
       }
     }
     T batch = 0;
@@ -61,13 +61,13 @@ __global__ __launch_bounds__(kThreads) void sum_pieces(const __grid_constant__ S
       for (int64_t row = member; row < share.rows; row += Team) {
         T of_row = 0;
         for (int k = 0; k < share.length; ++k) {
-          of_row += widened(first[row * share.row_stride + k]);
+          of_row += widened(first[row * share.row_stride + k * input.step]);
         }
         own += of_row;
       }
     } else {
       for (int64_t row = 0; row < share.rows; ++row) {
-        own += sum_row<Team>(first + row * share.row_stride, share.length, member);
+        own += sum_row<Team>(first + row * share.row_stride, share.length, input.step, member);
       }
     }
   }

@@ -8,9 +8,12 @@ namespace roi_ops {
 constexpr int kMaxScoreInputs = 32;  // of one launch; a longer list takes several
 
 struct ScoreInput {
-  const void* data;  // [images, channels, length], contiguous
+  const void* data;  // [images, channels, length]
   int64_t channels;
   int64_t length;
+  int64_t image_stride;
+  int64_t channel_stride;
+  int64_t step;  // the stride along the length
 };
 
 // Each of images * classes sums is cut into `parts` pieces, whose bounds depend on the shapes alone.
@@ -25,7 +28,7 @@ struct ScoreSums {
   bool final;     // whether they are whole sums in the dtype of the inputs, rather than in the compute type
 };
 
-// A piece's share of one input: `rows` rows, `row_stride` apart, of `length` elements.
+// A piece's share of one input: `rows` rows, `row_stride` apart, of `length` elements, `input.step` apart.
 struct ScoreShare {
   int64_t offset;
   int64_t rows;
@@ -41,8 +44,8 @@ ROI_OPS_INLINE ScoreShare score_share(const ScoreSums& sums, const ScoreInput& i
   if (input.channels > sums.classes) {
     rows = ceil_div(input.channels - category, sums.classes);
   }
-  const ScoreShare all = {(image * input.channels + category) * input.length, rows, sums.classes * input.length,
-                          input.length};
+  const ScoreShare all = {image * input.image_stride + category * input.channel_stride, rows,
+                          sums.classes * input.channel_stride, input.length};
   if (sums.parts == 1) {
     return all;
   }
@@ -52,7 +55,7 @@ ROI_OPS_INLINE ScoreShare score_share(const ScoreSums& sums, const ScoreInput& i
   }
   const int64_t width = ceil_div<int64_t>(all.length, sums.parts * kAlignment) * kAlignment;
   const int64_t first = lesser(part * width, all.length);
-  return {all.offset + first, rows, all.row_stride, lesser(width, all.length - first)};
+  return {all.offset + first * input.step, rows, all.row_stride, lesser(width, all.length - first)};
 }
 
 }  // namespace roi_ops

@@ -46,11 +46,12 @@ void sum_into(at::TensorList inputs, const at::Tensor& result) {
   for (size_t first = 0; first < inputs.size(); first += kMaxScoreInputs) {
     const at::TensorList batch = inputs.slice(first, std::min<size_t>(kMaxScoreInputs, inputs.size() - first));
     ScoreSums sums = {};
-    c10::SmallVector<at::Tensor, kMaxScoreInputs> dense;
+    c10::SmallVector<at::Tensor, kMaxScoreInputs> flat;
     for (const at::Tensor& input : batch) {
-      dense.push_back(input.contiguous());
-      sums.inputs[sums.input_count++] = {dense.back().const_data_ptr(), input.size(1),
-                                         c10::multiply_integers(input.sizes().slice(2))};
+      const at::Tensor& rows = flat.emplace_back(input.dim() == 4 ? input.flatten(2) : input);
+      const bool has_length = rows.dim() == 3;
+      sums.inputs[sums.input_count++] = {rows.const_data_ptr(), rows.size(1),   has_length ? rows.size(2) : 1,
+                                         rows.stride(0),        rows.stride(1), has_length ? rows.stride(2) : 1};
     }
     sums.images = result.size(0);
     sums.classes = result.size(1);

@@ -36,6 +36,15 @@ T sum_row(const S* row, int64_t length) {
 }
 
 template <class S>
+double sum_strided_row(const S* row, int64_t length, int64_t step) {
+  double totals[kVectors] = {};
+  for (int64_t k = 0; k < length; ++k) {
+    totals[k % kVectors] += static_cast<Compute<S>>(row[k * step]);
+  }
+  return totals[0] + totals[1] + (totals[2] + totals[3]);
+}
+
+template <class S>
 double sum_share(const ScoreSums& sums, const ScoreInput& input, int64_t piece) {
   const int64_t sum = piece / sums.parts;
   const ScoreShare share =
@@ -45,7 +54,9 @@ double sum_share(const ScoreSums& sums, const ScoreInput& input, int64_t piece) 
     const S* values = static_cast<const S*>(input.data) + share.offset + row * share.row_stride;
     constexpr int64_t kBlock = int64_t{kBlockTerms} * kVectors * kLanes<Compute<S>>;
     for (int64_t first = 0; first < share.length; first += kBlock) {
-      total += sum_row(values + first, std::min(kBlock, share.length - first));
+      const int64_t length = std::min(kBlock, share.length - first);
+      total += input.step == 1 ? sum_row(values + first, length)
+                               : sum_strided_row(values + first * input.step, length, input.step);
     }
   }
   return total;
