@@ -173,12 +173,15 @@ def test_a_pixel_of_weight_zero_is_not_read():
         "rotated": lambda input, boxes: roi_ops.roi_align_rotated(input, rotated(boxes, boxes[:, 0]), 2, 1.0, 1),
     }
     input = torch.tensor([-math.inf, math.inf, math.nan]).view(1, 3, 1, 1).repeat(1, 1, 6, 6)
-    input[:, :, 1:3, 1:3] = torch.tensor([[5, 6], [7, -math.inf]])
+    input[:, :, 1:3, 1:3] = torch.tensor([[5, 6], [math.inf, -math.inf]])
     boxes = torch.tensor([[0.0, 1, 1, 3, 3]])
     cases = Cases(functions, (input, boxes), None)
-    for runtime in (cases, cases.in_openvino()):
-        for name, actual in runtime.exported(input, boxes).items():
-            assert_identical(actual, input[:, :, 1:3, 1:3], name)
+    expected = input[:, :, 1:3, 1:3]
+    for name, actual in cases.exported(input, boxes).items():
+        assert_identical(actual, expected, name)
+    for name, actual in cases.in_openvino().exported(input, boxes).items():
+        # OpenVINO's ReduceMax starts from the lowest finite value.
+        assert_identical(actual, expected.clamp(min=torch.finfo().min) if name == "max" else expected, name)
 
 
 def test_the_mean_of_a_long_gathered_bin_does_not_drift():

@@ -13,6 +13,8 @@ _SHORT_SUM = 128  # terms, whose roundings in float32 stay under 1e-5 together
 
 def unfused(values: Tensor) -> Tensor:
     """A clamp that changes no coordinate, but keeps the operations before and after it apart."""
+    if values.dtype == torch.float64:  # which OpenVINO lacks
+        return values
     return values.clamp(-_PAST_ANY_COORDINATE, _PAST_ANY_COORDINATE)
 
 
