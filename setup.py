@@ -120,7 +120,7 @@ class Build(cpp_extension.BuildExtension):
         defines = [f"-DCPU_CAPABILITY={instruction_set}", f"-DCPU_CAPABILITY_{instruction_set}"]
         flags = ext.extra_compile_args["cxx"] + INSTRUCTION_SETS[instruction_set] + defines
         objects: list[str] = self.compiler.compile(
-            files("cpu/engines/*.cpp"),
+            files("cpu/*/*.cpp"),
             output_dir=str(Path(self.build_temp, instruction_set)),
             include_dirs=ext.include_dirs,
             extra_postargs={"cxx": flags, "nvcc": []},
@@ -133,11 +133,11 @@ class Build(cpp_extension.BuildExtension):
 
 
 def library() -> Extension:
-    sources = files("*.cpp", "core/*.cpp", "ops/*.cpp", "cpu/*.cpp")
+    sources = files("*.cpp", "binding/*.cpp", "ops/**/*.cpp", "cpu/*.cpp")
     sources.remove(MODULE_SOURCE)
     defines = ["-DROI_OPS_WITH_AVX"] if "AVX2" in INSTRUCTION_SETS else []
     if WITH_CUDA:
-        sources += files("cuda/*.cpp", "cuda/*.cu")
+        sources += files("cuda/**/*.cpp", "cuda/**/*.cu")
         defines.append("-DROI_OPS_WITH_CUDA")
     kind: Any = cpp_extension.CUDAExtension if WITH_CUDA else cpp_extension.CppExtension
     built: Extension = kind(

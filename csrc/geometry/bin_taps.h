@@ -1,8 +1,8 @@
 // The taps of a bin along one axis, for every form and convention whose bins are separable.
 #pragma once
 
+#include "geometry/pixel_bins.h"
 #include "geometry/reach.h"
-#include "geometry/runs.h"
 
 namespace roi_ops {
 

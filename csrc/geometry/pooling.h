@@ -1,7 +1,7 @@
 // One pooling call as plain data: all that geometry and the engines know of it.
 #pragma once
 
-#include "geometry/portable.h"
+#include "common/portable.h"
 
 namespace roi_ops {
 

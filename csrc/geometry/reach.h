@@ -2,8 +2,8 @@
 // these; an answer may hold a little too much, but never too little.
 #pragma once
 
-#include "geometry/solid.h"
-#include "geometry/turned.h"
+#include "geometry/box_3d.h"
+#include "geometry/rotated.h"
 
 namespace roi_ops {
 

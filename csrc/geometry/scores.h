@@ -1,7 +1,7 @@
 // RoIScorePool as plain data: which elements each sum is made of.
 #pragma once
 
-#include "geometry/portable.h"
+#include "common/portable.h"
 
 namespace roi_ops {
 

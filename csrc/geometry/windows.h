@@ -1,7 +1,7 @@
 // Sliding windows as plain data: which pixel a tap of a window reads, and which taps read a pixel.
 #pragma once
 
-#include "geometry/portable.h"
+#include "common/portable.h"
 
 namespace roi_ops {
 

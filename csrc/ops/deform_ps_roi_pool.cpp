@@ -1,5 +1,5 @@
 // Deformable position-sensitive RoI pooling, on the engines of RoIAlign.
-#include "ops/one_map.h"
+#include "ops/common/one_map.h"
 
 namespace roi_ops {
 namespace {

@@ -1,5 +1,5 @@
 // Aligned RoIAlign whose bins are each moved by an offset.
-#include "ops/one_map.h"
+#include "ops/common/one_map.h"
 
 namespace roi_ops {
 namespace {

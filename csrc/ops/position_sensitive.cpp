@@ -1,5 +1,5 @@
 // RoIAlign and average RoIPool in which every bin reads channels of its own.
-#include "ops/one_map.h"
+#include "ops/common/one_map.h"
 
 namespace roi_ops {
 namespace {

@@ -1,5 +1,5 @@
 // Precise RoI pooling: the exact mean of the interpolated map over each bin, with a gradient for the boxes.
-#include "ops/one_map.h"
+#include "ops/common/one_map.h"
 
 namespace roi_ops {
 namespace {

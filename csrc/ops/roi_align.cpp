@@ -1,8 +1,8 @@
 // RoIAlign on a pyramid; one map is its one-level case.
-#include "core/checks.h"
+#include "binding/checks.h"
 #include "geometry/levels.h"
-#include "ops/region_schema.h"
-#include "ops/regions.h"
+#include "ops/common/region_schema.h"
+#include "ops/common/regions.h"
 
 namespace roi_ops {
 namespace {

@@ -1,5 +1,5 @@
 // RoIAlign in a volume.
-#include "ops/one_map.h"
+#include "ops/common/one_map.h"
 
 namespace roi_ops {
 namespace {

@@ -1,7 +1,7 @@
 // RoIAlign of rotated boxes.
 #include <c10/util/MathConstants.h>
 
-#include "ops/one_map.h"
+#include "ops/common/one_map.h"
 
 namespace roi_ops {
 namespace {

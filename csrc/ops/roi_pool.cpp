@@ -1,5 +1,5 @@
 // RoIPool: the maximum or the mean of whole pixels.
-#include "ops/one_map.h"
+#include "ops/common/one_map.h"
 
 namespace roi_ops {
 namespace {

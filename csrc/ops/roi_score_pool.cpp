@@ -1,9 +1,9 @@
 // RoIScorePool: sums of scores for each image and class, over a list of tensors.
 #include <c10/core/DeviceGuard.h>
 
-#include "core/backends.h"
-#include "core/checks.h"
-#include "core/linear.h"
+#include "binding/backends.h"
+#include "binding/checks.h"
+#include "binding/linear.h"
 #include "cpu/engines.h"
 #include "cuda/engines.h"
 

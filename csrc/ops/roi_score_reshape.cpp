@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/backends.h"
-#include "core/checks.h"
-#include "core/linear.h"
+#include "binding/backends.h"
+#include "binding/checks.h"
+#include "binding/linear.h"
 #include "geometry/box.h"
-#include "ops/boxes.h"
+#include "ops/common/boxes.h"
 
 namespace roi_ops {
 namespace {

@@ -4,12 +4,12 @@
 //   "packed"   (N, H, C/4, W, 4) <-> (N, OH, C/4, OW, kh, kw, 4)
 #include <c10/core/DeviceGuard.h>
 
-#include "core/backends.h"
-#include "core/checks.h"
-#include "core/linear.h"
+#include "binding/backends.h"
+#include "binding/checks.h"
+#include "binding/linear.h"
 #include "cpu/engines.h"
 #include "cuda/engines.h"
-#include "ops/window_shape.h"
+#include "ops/common/window_shape.h"
 
 namespace roi_ops {
 namespace {

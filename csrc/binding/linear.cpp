@@ -1,0 +1,326 @@
+#include "binding/linear.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/zeros_like.h>
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/functions/utils.h>
+
+#include <algorithm>
+
+namespace roi_ops {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+using torch::jit::Stack;
+
+variable_list tensors_of(const c10::IValue& value) {
+  return value.isTensor() ? variable_list{value.toTensor()} : value.toTensorVector();
+}
+
+c10::IValue as_declared(const c10::Argument& declaration, const variable_list& tensors) {
+  return declaration.type()->kind() == c10::TypeKind::ListType ? c10::IValue(tensors) : c10::IValue(tensors.front());
+}
+
+bool needs_gradient(const c10::IValue& value) {
+  if (value.isTensor()) {
+    return value.toTensor().requires_grad();
+  }
+  return value.isList() && std::any_of(value.toListRef().begin(), value.toListRef().end(), needs_gradient);
+}
+
+bool lacks_a_tensor(const c10::IValue& value) {
+  return value.isList() ? std::any_of(value.toListRef().begin(), value.toListRef().end(), lacks_a_tensor)
+                        : !value.isTensor() || !value.toTensor().defined();
+}
+
+bool has_tangent(const c10::IValue& value) {
+  if (value.isTensor()) {
+    return value.toTensor().defined() && value.toTensor()._fw_grad(0).defined();
+  }
+  return value.isTensorList() && std::any_of(value.toListRef().begin(), value.toListRef().end(), has_tangent);
+}
+
+// Tensors are saved apart from the other arguments, so that version checks and saved-tensor hooks see them.
+struct Transposed {
+  Stack arguments;
+  // One for each argument, defined if that is a tensor. If the parameter needs a gradient, those of the operator's own
+  // first argument follow.
+  variable_list tensors;
+
+  // Returns the gradients of the first argument's tensors, then that of the parameter.
+  variable_list call(const LinearRule& rule, const variable_list& gradients,
+                     const std::function<bool(size_t)>& is_wanted) && {
+    const auto transpose = c10::Dispatcher::singleton().findSchemaOrThrow(rule.transpose.c_str(), "");
+    for (size_t k = 1; k < arguments.size(); ++k) {
+      if (tensors[k].defined()) {
+        arguments[k] = tensors[k];
+      }
+    }
+    const c10::FunctionSchema& schema = transpose.schema();
+    arguments.front() = as_declared(schema.arguments().front(), gradients);
+    const variable_list inputs(tensors.begin() + static_cast<ptrdiff_t>(arguments.size()), tensors.end());
+    const bool with_parameter = !inputs.empty();
+    const at::Tensor of_parameter =
+        with_parameter && is_wanted(inputs.size())
+            ? rule.parameter_gradient(arguments, as_declared(schema.returns().front(), inputs))
+            : at::Tensor();
+    bool any_input_wanted = !with_parameter;
+    for (size_t k = 0; k < inputs.size(); ++k) {
+      any_input_wanted = any_input_wanted || is_wanted(k);
+    }
+    variable_list results(inputs.size());
+    if (any_input_wanted) {
+      transpose.callBoxed(arguments);
+      results = tensors_of(arguments.front());
+    }
+    if (with_parameter) {
+      results.push_back(of_parameter);
+    }
+    return results;
+  }
+};
+
+// The inputs of autograd are the tensors of the first argument, then the parameter if it needs a gradient. Its outputs
+// are the tensors of the first result; the other results are not differentiable.
+struct Call {
+  const LinearRule* rule;
+  const c10::OperatorHandle* op;
+  c10::DispatchKeySet keys;
+  Stack* stack;
+  bool with_parameter;
+
+  variable_list inputs() const {
+    variable_list tensors = tensors_of(stack->front());
+    if (with_parameter) {
+      tensors.push_back((*stack)[rule->parameter].toTensor());
+    }
+    return tensors;
+  }
+
+  // Replaces the arguments on the stack with the results.
+  void run_below_autograd() const {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    op->redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
+  }
+
+  // The same. Returns the arguments of the linear map that it applied.
+  Stack run_and_linearise() const {
+    Stack arguments = *stack;
+    run_below_autograd();
+    if (rule->indices >= 0 && (*stack)[1].toTensor().dim() > 1) {
+      arguments[rule->indices] = (*stack)[1];
+    }
+    return arguments;
+  }
+
+  Transposed transposed(Stack arguments) const {
+    rule->transpose_arguments(arguments);
+    variable_list tensors(arguments.size());
+    const c10::IValue first = std::exchange(arguments.front(), c10::IValue());
+    for (const at::Tensor& input : with_parameter ? tensors_of(first) : variable_list()) {
+      tensors.push_back(input);
+    }
+    for (size_t k = 1; k < arguments.size(); ++k) {
+      if (arguments[k].isTensor()) {
+        tensors[k] = std::move(arguments[k]).toTensor();
+      }
+    }
+    return {std::move(arguments), std::move(tensors)};
+  }
+};
+
+struct LinearFunction : torch::autograd::Function<LinearFunction> {
+  static variable_list forward(AutogradContext* context, at::TensorList /*inputs*/, const Call& call) {
+    Transposed transposed = call.transposed(call.run_and_linearise());
+    c10::impl::GenericList others(c10::AnyType::get());
+    others.reserve(transposed.arguments.size());
+    for (c10::IValue& argument : transposed.arguments) {
+      others.push_back(std::move(argument));
+    }
+    context->save_for_backward(std::move(transposed.tensors));
+    context->saved_data["arguments"] = others;
+    context->saved_data["rule"] = reinterpret_cast<int64_t>(call.rule);
+    return tensors_of(call.stack->front());
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): saved data holds no pointers
+    const auto& rule = *reinterpret_cast<const LinearRule*>(context->saved_data["rule"].toInt());
+    variable_list results =
+        Transposed{context->saved_data["arguments"].toListRef().vec(), context->get_saved_variables()}.call(
+            rule, gradients, [context](size_t input) { return context->needs_input_grad(input); });
+    results.emplace_back();  // for `call`
+    return results;
+  }
+};
+
+// The same as a bare node, because torch.func and forward mode refuse a C++ Function.
+class LinearNode final : public torch::autograd::Node {
+ public:
+  LinearNode(const LinearRule& rule, Transposed transposed)
+      : rule_(&rule), arguments_(std::move(transposed.arguments)) {
+    for (const at::Tensor& tensor : transposed.tensors) {
+      tensors_.emplace_back(tensor, /*is_output=*/false);
+    }
+  }
+
+  std::string name() const override { return rule_->transpose; }
+
+  void release_variables() override {
+    const std::scoped_lock lock(mutex_);
+    for (torch::autograd::SavedVariable& tensor : tensors_) {
+      tensor.reset_data();
+    }
+  }
+
+ private:
+  variable_list apply(variable_list&& gradients) override {
+    const std::scoped_lock lock(mutex_);
+    for (size_t k = 0; k < gradients.size(); ++k) {
+      gradients[k] = gradients[k].defined() ? gradients[k] : input_metadata(k).zeros_like();
+    }
+    Transposed transposed = {arguments_, {}};
+    for (const torch::autograd::SavedVariable& tensor : tensors_) {
+      transposed.tensors.push_back(tensor.unpack());
+    }
+    return std::move(transposed).call(*rule_, gradients, [this](size_t input) {
+      return task_should_compute_output(input);
+    });
+  }
+
+  const LinearRule* rule_;
+  Stack arguments_;
+  std::vector<torch::autograd::SavedVariable> tensors_;
+};
+
+// deleteNode frees a long chain of nodes without recursion. Only the versions of torch that use it declare it.
+template <class Owner, class Node>
+Owner owned_with_deleter(Node* node) {
+  return Owner(node, [](auto* owned) { deleteNode(owned); });
+}
+
+// Versions of torch differ in the pointer that owns a node.
+template <class Owner = std::decay_t<decltype(at::Tensor().grad_fn())>>
+Owner make_node(const LinearRule& rule, Transposed transposed) {
+  if constexpr (std::is_same_v<Owner, std::shared_ptr<torch::autograd::Node>>) {
+    return owned_with_deleter<Owner>(new LinearNode(rule, std::move(transposed)));
+  } else {
+    return c10::make_intrusive<std::conditional_t<sizeof(Owner) != 0, LinearNode, void>>(rule, std::move(transposed));
+  }
+}
+
+// The operator's first argument with `pick` applied to each of its tensors.
+template <class Pick>
+c10::IValue picked(const c10::OperatorHandle& op, const c10::IValue& first, const Pick& pick) {
+  variable_list tensors = tensors_of(first);
+  std::transform(tensors.begin(), tensors.end(), tensors.begin(), pick);
+  return as_declared(op.schema().arguments().front(), tensors);
+}
+
+void set_tangents(const LinearRule& rule, const c10::OperatorHandle& op, Stack arguments,
+                  const variable_list& outputs) {
+  const c10::IValue first = arguments.front();
+  variable_list tangents;
+  if (rule.parameter >= 0 && has_tangent(arguments[rule.parameter])) {
+    const at::Tensor parameter = arguments[rule.parameter].toTensor();
+    arguments[rule.parameter] = parameter._fw_primal(0);
+    arguments.front() =
+        picked(op, first, [](const at::Tensor& input) { return has_tangent(input) ? input._fw_primal(0) : input; });
+    tangents = {rule.parameter_tangent(arguments, parameter._fw_grad(0))};
+  }
+  if (has_tangent(first)) {
+    arguments.front() = picked(op, first, [](const at::Tensor& input) {
+      return has_tangent(input) ? input._fw_grad(0) : at::zeros_like(input);
+    });
+    op.callBoxed(arguments);
+    tangents = tangents.empty() ? tensors_of(arguments.front())
+                                : variable_list{arguments.front().toTensor().add(tangents.front())};
+  }
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    outputs[k]._set_fw_grad(tangents[k], 0, /*is_inplace_op=*/false);
+  }
+}
+
+class LinearKernel final : public c10::OperatorKernel {
+ public:
+  explicit LinearKernel(LinearRule rule) : rule_(std::move(rule)) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
+    // An interpreter may keep values of its own below the arguments.
+    Stack own = torch::jit::pop(*stack, op.schema().arguments().size());
+    const bool has_parameter = rule_.parameter >= 0;
+    const bool parameter_moves = has_parameter && has_tangent(own[rule_.parameter]);
+    TORCH_CHECK_NOT_IMPLEMENTED(!parameter_moves || rule_.parameter_tangent, op.schema().name(),
+                                " has no forward-mode derivative with respect to ",
+                                op.schema().arguments()[rule_.parameter].name());
+    const Call call = {&rule_, &op, keys, &own, has_parameter && needs_gradient(own[rule_.parameter])};
+    const bool complete = !lacks_a_tensor(own.front());  // if not, the kernel refuses the call by name
+    const bool records = complete && at::GradMode::is_enabled() && (call.with_parameter || needs_gradient(own.front()));
+    const bool forward_mode = complete && (parameter_moves || has_tangent(own.front()));
+    if (forward_mode || (records && transforms_active())) {
+      const variable_list inputs = call.inputs();
+      Stack arguments = call.run_and_linearise();
+      const variable_list outputs = tensors_of(own.front());
+      if (records) {
+        const auto node = make_node(rule_, call.transposed(arguments));
+        node->set_next_edges(torch::autograd::collect_next_edges(inputs));
+        torch::autograd::set_history(outputs, node);
+      }
+      if (forward_mode) {
+        set_tangents(rule_, op, std::move(arguments), outputs);
+      }
+    } else if (records) {
+      const variable_list inputs = call.inputs();
+      const variable_list outputs = LinearFunction::apply(at::TensorList(inputs), call);
+      own.front() = own.front().isTensor() ? c10::IValue(outputs.front()) : c10::IValue(outputs);
+    } else {
+      call.run_below_autograd();
+    }
+    std::move(own.begin(), own.end(), std::back_inserter(*stack));
+  }
+
+ private:
+  LinearRule rule_;  // graphs point to it, and a registered kernel outlives them
+};
+
+class FirstResultKernel final : public c10::OperatorKernel {
+ public:
+  explicit FirstResultKernel(std::string other) : other_(std::move(other)) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
+    const size_t count = op.schema().arguments().size();
+    const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, count);
+    const auto any = [&](auto test) { return std::any_of(arguments.begin(), arguments.end(), test); };
+    if ((at::GradMode::is_enabled() && any(needs_gradient)) || any(has_tangent)) {
+      at::Tensor first = call_by_name(other_.c_str(), torch::jit::pop(*stack, count));
+      stack->emplace_back(std::move(first));
+    } else {
+      Call{nullptr, &op, keys, stack, false}.run_below_autograd();
+    }
+  }
+
+ private:
+  std::string other_;
+};
+
+}  // namespace
+
+at::Tensor call_by_name(const char* name, Stack arguments) {
+  c10::Dispatcher::singleton().findSchemaOrThrow(name, "").callBoxed(arguments);
+  return std::move(arguments.front()).toTensor();
+}
+
+bool transforms_active() {
+  return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
+}
+
+torch::CppFunction linear_autograd(LinearRule rule) {
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<LinearKernel>(std::move(rule)));
+}
+
+torch::CppFunction autograd_through(std::string other) {
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<FirstResultKernel>(std::move(other)));
+}
+
+}  // namespace roi_ops

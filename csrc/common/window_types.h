@@ -1,0 +1,62 @@
+// The types that the window engines move and add up.
+#pragma once
+
+#include "common/blocked_sum.h"
+#include "common/dtype.h"
+#include "geometry/windows.h"
+
+namespace roi_ops {
+
+// 16-bit floats add up in float32, integers wrap around, and bool adds up to "any".
+template <class S>
+using WindowSum =
+    std::conditional_t<std::is_same_v<S, bool>, uint8_t, std::conditional_t<std::is_integral_v<S>, S, Compute<S>>>;
+
+// Whether so many windows can read one pixel that a float32 sum would drift. They then add up in float64.
+template <class Index>
+bool has_long_sums(const Windows<Index>& call) {
+  int64_t terms = 1;
+  for (const WindowAxis<Index>& axis : call.axes) {
+    terms *= lesser(ceil_div(axis.kernel, axis.tap_step), axis.windows);
+  }
+  return terms > 2 * kBlockTerms;  // this is the only sum on the way to the result, so it may be longer than a block
+}
+
+template <class Sum, class S>
+C10_HOST_DEVICE inline Sum added(Sum sum, S value) {
+  if constexpr (std::is_same_v<S, bool>) {
+    return sum | static_cast<uint8_t>(value);
+  } else {
+    return sum + static_cast<WindowSum<S>>(value);
+  }
+}
+
+// Calls `body` with an unsigned integer of 1, 2, 4 or 8 bytes.
+template <class Body>
+void with_bits_type(size_t bytes, const Body& body) {
+  switch (bytes) {
+    case 1:
+      return body(uint8_t{});
+    case 2:
+      return body(uint16_t{});
+    case 4:
+      return body(uint32_t{});
+    default:
+      TORCH_INTERNAL_ASSERT(bytes == 8);
+      return body(uint64_t{});
+  }
+}
+
+// Signed integers add up to the same bits as unsigned ones.
+template <class Body>
+void with_summable_type(c10::ScalarType dtype, const Body& body) {
+  if (dtype == c10::kBool) {
+    body(bool{});
+  } else if (c10::isFloatingType(dtype)) {
+    with_float_type(dtype, body);
+  } else {
+    with_bits_type(c10::elementSize(dtype), body);
+  }
+}
+
+}  // namespace roi_ops

@@ -1,0 +1,303 @@
+// The derivatives with respect to boxes and offsets on the CPU.
+//
+// Vectors run across channels. For a gradient, each pixel is first multiplied with the bin's incoming gradient and
+// summed to one vector, so geometry handles a square once for a whole slice. The slices of a box add to its result in a
+// fixed order.
+#include "geometry/box_derivatives.h"
+
+#include <array>
+
+#include "cpu/common/box_reader.h"
+#include "cpu/common/entry_points.h"
+
+namespace roi_ops::cpu::CPU_CAPABILITY {
+namespace {
+
+template <class T>
+using SquareReader = c10::function_ref<Square<Vec<T>>(Both<int> rows, Both<int> columns, int number)>;
+
+template <class Slopes, class T>
+using SlopeBlocks = BlockedSums<T, Slopes::kCount * kLanes<T>>;
+
+// One copy of the geometry serves every dtype and both directions.
+template <class Slopes, class T>
+C10_NOINLINE __attribute__((flatten)) void add_directly(const Slopes& form, const BinPlace& place, SquareReader<T> read,
+                                                        Vec<T>* slopes) {
+  typename SlopeBlocks<Slopes, T>::Totals totals;
+  SlopeBlocks<Slopes, T> blocks(totals);
+  form.add(place, read, slopes, blocks);
+  blocks.finish(slopes);
+}
+
+// The slopes of the bins of a visit, from stored pairs where the form has such and they are not too many.
+template <class Slopes, class T>
+class BinSlopes {
+ public:
+  using Values = std::array<Vec<T>, Slopes::kCount>;
+
+  template <class S>
+  explicit BinSlopes(const BoxVisit<S, T>& visit)
+      : form_(visit.pooling, visit.box),
+        section_(visit.slice.section),
+        pairs_(visit.workspace.pairs),
+        per_bin_(visit.pooling.deformed()),
+        stored_(
+            fits_table(visit.pooling, visit.box,
+                       per_bin_ ? PerAxis<int>{1, 1} : PerAxis<int>{section_.bins.y.size(), section_.bins.x.size()})) {
+    if (!per_bin_) {
+      store_pairs(section_.bins);
+    }
+  }
+
+  static Values zeros() {
+    Values values;
+    values.fill(Vec<T>(0));
+    return values;
+  }
+
+  void move_to(int i, int j) {
+    bin_ = {i, j};
+    if (per_bin_) {
+      store_pairs({{i, i + 1}, {j, j + 1}});
+    }
+  }
+
+  template <class Read>
+  __attribute__((flatten)) Values slopes(const Read& read) const {
+    if constexpr (Slopes::kSeparable) {
+      if (stored_) {
+        Values values = zeros();
+        typename SlopeBlocks<Slopes, T>::Totals totals;
+        SlopeBlocks<Slopes, T> blocks(totals);
+        add_squares<Slopes::kHasWinners>(pairs_.y[bin_.y - first_.y], pairs_.x[bin_.x - first_.x], {}, read,
+                                         values.data(), blocks);
+        blocks.finish(values.data());
+        return values;
+      }
+    }
+    Values values = zeros();
+    add_directly<Slopes, T>(form_, {section_.offset_class, bin_.y, bin_.x}, read, values.data());
+    return values;
+  }
+
+ private:
+  void store_pairs(PerAxis<Range> bins) {
+    first_ = {bins.y.begin, bins.x.begin};
+    if constexpr (Slopes::kSeparable) {
+      if (stored_) {
+        const BinPlace first = {section_.offset_class, first_.y, first_.x};
+        pairs_.y.build(form_, first, Dim::Y, bins.y.size());
+        pairs_.x.build(form_, first, Dim::X, bins.x.size());
+      }
+    }
+  }
+
+  Slopes form_;
+  const Section& section_;
+  PerAxis<AxisPairs<T>>& pairs_;
+  bool per_bin_;
+  bool stored_;
+  PerAxis<int> first_ = {};
+  PerAxis<int> bin_ = {};
+};
+
+template <class S>
+ROI_OPS_INLINE Square<const S*> corners(Block<const S> map, Both<int> rows, Both<int> columns) {
+  return {{map.at(rows.low, columns.low), map.at(rows.low, columns.high), map.at(rows.high, columns.low),
+           map.at(rows.high, columns.high)}};
+}
+
+template <class T>
+ROI_OPS_INLINE Vec<T> lanes_from(int first) {
+  return Vec<T>::arange(T(0), T(1)) >= Vec<T>(static_cast<T>(first));
+}
+
+// The products of a square's pixels with a bin's gradient, summed over a slice's vectors.
+template <bool HasWinners, class S, class T>
+struct Products {
+  Block<const S> map;
+  int channels;
+  const T* gradient;
+  const LaneInt<T>* winners;
+
+  Square<Vec<T>> operator()(Both<int> rows, Both<int> columns, int number) const {
+    const Square<const S*> pixels = corners(map, rows, columns);
+    Square<Vec<T>> sums = {{Vec<T>(0), Vec<T>(0), Vec<T>(0), Vec<T>(0)}};
+    const auto add = [&](int lane, const auto& keep) C10_ALWAYS_INLINE_ATTRIBUTE {
+      const Vec<T> factor = keep(load_lanes(gradient + lane));
+      for (int corner = 0; corner < 4; ++corner) {
+        sums.values[corner] = fmadd(keep(load_lanes(pixels.values[corner] + lane)), factor, sums.values[corner]);
+      }
+    };
+    const auto only = [](Vec<T> mask) { return [mask](Vec<T> values) { return values & mask; }; };
+    int lane = 0;
+    for (; lane + kLanes<T> <= channels; lane += kLanes<T>) {
+      if constexpr (HasWinners) {
+        add(lane, only(lanes_won_by<T>(number, winners + lane)));
+      } else {
+        add(lane, [](Vec<T> values) { return values; });
+      }
+    }
+    if (lane < channels) {
+      // A ragged end overlaps the vector before it, or else runs on past the channels.
+      const int first = std::max(channels - kLanes<T>, 0);
+      const Vec<T> fresh = lanes_from<T>(lane - first) ^ lanes_from<T>(channels - first);
+      add(first, only(HasWinners ? fresh & lanes_won_by<T>(number, winners + first) : fresh));
+    }
+    return sums;
+  }
+};
+
+template <class T>
+T sum_of_lanes(Vec<T> values) {
+  return at::vec::vec_reduce_all<T>([](Vec<T> a, Vec<T> b) { return a + b; }, values);
+}
+
+// Calls body(i, j, slopes) with the gradient that each bin of the visit gives, in row-major order.
+template <class Slopes, class S, class T, class Body>
+ROI_OPS_INLINE void for_each_bin_gradient(const BoxVisit<S, T>& visit, const Body& body) {
+  BinSlopes<Slopes, T> bins(visit);
+  const int channels = visit.slice.channels.size();
+  const PerAxis<int> size = patch_size(visit.slice.section.bins, visit.lanes());
+  through_bin_buffers(visit, size, [&](PerAxis<Range> patch, Block<T> gradient, Block<LaneInt<T>> winners) {
+    copy_block(bins_block<S>(visit.pooling.pooled, visit.box.row, visit.slice, patch), gradient, patch.y.size(),
+               patch.x.size(), channels);
+    for (int i = 0; i < patch.y.size(); ++i) {
+      for (int j = 0; j < patch.x.size(); ++j) {
+        bins.move_to(patch.y.begin + i, patch.x.begin + j);
+        const Products<Slopes::kHasWinners, S, T> read = {visit.map, channels, gradient.at(i, j), winners.at(i, j)};
+        body(patch.y.begin + i, patch.x.begin + j, bins.slopes(read));
+      }
+    }
+  });
+}
+
+template <class Slopes, class S, class T>
+void add_gradient(const BoxVisit<S, T>& visit, T* result) {
+  const Pooling& pooling = visit.pooling;
+  const Section& section = visit.slice.section;
+  const int part_columns = pooling.deformation.parts.x;
+  // A box's gradient is summed in vectors, and that of its offsets in float64, a row of parts at a time.
+  auto of_box = BinSlopes<Slopes, T>::zeros();
+  typename SlopeBlocks<Slopes, T>::Totals totals;
+  SlopeBlocks<Slopes, T> blocks(totals);
+  std::vector<double>& of_parts = visit.workspace.totals;
+  of_parts.resize(2 * static_cast<size_t>(part_columns));
+  for_each_bin_gradient<Slopes>(visit, [&](int i, int j, const auto& of_bin) C10_ALWAYS_INLINE_ATTRIBUTE {
+    if (!pooling.deformed()) {
+      for (int k = 0; k < Slopes::kCount; ++k) {
+        of_box[k] = of_box[k] + of_bin[k];
+      }
+      blocks.count(of_box.data());
+      return;
+    }
+    const int part = part_of_bin(pooling, i, j);
+    const int column = part % part_columns;
+    const PerAxis<Range> own = {
+        bins_in_cell(pooling.sampling.bins.y, pooling.deformation.parts.y, part / part_columns) & section.bins.y,
+        bins_in_cell(pooling.sampling.bins.x, part_columns, column) & section.bins.x};
+    for (int k = 0; k < 2; ++k) {
+      double& sum = of_parts[2 * column + k];
+      sum = (i == own.y.begin && j == own.x.begin ? 0 : sum) + sum_of_lanes(of_bin[k]);
+      if (i == own.y.end - 1 && j == own.x.end - 1) {
+        result[parameters_of(pooling, visit.box.row, section.offset_class, part).at(k)] += static_cast<T>(sum);
+      }
+    }
+  });
+  blocks.finish(of_box.data());
+  for (int k = 0; k < Slopes::kCount && !pooling.deformed(); ++k) {
+    result[parameters_of(pooling, visit.box.row, 0, 0).at(k)] += sum_of_lanes(of_box[k]);
+  }
+}
+
+template <class S, class T>
+void write_gradient(const Pooling& pooling, T* result) {
+  std::fill_n(result, pooling.parameter_elements(), T(0));
+  with_slope_form<T>(pooling.sampling, [&](auto form) {
+    visit_boxes<S>(pooling, Pass::Gradient, [&](const BoxVisit<S>& visit) {
+      if (visit.box.pooled()) {
+        add_gradient<typename decltype(form)::Type>(visit, result);
+      }
+    });
+  });
+}
+
+// The sum over channels is blocked too. A term of it is a vector or a slice of them.
+template <class S, class T>
+void sum_over_channels(const Pooling& pooling, T* result) {
+  constexpr int kBlock = kBlockTerms * kLanes<float>;
+  if (pooling.channels <= kBlock || pooling.deformation.classes > 1) {
+    return write_gradient<S>(pooling, result);
+  }
+  std::vector<double> totals(pooling.parameter_elements());
+  for (int first = 0; first < pooling.channels; first += kBlock) {
+    write_gradient<S>(narrowed<S>(pooling, {first, std::min(first + kBlock, pooling.channels)}), result);
+    std::transform(totals.begin(), totals.end(), result, totals.begin(), std::plus<>());
+  }
+  std::transform(totals.begin(), totals.end(), result, [](double total) { return static_cast<T>(total); });
+}
+
+template <class Slopes, class S, class T>
+void write_bin_tangent(const BoxVisit<S, T>& visit, BinSlopes<Slopes, T>& bins, const BinPlace& place, const T* tangent,
+                       const LaneInt<T>* winners, T* values) {
+  const Parameters parameters =
+      parameters_of(visit.pooling, visit.box.row, place.offset_class, part_of_bin(visit.pooling, place.i, place.j));
+  bins.move_to(place.i, place.j);
+  for_each_run<T, 1>(visit.lanes(), [&](int lane, auto /*vectors*/) {
+    const auto read = [&](Both<int> rows, Both<int> columns, int number) {
+      const Square<const S*> pixels = corners(visit.map, rows, columns);
+      const Vec<T> taken = Slopes::kHasWinners ? lanes_won_by<T>(number, winners + lane) : lanes_from<T>(0);
+      Square<Vec<T>> square;
+      for (int corner = 0; corner < 4; ++corner) {
+        square.values[corner] = load_lanes(pixels.values[corner] + lane) & taken;
+      }
+      return square;
+    };
+    const auto slopes = visit.box.pooled() ? bins.slopes(read) : BinSlopes<Slopes, T>::zeros();
+    Vec<T> sum(0);
+    for (int k = 0; k < std::min(parameters.count, Slopes::kCount); ++k) {
+      sum = fmadd(slopes[k], Vec<T>(tangent[parameters.at(k)]), sum);
+    }
+    store_lanes(values + lane, sum);
+  });
+}
+
+template <class Slopes, class S, class T>
+void write_tangent(const BoxVisit<S, T>& visit, const T* tangent) {
+  BinSlopes<Slopes, T> bins(visit);
+  const Slice& slice = visit.slice;
+  const PerAxis<int> size = patch_size(slice.section.bins, visit.lanes());
+  through_bin_buffers(visit, size, [&](PerAxis<Range> patch, Block<T> values, Block<LaneInt<T>> winners) {
+    for (int i = 0; i < patch.y.size(); ++i) {
+      for (int j = 0; j < patch.x.size(); ++j) {
+        write_bin_tangent(visit, bins, {slice.section.offset_class, patch.y.begin + i, patch.x.begin + j}, tangent,
+                          winners.at(i, j), values.at(i, j));
+      }
+    }
+    copy_block(values, bins_block<S>(visit.pooling.pooled, visit.box.row, slice, patch), patch.y.size(), patch.x.size(),
+               slice.channels.size());
+  });
+}
+
+}  // namespace
+
+void parameter_gradient(const Pooling& pooling, void* result, c10::ScalarType dtype) {
+  with_float_type(dtype, [&](auto stored) {
+    using S = decltype(stored);
+    sum_over_channels<S>(pooling, static_cast<Compute<S>*>(result));
+  });
+}
+
+void parameter_tangent(const Pooling& pooling, const void* tangent, c10::ScalarType dtype) {
+  with_float_type(dtype, [&](auto stored) {
+    using S = decltype(stored);
+    using T = Compute<S>;
+    with_slope_form<T>(pooling.sampling, [&](auto form) {
+      visit_boxes<S>(pooling, Pass::Tangent, [&](const BoxVisit<S>& visit) {
+        write_tangent<typename decltype(form)::Type>(visit, static_cast<const T*>(tangent));
+      });
+    });
+  });
+}
+
+}  // namespace roi_ops::cpu::CPU_CAPABILITY

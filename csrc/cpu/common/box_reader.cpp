@@ -1,0 +1,205 @@
+// Maps whose channels lie together are read in place, with threads over boxes. For any other layout a task packs one
+// slice of channels of one image into a panel, only where boxes read it, and visits all of that image's boxes while it
+// is in cache.
+#include "cpu/common/box_reader.h"
+
+#include "cpu/common/contiguous_copy.h"
+#include "geometry/reach.h"
+
+namespace roi_ops::cpu::CPU_CAPABILITY {
+namespace {
+
+template <class S>
+using Visitor = c10::function_ref<void(const BoxVisit<S>&)>;
+
+// Flags for the cells of a map that boxes read. A cell is a run of pixels in a row, or in a few rows of a vast map.
+class Cells {
+ public:
+  static constexpr int kWidth = kSquare;
+
+  void reset(PerAxis<int> size, bool flag) {
+    constexpr int64_t kMaxCells = 1 << 20;
+    columns_ = ceil_div(size.x, kWidth);
+    row_shift_ = 0;
+    while ((size.y >> row_shift_) * columns_ > kMaxCells) {
+      ++row_shift_;
+    }
+    flags_.assign((((size.y - 1) >> row_shift_) + 1) * columns_, flag);
+  }
+
+  uint8_t* row(int y) { return flags_.data() + (y >> row_shift_) * columns_; }
+
+  template <class T>
+  void mark(const Taps<T>& y, const Taps<T>& x) {
+    int previous = -1;
+    for (int v = 0; v < x.count; ++v) {
+      const int cell = x.taps[v].pixel / kWidth;
+      for (int u = 0; cell != previous && u < y.count; ++u) {
+        row(y.taps[u].pixel)[cell] = 1;
+      }
+      previous = cell;
+    }
+  }
+
+  void mark(PerAxis<Range> pixels) {
+    for (int y = pixels.y.begin; y < pixels.y.end && !pixels.x.empty(); ++y) {
+      std::fill(row(y) + pixels.x.begin / kWidth, row(y) + ceil_div(pixels.x.end, kWidth), 1);
+    }
+  }
+
+ private:
+  std::vector<uint8_t> flags_;
+  int64_t columns_ = 0;
+  int row_shift_ = 0;
+};
+
+template <class T>
+struct PanelWorkspace {
+  BoxWorkspace<T> box;
+  Scratch panel;
+  Cells cells;
+};
+
+template <class S>
+Block<const S> read_only(Block<S> block) {
+  return {block.data, block.row_stride, block.column_stride, block.channel_stride};
+}
+
+template <class S, class T>
+void visit_in_place(const Pooling& pooling, const PoolPlan<T>& plan, Visitor<S> visit) {
+  // There is one plane, so the slices of a box are its classes, which share no result.
+  const int64_t slices = pooling.sections();
+  run_tasks<BoxWorkspace<T>>(pooling.boxes.count * slices, [&](int64_t task, BoxWorkspace<T>& workspace) {
+    const auto place = static_cast<int>(task / slices);
+    const Box<T> box = plan.box(place);
+    const Slice slice = slice_at(pooling, pooling.class_channels(), task % slices);
+    visit({pooling, plan, place, box, slice, map_block<const S>(pooling, box.map, box.image, slice), workspace});
+  });
+}
+
+// Flags the cells that the group's boxes read; all of them where finding out would cost more than it saves.
+template <class T>
+void find_cells(const Pooling& pooling, const PoolPlan<T>& plan, const Group& group, const Section& section, Pass pass,
+                PanelWorkspace<T>& workspace) {
+  const PerAxis<int> size = pooling.maps[group.map].size;
+  const int64_t bins = int64_t{group.places.size()} * section.bins.y.size() * section.bins.x.size();
+  const bool crowded = bins > int64_t{ceil_div(size.x, Cells::kWidth)} * size.y / 2;
+  Cells& cells = workspace.cells;
+  cells.reset(size, crowded);
+  for (int place = group.places.begin; !crowded && place < group.places.end; ++place) {
+    const Box<T> box = plan.box(place);
+    const bool by_taps = pass == Pass::Forward && pooling.sampling.form != BoxForm::Turned;
+    const BoxTaps<T>* taps = by_taps ? plan.taps(place, box, section, section.bins, workspace.box.taps) : nullptr;
+    if (taps == nullptr || taps->streamed()) {
+      cells.mark(box.pooled() ? pixels_reached(pooling, box) : PerAxis<Range>{});
+      continue;
+    }
+    for (int i = section.bins.y.begin; i < section.bins.y.end; ++i) {
+      for (int j = section.bins.x.begin; j < section.bins.x.end; ++j) {
+        const Taps<T>& y = taps->y(i, j);
+        const Taps<T>& x = taps->x(i, j);
+        pooling.sampling.has_runs() ? cells.mark({y.on_map, x.on_map}) : cells.mark(y, x);
+      }
+    }
+  }
+}
+
+template <class S>
+void pack_row(Block<S> map, Block<S> panel, int row, int width, int channels, const uint8_t* cells) {
+  const uint8_t* end = cells + ceil_div(width, Cells::kWidth);
+  for (const uint8_t* run = std::find(cells, end, 1); run != end;) {
+    const uint8_t* run_end = std::find(run, end, 0);
+    const int64_t right = std::min<int64_t>((run_end - cells) * Cells::kWidth, width);
+    const int64_t left = std::clamp<int64_t>(right - Cells::kWidth, 0, (run - cells) * Cells::kWidth);
+    copy_matrix(map.from(row, left).line(0), panel.from(row, left).line(0), right - left, channels);
+    run = std::find(run_end, end, 1);
+  }
+}
+
+// Spreads over threads by itself when it is not called from one.
+template <class S, class T>
+void visit_through_panel(const Pooling& pooling, const PoolPlan<T>& plan, const Group& group, const Slice& slice,
+                         Pass pass, Visitor<S> visit, PanelWorkspace<T>& workspace) {
+  if (slice.section.bins.y.empty() || slice.section.bins.x.empty()) {
+    return;
+  }
+  const PerAxis<int> size = pooling.maps[group.map].size;
+  const int channels = slice.channels.size();
+  // With few channels a vector runs on into the next pixels; those lanes are dropped.
+  const int64_t values = int64_t{size.y} * size.x * channels + kLanes<T>;
+  const Block<S> panel = interleaved_block(workspace.panel.template reserve<S>(values), size.x, channels);
+  if (pooling.images > 0) {
+    find_cells(pooling, plan, group, slice.section, pass, workspace);
+    const Block<S> map = map_block<S>(pooling, group.map, group.image, slice);
+    parallel_for(size.y, 16, [&](int64_t begin, int64_t end) {
+      for (auto row = static_cast<int>(begin); row < end; ++row) {
+        pack_row(map, panel, row, size.x, channels, workspace.cells.row(row));
+      }
+    });
+  }
+  run_tasks<BoxWorkspace<T>>(group.places.size(), [&](int64_t k, BoxWorkspace<T>& box_workspace) {
+    const int place = group.places.begin + static_cast<int>(k);
+    visit({pooling, plan, place, plan.box(place), slice, read_only(panel), box_workspace});
+  });
+}
+
+template <class S, class T>
+void visit_through_panels(const Pooling& pooling, PoolPlan<T>& plan, Pass pass, Visitor<S> visit) {
+  std::vector<int> groups;  // the first place of each
+  for (int place = 0; place < pooling.boxes.count; place = plan.group_at(place).places.end) {
+    groups.push_back(place);
+  }
+  // Wide slices share the work on taps among more channels; narrow ones keep many threads busy on less memory.
+  const bool plenty = slice_count(pooling, 32) * pooling.images >= 4 * available_threads();
+  const int width = plenty || pass == Pass::Gradient ? 32 : 16;
+  const int64_t slices = slice_count(pooling, width);
+  if (slices > pooling.sections()) {
+    plan.remember_taps();
+  }
+  const int64_t together = pass == Pass::Gradient ? slices : 1;
+  const auto run = [&](int64_t task, PanelWorkspace<T>& workspace) {
+    for (int64_t k = task * together; k < (task + 1) * together; ++k) {
+      const Group group = plan.group_at(groups[k / slices]);
+      visit_through_panel(pooling, plan, group, slice_at(pooling, width, k % slices), pass, visit, workspace);
+    }
+  };
+  const int64_t tasks = static_cast<int64_t>(groups.size()) * slices / together;
+  if (tasks >= 2 * available_threads()) {
+    run_tasks<PanelWorkspace<T>>(tasks, run);
+    return;
+  }
+  PanelWorkspace<T> workspace;
+  for (int64_t task = 0; task < tasks; ++task) {
+    run(task, workspace);
+  }
+}
+
+template <class S, class T = Compute<S>>
+void visit_all(const Pooling& pooling, Pass pass, Visitor<S> visit) {
+  PoolPlan<T> plan(pooling);
+  const bool interleaved = std::all_of(pooling.maps, pooling.maps + pooling.map_count,
+                                       [&](const Map& map) { return map.pixels.channel * pooling.planes() == 1; });
+  if (interleaved && pooling.class_channels() >= kLanes<T>) {
+    visit_in_place(pooling, plan, visit);
+  } else {
+    visit_through_panels(pooling, plan, pass, visit);
+  }
+}
+
+}  // namespace
+
+template <class S>
+void visit_boxes(const Pooling& pooling, Pass pass, Visitor<S> visit) {
+  const SerialIfSmall serial(pooling.map_elements(), pooling.pooled_elements());
+  const auto visit_batch = [&](const Pooling& batch) { visit_all<S>(batch, pass, visit); };
+  // A few boxes read too little of the map to repay a copy.
+  const bool copies = wants_planar_copy(pooling) && 64 * pooling.pooled_elements() >= pooling.map_elements();
+  copies ? through_planar_copy<S>(pooling, /*reads=*/true, visit_batch) : visit_batch(pooling);
+}
+
+template void visit_boxes<float>(const Pooling&, Pass, Visitor<float>);
+template void visit_boxes<double>(const Pooling&, Pass, Visitor<double>);
+template void visit_boxes<c10::Half>(const Pooling&, Pass, Visitor<c10::Half>);
+template void visit_boxes<c10::BFloat16>(const Pooling&, Pass, Visitor<c10::BFloat16>);
+
+}  // namespace roi_ops::cpu::CPU_CAPABILITY

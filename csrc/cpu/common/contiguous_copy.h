@@ -1,0 +1,57 @@
+// A position-sensitive map in channels_last has the channels of a bin a cache line or more apart. It is pooled through
+// a contiguous copy, a batch of channels at a time.
+#pragma once
+
+#include <utility>
+
+#include "cpu/common/copy.h"
+#include "cpu/memory.h"
+#include "cpu/threads.h"
+#include "geometry/pooling.h"
+
+namespace roi_ops::cpu::CPU_CAPABILITY {
+
+inline bool wants_planar_copy(const Pooling& pooling) {
+  const Map& map = pooling.maps[0];
+  return pooling.planes() >= kSquare && pooling.deformation.classes == 1 && pooling.channels > 1 &&
+         map.pixels.channel == 1 && map.pixels.row == map.pixels.column * map.size.x;
+}
+
+template <class S>
+void copy_planes(const Pooling& pooling, const Strided& from, const Strided& to) {
+  constexpr int64_t kPixels = 32;
+  const int64_t pixels = int64_t{pooling.maps[0].size.y} * pooling.maps[0].size.x;
+  const int64_t pieces = ceil_div(pixels, kPixels);
+  parallel_for(pooling.images * pieces, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t k = begin; k < end; ++k) {
+      const int64_t first = k % pieces * kPixels;
+      copy_matrix(Matrix<S>{from.at<S>(k / pieces, 0, 0, first), from.column, from.channel},
+                  Matrix<S>{to.at<S>(k / pieces, 0, 0, first), to.column, to.channel},
+                  std::min(kPixels, pixels - first), int64_t{pooling.channels} * pooling.planes());
+    }
+  });
+}
+
+// Calls body(batch) with the copy in place of the map, which the body reads or else writes.
+template <class S, class Body>
+void through_planar_copy(const Pooling& whole, bool reads, const Body& body) {
+  const int width = whole.maps[0].size.x;
+  const int64_t pixels = int64_t{whole.maps[0].size.y} * width;
+  const int batch = ceil_div(whole.channels, std::max(2, ceil_div(whole.channels, 32)));
+  const int64_t image = pixels * batch * whole.planes();
+  Scratch memory;
+  const Strided planar = {memory.reserve<S>(image * whole.images), image, pixels, width, 1};
+  for (int first = 0; first < whole.channels; first += batch) {
+    Pooling pooling = narrowed<S>(whole, {first, std::min(first + batch, whole.channels)});
+    const Strided real = std::exchange(pooling.maps[0].pixels, planar);
+    if (reads) {
+      copy_planes<S>(pooling, real, planar);
+    }
+    body(pooling);
+    if (!reads) {
+      copy_planes<S>(pooling, planar, real);
+    }
+  }
+}
+
+}  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -1,0 +1,25 @@
+#include "cpu/common/entry_points.h"
+
+#ifdef CPU_CAPABILITY_AVX512
+// A plain sum waits for memory, which 256-bit loads stream faster.
+namespace roi_ops::cpu::AVX2 {
+void sum_scores(const ScoreSums& sums, c10::ScalarType dtype);
+}
+#define ROI_OPS_STREAMING_SET AVX2
+#else
+#define ROI_OPS_STREAMING_SET CPU_CAPABILITY
+#endif
+
+namespace roi_ops::cpu::CPU_CAPABILITY {
+
+const Engines kEngines = {C10_STRINGIZE(CPU_CAPABILITY),
+                          pool_forward,
+                          pool_backward,
+                          parameter_gradient,
+                          parameter_tangent,
+                          windows_forward,
+                          windows_transpose,
+                          divide_by_cover,
+                          ROI_OPS_STREAMING_SET::sum_scores};
+
+}  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -1,0 +1,92 @@
+// ATen's vectors, loaded from and stored to any feature type.
+#pragma once
+
+#include <ATen/cpu/vec/functional.h>
+#include <ATen/cpu/vec/vec.h>
+
+#include "common/dtype.h"
+#include "common/portable.h"
+
+namespace roi_ops::cpu::CPU_CAPABILITY {
+
+template <class T>
+using Vec = at::vec::Vectorized<T>;
+
+template <class T>
+constexpr int kLanes = Vec<T>::size();
+
+// An integer as wide as T, so that a vector of them lines up with a Vec<T>.
+template <class T>
+using LaneInt = at::vec::int_same_size_t<T>;
+
+template <class T>
+constexpr int padded_to_lanes(int count) {
+  return ceil_div(count, kLanes<T>) * kLanes<T>;
+}
+
+template <class S>
+ROI_OPS_INLINE Vec<Compute<S>> load_lanes(const S* from) {
+  if constexpr (std::is_same_v<S, Compute<S>>) {
+    return Vec<S>::loadu(from);
+  } else {
+    Vec<float> values;
+    at::vec::load_to_float(from, values);
+    return values;
+  }
+}
+
+template <class S>
+ROI_OPS_INLINE void store_lanes(S* to, Vec<Compute<S>> values) {
+  if constexpr (std::is_same_v<S, Compute<S>>) {
+    values.store(to);
+  } else {
+    S narrowed[2 * kLanes<float>];
+    at::vec::convert_from_float<S>(values, values).store(narrowed);
+    std::memcpy(to, narrowed, sizeof(narrowed) / 2);
+  }
+}
+
+template <class T>
+ROI_OPS_INLINE Vec<T> lanes_won_by(int number, const LaneInt<T>* winners) {
+  return at::vec::cast<T>(Vec<LaneInt<T>>::loadu(winners) == Vec<LaneInt<T>>(number));
+}
+
+// The lanes in which `value` is greater than `best`, or is the first NaN.
+template <class T>
+ROI_OPS_INLINE Vec<T> beats(Vec<T> value, Vec<T> best) {
+  return (value > best) | ((value != value) & (best == best));  // NOLINT(misc-redundant-expression): tests for NaN
+}
+
+// Takes `value` and its `label` in those lanes.
+template <class T>
+ROI_OPS_INLINE void keep_greater(Vec<T>& best, Vec<T>& best_label, Vec<T> value, Vec<T> label) {
+#ifdef CPU_CAPABILITY_AVX512
+  // ATen's comparisons expand each mask to a vector and back, which takes three times as long.
+  if constexpr (std::is_same_v<T, float>) {
+    const __mmask16 wins =
+        _mm512_mask_cmp_ps_mask(_mm512_cmp_ps_mask(best, best, _CMP_ORD_Q), value, best, _CMP_NLE_UQ);
+    best = _mm512_mask_blend_ps(wins, best, value);
+    best_label = _mm512_mask_blend_ps(wins, best_label, label);
+    return;
+  }
+#endif
+  const Vec<T> wins = beats(value, best);
+  best = Vec<T>::blendv(best, value, wins);
+  best_label = Vec<T>::blendv(best_label, label, wins);
+}
+
+// Covers `lanes` (at least one vector) with calls body(first lane, integral_constant<vectors>), in runs of up to Most
+// vectors. A ragged end is covered by a vector that overlaps the one before.
+template <class T, int Most, class Body>
+ROI_OPS_INLINE void for_each_run(int lanes, const Body& body, int first = 0) {
+  for (; first + Most * kLanes<T> <= lanes; first += Most * kLanes<T>) {
+    body(first, std::integral_constant<int, Most>{});
+  }
+  if constexpr (Most > 1) {
+    for_each_run<T, Most / 2>(lanes, body, first);
+  } else if (first < lanes) {
+    body(lanes - kLanes<T>, std::integral_constant<int, 1>{});
+  }
+}
+
+}  // namespace roi_ops::cpu::CPU_CAPABILITY

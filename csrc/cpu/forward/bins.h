@@ -1,0 +1,257 @@
+// The arithmetic of one bin, with vectors across channels. Every lane is computed alike wherever it falls, so results
+// do not depend on how channels or boxes are shared out among threads.
+#pragma once
+
+#include <c10/util/ArrayRef.h>
+
+#include "common/blocked_sum.h"
+#include "cpu/backward/tile_accumulator.h"
+#include "cpu/common/sorted_boxes.h"
+
+namespace roi_ops::cpu::CPU_CAPABILITY {
+
+template <class S, class T>
+ROI_OPS_INLINE void average_bin(Block<const S> map, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled) {
+  for_each_run<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+    Vec<T> sums[vectors];
+    for (Vec<T>& sum : sums) {
+      sum = Vec<T>(0);
+    }
+    for (int u = 0; u < y.count; ++u) {
+      const S* row = map.at(y.taps[u].pixel, 0) + first;
+      for (int v = 0; v < x.count; ++v) {
+        const S* pixel = row + x.taps[v].pixel * map.column_stride;
+        const Vec<T> weight(y.taps[u].weight * x.taps[v].weight);
+        for (int k = 0; k < vectors; ++k) {
+          sums[k] = at::vec::fmadd(load_lanes(pixel + k * kLanes<T>), weight, sums[k]);
+        }
+      }
+    }
+    const Vec<T> scale(y.scale * x.scale);
+    for (int k = 0; k < vectors; ++k) {
+      store_lanes(pooled + first + k * kLanes<T>, sums[k] * scale);
+    }
+  });
+}
+
+// Calls body(number, y taps, x taps) for each sample on the map, in row-major order.
+template <class T, class Body>
+ROI_OPS_INLINE void for_each_sample(const Taps<T>& y, const Taps<T>& x, const Body& body) {
+  for (int u = 0; u < y.count; u += 2) {
+    for (int v = 0; v < x.count; v += 2) {
+      body(sample_number(y.on_map.begin + u / 2, x.on_map.begin + v / 2, x.total), y.taps + u, x.taps + v);
+    }
+  }
+}
+
+template <class S, class T>
+ROI_OPS_INLINE Vec<T> interpolate(Block<const S> map, const Tap<T>* y, const Tap<T>* x, int lane) {
+  Vec<T> value = load_lanes(map.at(y[0].pixel, x[0].pixel) + lane) * Vec<T>(y[0].weight * x[0].weight);
+  for (int corner = 1; corner < 4; ++corner) {
+    const Tap<T> row = y[corner / 2];
+    const Tap<T> column = x[corner % 2];
+    value =
+        at::vec::fmadd(load_lanes(map.at(row.pixel, column.pixel) + lane), Vec<T>(row.weight * column.weight), value);
+  }
+  return value;
+}
+
+// Sample numbers ride in the bits of a Vec<T>, so that one mask can blend values and numbers.
+template <class T>
+ROI_OPS_INLINE Vec<T> number_bits(int number) {
+  return at::vec::cast<T>(Vec<LaneInt<T>>(number));
+}
+
+template <class S, class T>
+ROI_OPS_INLINE void max_bin(Block<const S> map, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled,
+                            LaneInt<T>* winners) {
+  const Contender<T> opening = opening_contender<T>(y, x);
+  for_each_run<T, 2>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+    Vec<T> best[vectors];
+    Vec<T> winner[vectors];
+    for (int k = 0; k < vectors; ++k) {
+      best[k] = Vec<T>(opening.value);
+      winner[k] = number_bits<T>(opening.number);
+    }
+    for_each_sample(y, x, [&](int number, const Tap<T>* rows, const Tap<T>* columns) C10_ALWAYS_INLINE_ATTRIBUTE {
+      for (int k = 0; k < vectors; ++k) {
+        const Vec<T> value = interpolate(map, rows, columns, first + k * kLanes<T>);
+        Vec<T> wins = beats(value, best[k]);
+        if (number < opening.number) {  // and so does a tie with the later sample off the map
+          wins = wins | ((value == best[k]) &
+                         at::vec::cast<T>(at::vec::cast<LaneInt<T>>(winner[k]) == Vec<LaneInt<T>>(opening.number)));
+        }
+        best[k] = Vec<T>::blendv(best[k], value, wins);
+        winner[k] = Vec<T>::blendv(winner[k], number_bits<T>(number), wins);
+      }
+    });
+    for (int k = 0; k < vectors; ++k) {
+      store_lanes(pooled + first + k * kLanes<T>, best[k]);
+      at::vec::cast<LaneInt<T>>(winner[k]).store(winners + first + k * kLanes<T>);
+    }
+  });
+}
+
+template <class S, class T>
+ROI_OPS_INLINE void select_bin(Block<const S> map, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled,
+                               const LaneInt<T>* winners) {
+  for_each_run<T, 1>(lanes, [&](int first, auto /*vectors*/) {
+    Vec<T> chosen(y.scale * x.scale * 0);
+    for_each_sample(y, x, [&](int number, const Tap<T>* rows, const Tap<T>* columns) {
+      chosen = Vec<T>::blendv(chosen, interpolate(map, rows, columns, first), lanes_won_by<T>(number, winners + first));
+    });
+    store_lanes(pooled + first, chosen);
+  });
+}
+
+// The maximum of a run of pixels along each axis. With Given, the pixels that `winners` names instead.
+template <bool Given, class S, class T>
+ROI_OPS_INLINE void max_of_pixels(Block<const S> map, int width, const Taps<T>& y, const Taps<T>& x, int lanes,
+                                  T* pooled, LaneInt<T>* winners) {
+  const bool blank = Given || y.on_map.empty() || x.on_map.empty();
+  for_each_run<T, 4>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+    Vec<T> best[vectors];
+    Vec<T> winner[vectors];
+    for (int k = 0; k < vectors; ++k) {
+      best[k] = Vec<T>(blank ? y.scale * x.scale * 0 : T(-INFINITY));
+      winner[k] = number_bits<T>(blank ? -1 : sample_number(y.on_map.begin, x.on_map.begin, width));
+    }
+    for (int row = y.on_map.begin; row < y.on_map.end; ++row) {
+      for (int column = x.on_map.begin; column < x.on_map.end; ++column) {
+        const int number = sample_number(row, column, width);
+        const S* pixel = map.at(row, column) + first;
+        for (int k = 0; k < vectors; ++k) {
+          const Vec<T> value = load_lanes(pixel + k * kLanes<T>);
+          if constexpr (Given) {
+            best[k] = Vec<T>::blendv(best[k], value, lanes_won_by<T>(number, winners + first + k * kLanes<T>));
+          } else {
+            keep_greater(best[k], winner[k], value, number_bits<T>(number));
+          }
+        }
+      }
+    }
+    for (int k = 0; k < vectors; ++k) {
+      store_lanes(pooled + first + k * kLanes<T>, best[k]);
+      if constexpr (!Given) {
+        at::vec::cast<LaneInt<T>>(winner[k]).store(winners + first + k * kLanes<T>);
+      }
+    }
+  });
+}
+
+template <class S, class T>
+ROI_OPS_INLINE void average_turned_bin(Block<const S> map, const TurnedBin<T>& bin, int lanes, T* pooled) {
+  for_each_run<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+    Vec<T> sums[vectors];
+    for (Vec<T>& sum : sums) {
+      sum = Vec<T>(0);
+    }
+    BlockTotals<vectors * kLanes<T>> totals;
+    BlockedSums<T, vectors * kLanes<T>> blocks(totals);
+    bin.for_each_sample_taps([&](const Tap<T>* rows, const Tap<T>* columns) C10_ALWAYS_INLINE_ATTRIBUTE {
+      for (int k = 0; k < vectors; ++k) {
+        sums[k] = sums[k] + interpolate(map, rows, columns, first + k * kLanes<T>);
+      }
+      blocks.count(sums);
+    });
+    blocks.finish(sums);
+    for (int k = 0; k < vectors; ++k) {
+      store_lanes(pooled + first + k * kLanes<T>, sums[k] * Vec<T>(bin.scale()));
+    }
+  });
+}
+
+// Adds `values` times the outer product of two lists of taps to the pixels that the tile holds.
+template <int Vectors, class T>
+ROI_OPS_INLINE void spread(const Vec<T>* values, c10::ArrayRef<Tap<T>> y, c10::ArrayRef<Tap<T>> x, TileSums<T> tile,
+                           int lane) {
+  for (const Tap<T> row : y) {
+    if (!tile.pixels.y.contains(row.pixel)) {
+      continue;
+    }
+    const auto line = tile.row(row.pixel);
+    for (const Tap<T> column : x) {
+      tile.add(line, column.pixel, [&](T* pixel) C10_ALWAYS_INLINE_ATTRIBUTE {
+        const Vec<T> weight(row.weight * column.weight);
+        for (int k = 0; k < Vectors; ++k) {
+          T* sums = pixel + lane + k * kLanes<T>;
+          store_lanes(sums, at::vec::fmadd(values[k], weight, load_lanes(sums)));
+        }
+      });
+    }
+  }
+}
+
+// `lanes` is a whole number of vectors, here and in spread_winners.
+template <class T>
+ROI_OPS_INLINE void spread_average(const T* gradient, const Taps<T>& y, const Taps<T>& x, int lanes, TileSums<T> tile) {
+  const Vec<T> scale(y.scale * x.scale);
+  for_each_run<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+    Vec<T> values[vectors];
+    for (int k = 0; k < vectors; ++k) {
+      values[k] = load_lanes(gradient + first + k * kLanes<T>) * scale;
+    }
+    spread<vectors, T>(values, {y.taps, y.taps + y.count}, {x.taps, x.taps + x.count}, tile, first);
+  });
+}
+
+template <class T>
+ROI_OPS_INLINE void spread_winners(const T* gradient, const LaneInt<T>* winners, const Taps<T>& y, const Taps<T>& x,
+                                   int lanes, TileSums<T> tile) {
+  for_each_sample(y, x, [&](int number, const Tap<T>* row_taps, const Tap<T>* column_taps) C10_ALWAYS_INLINE_ATTRIBUTE {
+    if (!tile.pixels.y.contains(row_taps[0].pixel) && !tile.pixels.y.contains(row_taps[1].pixel)) {
+      return;
+    }
+    for_each_run<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+      Vec<T> values[vectors];
+      for (int k = 0; k < vectors; ++k) {
+        const int lane = first + k * kLanes<T>;
+        values[k] = load_lanes(gradient + lane) & lanes_won_by<T>(number, winners + lane);
+      }
+      spread<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, tile, first);
+    });
+  });
+}
+
+// Each pixel of the bin takes the lanes that it won.
+template <class T>
+ROI_OPS_INLINE void spread_to_pixels(const T* gradient, const LaneInt<T>* winners, PerAxis<Range> bin, int width,
+                                     int lanes, TileSums<T> tile) {
+  const PerAxis<Range> own = {bin.y & tile.pixels.y, bin.x & tile.pixels.x};
+  for_each_run<T, 4>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+    Vec<T> values[vectors];
+    Vec<LaneInt<T>> numbers[vectors];
+    for (int k = 0; k < vectors; ++k) {
+      values[k] = load_lanes(gradient + first + k * kLanes<T>);
+      numbers[k] = Vec<LaneInt<T>>::loadu(winners + first + k * kLanes<T>);
+    }
+    for (int row = own.y.begin; row < own.y.end; ++row) {
+      const auto line = tile.row(row);
+      for (int column = own.x.begin; column < own.x.end; ++column) {
+        const Vec<LaneInt<T>> number(sample_number(row, column, width));
+        tile.add(line, column, [&](T* pixel) C10_ALWAYS_INLINE_ATTRIBUTE {
+          for (int k = 0; k < vectors; ++k) {
+            T* sums = pixel + first + k * kLanes<T>;
+            store_lanes(sums, load_lanes(sums) + (values[k] & at::vec::cast<T>(numbers[k] == number)));
+          }
+        });
+      }
+    }
+  });
+}
+
+template <class T>
+ROI_OPS_INLINE void spread_turned_bin(const T* gradient, const TurnedBin<T>& bin, int lanes, TileSums<T> tile) {
+  const Vec<T> scale(bin.scale());
+  bin.for_each_sample_taps([&](const Tap<T>* row_taps, const Tap<T>* column_taps) C10_ALWAYS_INLINE_ATTRIBUTE {
+    for_each_run<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+      Vec<T> values[vectors];
+      for (int k = 0; k < vectors; ++k) {
+        values[k] = load_lanes(gradient + first + k * kLanes<T>) * scale;
+      }
+      spread<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, tile, first);
+    });
+  });
+}
+
+}  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -1,0 +1,211 @@
+// How a lane adds a batch of terms to its sums, which are [pixel][channel] for its own few channels.
+#pragma once
+
+#include "cuda/backward/contribution_list.cuh"
+
+namespace roi_ops::cuda {
+
+// Calls body(pixel) for the runs of four pixels whose bits are set. All lanes must have the same bits.
+template <class Body>
+__device__ __forceinline__ void for_each_quad(unsigned quads, const Body& body) {
+#pragma unroll
+  for (int quad = 0; quad < kTilePixels / 4; ++quad) {
+    // A vote shows the compiler that the warp branches as one.
+    if (__any_sync(kAllLanes, (quads >> quad & 1) != 0) != 0) {
+      asm volatile("");  // keeps the branch, where predicated instructions would save nothing
+#pragma unroll
+      for (int pixel = 4 * quad; pixel < 4 * quad + 4; ++pixel) {
+        body(pixel);
+      }
+    }
+  }
+}
+
+template <class S>
+struct TermsBase {
+  using Stored = S;
+  using T = Compute<S>;
+  static constexpr int kLaneChannels = 16 / sizeof(T);
+  static constexpr int kValues = kTilePixels * kLaneChannels;
+  static constexpr bool kSharesOffset = false;
+};
+
+template <class S>
+struct AverageTerms : TermsBase<S> {
+  using T = Compute<S>;
+  using TermsBase<S>::kLaneChannels;
+  using TermsBase<S>::kValues;
+  static constexpr bool kMax = false;
+  static constexpr int kCapacity = 64;  // terms that are kept for the next slice
+  static constexpr int kBatch = 6;
+  static constexpr int kStages = 2;  // batches in shared memory
+
+  using Term = AverageTerm<T>;
+  struct Incoming {
+    Pack<S, kLaneChannels> gradient[kWarp];
+  };
+
+  __device__ static void add(const Term* terms, const Incoming* incoming, int count, T (&sums)[kValues]) {
+#pragma unroll 1
+    for (int index = 0; index < count; ++index) {
+      const Term term = terms[index];
+      const Pack<S, kLaneChannels> gradient = incoming[index].gradient[lane_id()];
+      for_each_quad(term.quads, [&](int pixel) {
+#pragma unroll
+        for (int c = 0; c < kLaneChannels; ++c) {
+          sums[pixel * kLaneChannels + c] = fma(term.weights[pixel], gradient[c], sums[pixel * kLaneChannels + c]);
+        }
+      });
+    }
+  }
+};
+
+template <class S>
+struct WinnersIncoming {
+  Pack<S, TermsBase<S>::kLaneChannels> gradient[kWarp];
+  Pack<int, TermsBase<S>::kLaneChannels> winners[kWarp];
+};
+
+// A term holds the weights of a few rows and columns of a bin's samples, and each channel looks up its winner's.
+template <class S>
+struct MaxTerms : TermsBase<S> {
+  using T = Compute<S>;
+  using TermsBase<S>::kLaneChannels;
+  using TermsBase<S>::kValues;
+  static constexpr bool kMax = true;
+  static constexpr int kCapacity = 32;
+  static constexpr int kBatch = 3;
+  static constexpr int kStages = 2;
+  static constexpr int kSide = 4;
+  static constexpr bool kSharesOffset = true;  // a second one would not fit in the registers that make a term
+
+  struct alignas(16) Term {
+    Pack<T, kTileColumns> columns[kSide];
+    Pack<T, kTileRows> rows[kSide];
+    int64_t offset;
+    unsigned first_number;
+    unsigned samples_a_row;
+    unsigned height;
+    unsigned width;
+    char bank_padding[16];
+
+    template <class Bin, class Emit>
+    __device__ static void make(const Bin& bin, const Emit& emit) {
+      const Samples<T> y = bin.samples(Dim::Y);
+      const Samples<T> x = bin.samples(Dim::X);
+      const PerAxis<Range> near = {bin.stretch(Dim::Y).near(y), bin.stretch(Dim::X).near(x)};
+      PerAxis<int> first = {near.y.begin, near.x.begin};
+      bool exists = bin.exists && !near.y.empty() && !near.x.empty();
+      while (__any_sync(kAllLanes, exists)) {
+        emit(exists, [&](Term& term) {
+          const auto tabulate = [&](const Samples<T>& all, Dim dim, auto* table) {
+            const int count = lesser(kSide, along(dim, near).end - along(dim, first));
+#pragma unroll 1
+            for (int k = 0; k < count; ++k) {
+              std::remove_reference_t<decltype(*table)> weights;
+              bin.stretch(dim).weigh(all, {along(dim, first) + k, along(dim, first) + k + 1}, T(1), weights.values);
+              table[k] = weights;
+            }
+            return count;
+          };
+          term.height = tabulate(y, Dim::Y, term.rows);
+          term.width = tabulate(x, Dim::X, term.columns);
+          term.offset = bin.offset();
+          term.first_number = sample_number(first.y, first.x, x.total);
+          term.samples_a_row = x.total;
+        });
+        first = first.x + kSide < near.x.end ? PerAxis<int>{first.y, first.x + kSide}
+                                             : PerAxis<int>{first.y + kSide, near.x.begin};
+        exists = exists && first.y < near.y.end;
+      }
+    }
+  };
+  using Incoming = WinnersIncoming<S>;
+
+  __device__ static void add(const Term* terms, const Incoming* incoming, int count, T (&sums)[kValues]) {
+#pragma unroll 1
+    for (int index = 0; index < count; ++index) {
+      const Term& term = terms[index];
+      const Pack<S, kLaneChannels> gradient = incoming[index].gradient[lane_id()];
+      const Pack<int, kLaneChannels> winners = incoming[index].winners[lane_id()];
+#pragma unroll
+      for (int c = 0; c < kLaneChannels; ++c) {
+        // Two steps of long division, since the row is below 4 if it is in the table.
+        static_assert(kSide == 4);
+        unsigned column = winners.values[c] - term.first_number;
+        unsigned row = column >= 2 * term.samples_a_row ? 2 : 0;
+        column -= row * term.samples_a_row;
+        if (column >= term.samples_a_row) {
+          row += 1;
+          column -= term.samples_a_row;
+        }
+        const bool won = row < term.height && column < term.width;
+        const T value = won ? widened(gradient.values[c]) : 0;
+        const Pack<T, kTileRows> rows = term.rows[won ? row : 0];
+        const Pack<T, kTileColumns> columns = term.columns[won ? column : 0];
+#pragma unroll
+        for (int pixel = 0; pixel < kTilePixels; ++pixel) {
+          T& sum = sums[pixel * kLaneChannels + c];
+          sum = fma(rows.values[pixel / kTileColumns] * value, columns.values[pixel % kTileColumns], sum);
+        }
+      }
+    }
+  }
+};
+
+// For RoIPool, whose winners are the numbers of pixels.
+template <class S>
+struct PixelTerms : TermsBase<S> {
+  using T = Compute<S>;
+  using TermsBase<S>::kLaneChannels;
+  using TermsBase<S>::kValues;
+  static constexpr bool kMax = true;
+  static constexpr int kCapacity = 96;
+  static constexpr int kBatch = 4;
+  static constexpr int kStages = 2;
+
+  struct alignas(16) Term {
+    int64_t offset;
+    int64_t winners_offset;
+    unsigned row_numbers[kTileRows];  // of the first pixel in each row of the tile
+    unsigned quads;                   // a bit for each run of four pixels that the bin meets
+
+    template <class Bin, class Emit>
+    __device__ static void make(const Bin& bin, const Emit& emit) {
+      const PerAxis<Range> run = {bin.run(Dim::Y), bin.run(Dim::X)};
+      const PerAxis<int> corner = {bin.tile.pixels.y.begin, bin.tile.pixels.x.begin};
+      unsigned quads = 0;
+#pragma unroll
+      for (int pixel = 0; pixel < kTilePixels; pixel += 4) {
+        const int left = corner.x + pixel % kTileColumns;
+        quads |= run.y.contains(corner.y + pixel / kTileColumns) && !(run.x & Range{left, left + 4}).empty()
+                     ? 1U << pixel / 4
+                     : 0;
+      }
+      emit(bin.exists && quads != 0, [&](Term& term) {
+        term = {bin.offset(), bin.winners_offset(), {bin.row_number(0), bin.row_number(1)}, quads};
+      });
+    }
+  };
+  using Incoming = WinnersIncoming<S>;
+
+  __device__ static void add(const Term* terms, const Incoming* incoming, int count, T (&sums)[kValues]) {
+#pragma unroll 1
+    for (int index = 0; index < count; ++index) {
+      const Term term = terms[index];
+      const Pack<S, kLaneChannels> gradient = incoming[index].gradient[lane_id()];
+      const Pack<int, kLaneChannels> winners = incoming[index].winners[lane_id()];
+      for_each_quad(term.quads, [&](int pixel) {
+#pragma unroll
+        for (int c = 0; c < kLaneChannels; ++c) {
+          if (static_cast<unsigned>(winners.values[c]) ==
+              term.row_numbers[pixel / kTileColumns] + pixel % kTileColumns) {
+            sums[pixel * kLaneChannels + c] += gradient[c];
+          }
+        }
+      });
+    }
+  }
+};
+
+}  // namespace roi_ops::cuda

@@ -1,0 +1,102 @@
+// A tile's sums for a few channels: each lane adds up its own bins for all of them, and the lanes are added up last.
+#pragma once
+
+#include "common/blocked_sum.h"
+#include "cuda/backward/upright_bins.cuh"
+#include "cuda/common/warp.cuh"
+
+namespace roi_ops::cuda {
+
+template <class S>
+constexpr int kFewChannels = 16 / sizeof(Compute<S>);
+
+template <class S>
+bool has_few_channels(const Pooling& pooling) {
+  return pooling.class_channels() <= 2 * kFewChannels<S>;
+}
+
+template <class S, bool Max, int Channels = kFewChannels<S>>
+struct FewChannelSums {
+  using Stored = S;
+  using T = Compute<S>;
+  static constexpr bool kMax = Max;
+  static constexpr bool kSharesOffset = false;
+  static constexpr int kTiles = 4;
+  static constexpr int kChannels = Channels;
+  static constexpr int kLaneChannels = 1;
+  static constexpr int kValues = ceil_div(Channels * kTilePixels, kWarp);  // that a lane holds in the end
+  static constexpr int kTermsPerPart = 256;
+  static constexpr int kBlocksToPair = 0;
+  static constexpr int kBlocksAtOnce = Channels == 1 && sizeof(T) == 4 ? 8 : 4;
+
+  struct Shared {};
+  using Stash = BlockTotals<Channels * kTilePixels>;
+
+  T values[Channels * kTilePixels];  // [channel][pixel]
+  BlockedSums<T, Channels * kTilePixels> blocks;
+  Range channels;
+
+  __device__ FewChannelSums(bool /*packed_gradient*/, Shared& /*memory*/, Stash& stash) : blocks(stash) {}
+
+  // Returns whether the bins must be added.
+  __device__ bool start(Range own_channels, int /*channels_ahead*/) {
+    channels = own_channels;
+    set_to_zero(values);
+    blocks.restart();
+    return true;
+  }
+
+  template <class Bin>
+  __device__ __forceinline__ void add(const Bin& bin) {
+    blocks.count(values);
+    typename Bin::Weights weights;
+    // Asked for first, to arrive while the weights are worked out.
+    const Pack<S, Channels> gradient = read<S>(bin, bin.pooling.pooled);
+    bool lands = bin.exists;
+    if constexpr (!Max) {
+      lands = bin.weigh_average(weights);
+    }
+    if (!lands) {
+      return;
+    }
+    const auto add_channel = [&](int c, const typename Bin::Weights& own) {
+#pragma unroll
+      for (int pixel = 0; pixel < kTilePixels; ++pixel) {
+        values[c * kTilePixels + pixel] = own.added(pixel, gradient[c], values[c * kTilePixels + pixel]);
+      }
+    };
+    if constexpr (Max) {
+      bin.weigh_winners(read<int>(bin, bin.pooling.winners), add_channel);
+    } else {
+#pragma unroll
+      for (int c = 0; c < Channels; ++c) {
+        add_channel(c, weights);
+      }
+    }
+  }
+
+  __device__ void finish(const Pooling& /*pooling*/) {
+    blocks.finish(values);
+    sum_across_lanes<Channels * kTilePixels, kWarp>(values);
+  }
+
+  __device__ void write(const TileTarget<S>& target) const {
+    const int share = lane_id() * Channels * kTilePixels;
+#pragma unroll
+    for (int k = 0; k < kValues; ++k) {
+      const int index = share / kWarp + k;
+      if (share % kWarp == 0 && index / kTilePixels < target.channels && target.has(index % kTilePixels)) {
+        *target.at(index % kTilePixels, index / kTilePixels) = static_cast<S>(values[k]);
+      }
+    }
+  }
+
+ private:
+  template <class Value>
+  __device__ Pack<Value, Channels> read(const TileBin<T>& bin, const Strided& tensor) const {
+    return load_apart<Channels, Cache::L1>(tensor.at<const Value>(bin.box.row, channels.begin, bin.i, bin.j),
+                                           tensor.channel, channels.size());
+  }
+};
+
+}  // namespace roi_ops::cuda

@@ -1,0 +1,300 @@
+// Two small kernels plan a backward pass. The first sorts the boxes by image and map, keeping the order of their rows.
+// The second weighs each strip, and lists the crowded ones in parts, so that they start first and share out their
+// work. Atomics only count and hand out places on that list; no sum depends on their order.
+#include <algorithm>
+
+#include "cuda/backward/schedule.h"
+#include "cuda/common/dependent_launch.cuh"
+#include "cuda/common/warp.cuh"
+#include "geometry/reach.h"
+
+namespace roi_ops::cuda {
+namespace {
+
+constexpr int kSortThreads = 1024;
+constexpr int kCensusThreads = 256;
+constexpr int kTeam = 8;  // lanes for each strip
+constexpr int kCensusStrips = kCensusThreads / kTeam;
+constexpr int kMostPartsOfStrip = 256;
+
+// Numbers the threads of a block that say yes, in order. In shared memory.
+template <int Threads>
+struct Ranks {
+  int in_warp[Threads / kWarp];
+
+  // Counts on from `total`, and adds the block's votes to it.
+  __device__ int next(bool yes, int& total) {
+    const unsigned votes = __ballot_sync(kAllLanes, yes);
+    if (lane_id() == 0) {
+      in_warp[threadIdx.x / kWarp] = __popc(votes);
+    }
+    __syncthreads();
+    const int through = running_total(lane_id() < Threads / kWarp ? in_warp[lane_id()] : 0);
+    const int rank = total + __shfl_sync(kAllLanes, through, threadIdx.x / kWarp) - __popc(votes) + votes_before(votes);
+    total += __shfl_sync(kAllLanes, through, kWarp - 1);
+    __syncthreads();
+    return rank;
+  }
+};
+
+// About how many bins land on a strip that shares these pixels with a footprint. Each strip adds a bin along each
+// axis, which its border cuts.
+__device__ float terms_on_strip(PerAxis<int> bins, const Footprint& footprint, PerAxis<Range> shared) {
+  const auto along_axis = [](int count, Range whole, Range part) {
+    return __fdividef(static_cast<float>(count) * static_cast<float>(part.size()), static_cast<float>(whole.size())) +
+           1;
+  };
+  return along_axis(bins.y, footprint.pixels.y, shared.y) * along_axis(bins.x, footprint.pixels.x, shared.x);
+}
+
+// The sum of that over all strips.
+__device__ float terms_of_box(PerAxis<int> bins, const Footprint& footprint, int strip_width) {
+  const auto along_axis = [](int count, Range whole, int side) {
+    return static_cast<float>(whole.empty() ? 0 : count + (whole.end - 1) / side - whole.begin / side + 1);
+  };
+  return along_axis(bins.y, footprint.pixels.y, kTileRows) * along_axis(bins.x, footprint.pixels.x, strip_width);
+}
+
+// A block owns one image of one map. It counts the boxes that sort before its own, then places its own after them.
+template <class T>
+__global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant__ Pooling pooling,
+                                                           const __grid_constant__ Schedule<T> schedule) {
+  __shared__ int earlier;
+  __shared__ Range own_rows;
+  __shared__ float terms_of_warp[kSortThreads / kWarp];
+  __shared__ Ranks<kSortThreads> ranks;
+  let_next_kernel_start();
+  const int image = blockIdx.x / pooling.map_count;
+  const int map = blockIdx.x % pooling.map_count;
+  if (threadIdx.x == 0) {
+    earlier = 0;
+    own_rows = {pooling.boxes.count, 0};
+    if (blockIdx.x == 0) {
+      *schedule.part_count = 0;
+    }
+  }
+  __syncthreads();
+
+  int before = 0;
+  Range rows = {pooling.boxes.count, 0};
+  for (int row = threadIdx.x; row < pooling.boxes.count; row += kSortThreads) {
+    const double index = box_entry(pooling.boxes, row, 0);
+    if (index < image) {
+      ++before;  // a row that is not pooled leaves a gap, which nobody reads
+    } else if (index < image + 1) {
+      const Box<T> box = decode_box<T>(pooling, row);
+      before += box.pooled() && box.map < map ? 1 : 0;
+      rows = {lesser(rows.begin, row), row + 1};
+    }
+  }
+  sum_across_lanes<1, kWarp>(&before);
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    rows = {lesser(rows.begin, __shfl_xor_sync(kAllLanes, rows.begin, distance)),
+            greater(rows.end, __shfl_xor_sync(kAllLanes, rows.end, distance))};
+  }
+  if (lane_id() == 0) {
+    atomicAdd(&earlier, before);
+    atomicMin(&own_rows.begin, rows.begin);
+    atomicMax(&own_rows.end, rows.end);
+  }
+  __syncthreads();
+
+  int next = earlier;
+  float terms = 0;
+  for (int first = own_rows.begin; first < own_rows.end; first += kSortThreads) {
+    const bool exists = first + static_cast<int>(threadIdx.x) < own_rows.end;
+    const Box<T> box = decode_box<T>(pooling, exists ? first + threadIdx.x : first);
+    const bool own = exists && box.pooled() && box.image == image && box.map == map;
+    const int place = ranks.next(own, next);
+    if (own) {
+      if (schedule.boxes != nullptr) {
+        schedule.boxes[place] = box;
+      } else {
+        schedule.rows[place] = box.row;
+      }
+      const Footprint footprint = {pixels_reached(pooling, box)};
+      schedule.footprints[place] = footprint;
+      terms += terms_of_box(pooling.sampling.bins, footprint, schedule.grid.width);
+    }
+  }
+  sum_across_lanes<1, kWarp>(&terms);
+  if (lane_id() == 0) {
+    terms_of_warp[threadIdx.x / kWarp] = terms;
+  }
+  __syncthreads();
+  terms = terms_of_warp[lane_id()];
+  sum_across_lanes<1, kWarp>(&terms);
+  if (threadIdx.x == 0) {
+    schedule.groups[blockIdx.x] = {{earlier, next}, terms};
+  }
+}
+
+ROI_OPS_INLINE int census_blocks(const StripGrid& grid, const Map& map) {
+  return static_cast<int>(ceil_div<int64_t>(grid.count(map), kCensusStrips));
+}
+
+// A team owns a strip, and a block a run of them on one map; it first picks out the boxes that reach their rows.
+// Parts grow where a group would have more than its boxes' share of the list, so the list cannot overflow.
+template <class T>
+__global__ __launch_bounds__(kCensusThreads) void weigh_strips(const __grid_constant__ Pooling pooling,
+                                                               const __grid_constant__ Schedule<T> schedule,
+                                                               int blocks_per_image, float least_terms) {
+  constexpr int kDepth = 2;
+  __shared__ Ranks<kCensusThreads> ranks;
+  __shared__ Footprint footprints[kDepth * kCensusThreads];
+  __shared__ int places[kDepth * kCensusThreads];
+  let_next_kernel_start();
+  const StripGrid& grid = schedule.grid;
+  const int image = blockIdx.x / blocks_per_image;
+  int block = blockIdx.x % blocks_per_image;
+  int map = pooling.map_count - 1;
+  int index = image * grid.per_image;
+  for (; block >= census_blocks(grid, pooling.maps[map]); --map) {
+    block -= census_blocks(grid, pooling.maps[map]);
+    index += static_cast<int>(grid.count(pooling.maps[map]));
+  }
+  const int first_strip = block * kCensusStrips;
+  const bool exists = first_strip + threadIdx.x / kTeam < grid.count(pooling.maps[map]);
+  index += first_strip + threadIdx.x / kTeam;
+  Strip strip = grid.strip_of_map(pooling, image, map, first_strip + threadIdx.x / kTeam);
+  const PerAxis<Range> area = {{strip.top, strip.top + kTileRows}, {strip.left, strip.left + grid.width}};
+  const Range rows = {grid.strip_of_map(pooling, image, map, first_strip).top,
+                      grid.strip_of_map(pooling, image, map, first_strip + kCensusStrips - 1).top + kTileRows};
+
+  await_previous_kernel();
+  const auto [group, group_terms] = schedule.groups[int64_t{image} * pooling.map_count + map];
+  const PerAxis<int> bins = pooling.sampling.bins;
+  const int member = threadIdx.x % kTeam;
+  float weight = 0;
+  for (int first = group.begin; first < group.end; first += kDepth * kCensusThreads) {
+    Footprint own[kDepth];
+#pragma unroll
+    for (int k = 0; k < kDepth; ++k) {
+      const int place = first + k * kCensusThreads + threadIdx.x;
+      own[k] = place < group.end ? load_pack<1, Cache::L1>(schedule.footprints + place).values[0] : Footprint{};
+    }
+    int count = 0;
+#pragma unroll
+    for (int k = 0; k < kDepth; ++k) {
+      if (first + k * kCensusThreads < group.end) {
+        const bool near = !(own[k].pixels.y & rows).empty();
+        const int rank = ranks.next(near, count);
+        if (near) {
+          footprints[rank] = own[k];
+          places[rank] = first + k * kCensusThreads + threadIdx.x;
+        }
+      }
+    }
+    __syncthreads();
+#pragma unroll 2
+    for (int base = 0; base < count; base += kTeam) {
+      const Footprint footprint = footprints[lesser(base + member, count - 1)];
+      const bool meets = exists && base + member < count && footprint.meets(area);
+      const unsigned votes = __ballot_sync(kAllLanes, meets) >> (lane_id() - member) & ((1U << kTeam) - 1);
+      if (meets) {
+        weight += terms_on_strip(bins, footprint, footprint.within(area));
+        const int rank = strip.box_count + __popc(votes & ((1U << member) - 1));
+        if (schedule.shortlists != nullptr && rank < kWarp) {
+          schedule.shortlists[int64_t{index} * kWarp + rank] = places[base + member];
+        }
+      }
+      strip.box_count += __popc(votes);
+    }
+  }
+  sum_across_lanes<1, kTeam>(&weight);
+  strip.boxes = group;
+  // The margin covers the rounding of the weights.
+  const float share = 0.9F * static_cast<float>(schedule.most_parts) * static_cast<float>(group.size()) /
+                      static_cast<float>(pooling.boxes.count);
+  // One block adds up all parts in the end, so past some number they cost more than they save.
+  const float wanted = lesser(weight / least_terms, std::sqrt(16 * weight / least_terms));
+  const float parts = lesser(wanted, weight / group_terms * share);
+  strip.parts = weight > 0 ? static_cast<int>(lesser<float>(parts, kMostPartsOfStrip)) : 0;
+  const int first_part = member == 0 && strip.parts > 0 ? atomicAdd(schedule.part_count, strip.parts) : 0;
+  strip.first_part = __shfl_sync(kAllLanes, first_part, 0, kTeam);
+  for (int part = member; part < strip.parts; part += kTeam) {
+    schedule.parts[strip.first_part + part] = {index, part};
+  }
+  for (int slice = member; strip.parts > 0 && slice < schedule.slices; slice += kTeam) {
+    schedule.arrivals[int64_t{strip.first_part} * schedule.slices + slice] = 0;
+  }
+  if (exists && member == 0) {
+    schedule.strips[index] = strip;
+  }
+}
+
+}  // namespace
+
+template <class T>
+c10::DataPtr make_schedule(const Pooling& pooling, const StripCost& cost, Schedule<T>& schedule) {
+  schedule.grid.width = cost.tiles * kTileColumns;
+  int64_t strips_per_image = 0;
+  int blocks_per_image = 0;
+  for (int map = 0; map < pooling.map_count; ++map) {
+    strips_per_image += schedule.grid.count(pooling.maps[map]);
+    blocks_per_image += census_blocks(schedule.grid, pooling.maps[map]);
+  }
+  const int64_t boxes = pooling.boxes.count;
+  const int64_t part_values = int64_t{cost.slices} * cost.part_values;
+  const int64_t groups = int64_t{pooling.images} * pooling.map_count;
+  schedule.slices = cost.slices;
+  schedule.strip_count = static_cast<int>(grid_of(strips_per_image * pooling.images));
+  schedule.grid.per_image = static_cast<int>(strips_per_image);
+  const auto fits = [&](int64_t count, size_t size, int quarters) {
+    return count * static_cast<int64_t>(size) <= cost.spare_bytes / 4 * quarters;
+  };
+  if (too_small_to_plan(pooling) || (groups > kWarp && !fits(groups, sizeof(Group), 1))) {
+    return {};
+  }
+  const bool keeps_boxes = fits(boxes, sizeof(Box<T>), 1);
+  const bool weighs = fits(schedule.strip_count, sizeof(Strip), 2);
+  const bool shortlists = cost.tiles == 1 && fits(schedule.strip_count, sizeof(Strip) + kWarp * sizeof(int), 2);
+  const PerAxis<int> bins = pooling.sampling.bins;
+  const int64_t terms = boxes * (bins.y + 3) * (bins.x + 3);
+  // Parts grow where there is plenty of work to keep the device busy, and each plane takes only its share of the bins.
+  const int64_t terms_per_part =
+      pooling.planes() * std::clamp<int64_t>(terms / pooling.planes() / 8192 * cost.slices, cost.terms_per_part,
+                                             int64_t{2} * cost.terms_per_part);
+
+  const auto lay_out = [&](uintptr_t address) {
+    const auto place = [&address](auto*& array, int64_t count) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the first pass only measures, from address 0
+      array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(count > 0 ? address : 0);
+      address += ceil_div<uintptr_t>(count * sizeof(*array), 128) * 128;
+    };
+    place(schedule.boxes, keeps_boxes ? boxes : 0);
+    place(schedule.rows, keeps_boxes ? 0 : boxes);
+    place(schedule.footprints, boxes);
+    place(schedule.groups, groups);
+    place(schedule.strips, weighs ? schedule.strip_count : 0);
+    place(schedule.shortlists, shortlists ? int64_t{schedule.strip_count} * kWarp : 0);
+    place(schedule.parts, schedule.most_parts);
+    place(schedule.part_count, 1);
+    place(schedule.arrivals, int64_t{schedule.most_parts} * cost.slices);
+    place(schedule.partial_sums, schedule.most_parts * part_values);
+    return static_cast<int64_t>(address);
+  };
+  // Parts get the memory that the rest leaves.
+  const auto part_bytes =
+      static_cast<int64_t>(sizeof(StripPart) + sizeof(unsigned) * cost.slices + sizeof(T) * part_values);
+  schedule.most_parts = 0;
+  const int64_t affordable = weighs ? (cost.spare_bytes - lay_out(0)) / part_bytes : 0;
+  schedule.most_parts =
+      static_cast<int>(std::clamp<int64_t>(std::min(2 * terms / terms_per_part, affordable), 0, 1 << 16));
+  c10::DataPtr memory = allocate(lay_out(0));
+  lay_out(reinterpret_cast<uintptr_t>(memory.get()));
+
+  sort_boxes<<<grid_of(groups), kSortThreads, 0, current_stream()>>>(pooling, schedule);
+  check_launch();
+  if (weighs) {
+    launch_overlapping<weigh_strips<T>>(true, grid_of(int64_t{blocks_per_image} * pooling.images), kCensusThreads,
+                                        pooling, schedule, blocks_per_image, static_cast<float>(terms_per_part));
+  }
+  return memory;
+}
+
+template c10::DataPtr make_schedule(const Pooling&, const StripCost&, Schedule<float>&);
+template c10::DataPtr make_schedule(const Pooling&, const StripCost&, Schedule<double>&);
+
+}  // namespace roi_ops::cuda

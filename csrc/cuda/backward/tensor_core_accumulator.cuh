@@ -1,0 +1,150 @@
+// A tile's sums as a product of matrices on the tensor cores: channels by terms, times terms by pixels.
+//
+// A 16-bit gradient is exact in TF32, each weight is split into two TF32 numbers, and sums are float32. Any channel may
+// stand in any row of the product, so a lane takes neighbouring ones and reads and writes global memory directly.
+// The incoming gradient must hold packs of 16 bytes.
+#pragma once
+
+#include "cuda/backward/wide_accumulator.cuh"
+
+namespace roi_ops::cuda {
+
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+
+template <class S>
+struct MatrixSums {
+  using Stored = S;
+  using T = float;
+  using Term = AverageTerm<float>;
+  static constexpr bool kMax = false;
+  static constexpr bool kSharesOffset = false;
+  static constexpr int kChannels = 128;
+  static constexpr int kLaneChannels = 16 / sizeof(S);  // that lie together
+  static constexpr int kValues = kChannels * kTilePixels / kWarp;
+  static constexpr int kBlocksToPair = 8192;
+  static constexpr int kCapacity = 96;
+  static constexpr bool kPrefetches = true;
+  // Four neighbouring lanes share their channels. Each reads two terms of a batch, and sums two columns of the tile.
+  static constexpr int kQuad = 4;
+  static constexpr int kBatch = 2 * kQuad;
+  static constexpr int kPackStep = kWarp / kQuad * kLaneChannels;
+  static constexpr int kPacks = kChannels / kPackStep;
+
+  struct Shared {};
+
+  float values[kValues];
+
+  __device__ MatrixSums(bool /*packed_gradient*/, Shared& /*memory*/) {}
+
+  __device__ __forceinline__ void add_terms(const Pooling& pooling, Range channels, const Term* terms, int count) {
+    const S* gradient = kept_whole(static_cast<const S*>(pooling.pooled.data) + channels.begin + first_channel());
+    const int left = channels.size() - first_channel();
+#pragma unroll 1
+    for (int first = 0; first < count; first += kBatch) {
+      Loaded<S> incoming[2][kPacks] = {};
+      Split weights[kTileRows][2];
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int index = first + half * kQuad + lane_id() % kQuad;
+        const bool exists = index < count;
+        const Term& term = terms[exists ? index : first];
+#pragma unroll
+        for (int y = 0; y < kTileRows; ++y) {
+          weights[y][half] = split(term.weights[y * kTileColumns + lane_id() / kQuad]);
+        }
+#pragma unroll
+        for (int k = 0; k < kPacks; ++k) {
+          if (exists && k * kPackStep < left) {
+            incoming[half][k] = load_whole<Cache::L1>(gradient + term.offset + k * kPackStep);
+          }
+        }
+      }
+#pragma unroll
+      for (int k = 0; k < kPacks * kLaneChannels; k += 2) {
+        float rows[4];
+#pragma unroll
+        for (int a = 0; a < 4; ++a) {
+          rows[a] = incoming[a / 2][k / kLaneChannels][k % kLaneChannels + a % 2];
+        }
+#pragma unroll
+        for (int y = 0; y < kTileRows; ++y) {
+          multiply_add(rows, weights[y][0].low, weights[y][1].low, &sum(k, y, 0));
+          multiply_add(rows, weights[y][0].high, weights[y][1].high, &sum(k, y, 0));
+        }
+      }
+    }
+  }
+
+  __device__ void write(const TileTarget<S>& target) {
+    const int column = lane_id() % kQuad * 2;
+    const int left = target.channels - first_channel();
+#pragma unroll
+    for (int y = 0; y < kTileRows; ++y) {
+      S* result = target.at(y * kTileColumns, first_channel()) + column * target.column_stride;
+      if (y >= target.rows || column >= target.columns) {
+        continue;
+      }
+      if (target.packed && target.channel_stride == 1) {
+#pragma unroll
+        for (int k = 0; k < 2 * kPacks; ++k) {
+          const int x = k / kPacks;
+          float pack[kLaneChannels];
+#pragma unroll
+          for (int c = 0; c < kLaneChannels; ++c) {
+            pack[c] = sum(k % kPacks * kLaneChannels + c, y, x);
+          }
+          if (column + x < target.columns && k % kPacks * kPackStep < left) {
+            store_pack<kLaneChannels>(result + x * target.column_stride + k % kPacks * kPackStep, pack);
+          }
+        }
+        continue;
+      }
+#pragma unroll
+      for (int k = 0; k < kPacks * kLaneChannels; ++k) {
+        S* pair = result + channel_of(k) * target.channel_stride;
+        if (channel_of(k) < left && target.packed) {
+          store_pack<2>(pair, &sum(k, y, 0));
+        } else if (channel_of(k) < left) {
+          store_pack<1>(pair, &sum(k, y, 0));
+          if (column + 1 < target.columns) {
+            store_pack<1>(pair + target.column_stride, &sum(k, y, 1));
+          }
+        }
+      }
+    }
+  }
+
+ private:
+  struct Split {
+    float high;
+    float low;
+  };
+
+  __device__ static Split split(float value) {
+    const float high = __uint_as_float(__float_as_uint(value) & 0xffffe000U);
+    return {high, value - high};
+  }
+
+  __device__ static void multiply_add(const float (&a)[4], float b0, float b1, float* sums) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+          "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+  }
+
+  __device__ static int first_channel() { return lane_id() / kQuad * kLaneChannels; }
+  // How far the lane's k-th channel lies from its first.
+  __device__ static constexpr int channel_of(int k) { return k / kLaneChannels * kPackStep + k % kLaneChannels; }
+  __device__ float& sum(int k, int y, int x) { return values[((k / 2 * kTileRows + y) * 2 + k % 2) * 2 + x]; }
+};
+
+#else
+
+template <class S>
+struct MatrixSums : ChannelSums<AverageTerms<S> > {
+  using ChannelSums<AverageTerms<S> >::ChannelSums;
+};
+
+#endif
+
+}  // namespace roi_ops::cuda

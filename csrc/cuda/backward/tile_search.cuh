@@ -1,0 +1,133 @@
+// Finding the bins that land on a tile of the gradient. All of it is the work of one warp, in an order that depends on
+// the boxes alone.
+#pragma once
+
+#include "cuda/backward/upright_bins.cuh"
+#include "cuda/common/warp.cuh"
+
+namespace roi_ops::cuda {
+
+// The parts of a crowded strip share out its boxes. Parts that have the same boxes take turns with batches of 32 bins.
+struct Turns {
+  int wait;  // batches until this part's next turn
+  int parts;
+};
+
+// Only pooled boxes are queued; this lets the compiler know.
+template <class T>
+__device__ __forceinline__ Box<T> pooled_box(Box<T> box) {
+  box.status = BoxStatus::Pooled;
+  return box;
+}
+
+// Each lane that `has_box` has put one in `boxes`. Their bins near the tile are dealt out to the lanes in order.
+template <class Bin, class T, class Sums>
+__device__ __forceinline__ void add_boxes(const Pooling& pooling, const Tile& tile, const Box<T>* boxes, bool has_box,
+                                          Turns& turns, Sums& sums) {
+  PerAxis<Range> bins = {};
+  if (has_box) {
+    bins = Bin::bins_near(pooling, tile, pooled_box(boxes[lane_id()]));
+  }
+  const int own = bins.y.empty() || bins.x.empty() ? 0 : bins.y.size() * bins.x.size();
+  const int start = running_total(own) - own;
+  const int total = __shfl_sync(kAllLanes, start + own, kWarp - 1);
+  static_assert(kMaxBins <= 1 << 16 && kMaxStackedBins <= 1 << 16);
+  const unsigned corner = static_cast<unsigned>(bins.y.begin) << 16 | bins.x.begin;
+  const int columns = bins.x.size();
+  __syncwarp();
+
+  for (; turns.wait * kWarp < total; turns.wait += turns.parts) {
+    const int wanted = turns.wait * kWarp + lane_id();
+    const int index = lesser(wanted, total - 1);
+    int owner = 0;  // the last lane that starts at or before `index`
+#pragma unroll
+    for (int step = kWarp / 2; step > 0; step /= 2) {
+      owner += __shfl_sync(kAllLanes, start, owner + step) <= index ? step : 0;
+    }
+    const unsigned bin = index - __shfl_sync(kAllLanes, start, owner);
+    const unsigned width = __shfl_sync(kAllLanes, columns, owner);
+    const unsigned origin = __shfl_sync(kAllLanes, corner, owner);
+    sums.add(Bin{{pooling, tile, pooled_box(boxes[owner]), static_cast<int>((origin >> 16) + bin / width),
+                  static_cast<int>((origin & 0xffff) + bin % width), wanted < total}});
+  }
+  turns.wait -= ceil_div(total, kWarp);
+  __syncwarp();
+}
+
+constexpr int kScanDepth = 2;
+constexpr int kBoxesPerShare = 64;  // fewer would differ too much in their work
+
+// A warp's shared memory for the search.
+template <class T>
+struct BoxQueue {
+  Box<T> boxes[kWarp];
+  int places[kWarp * (kScanDepth + 1)];
+};
+
+// Looks at every `step`-th place from `places.begin` on, until 32 boxes that reach the tile are queued, or none is
+// left.
+template <class T>
+__device__ __forceinline__ void scan_boxes(const Schedule<T>& schedule, const Tile& tile, Range& places, int step,
+                                           BoxQueue<T>& queue, int& queued) {
+  for (; !places.empty() && queued < kWarp; places.begin += kScanDepth * kWarp * step) {
+    bool meets[kScanDepth];
+#pragma unroll
+    for (int k = 0; k < kScanDepth; ++k) {
+      const int place = places.begin + (k * kWarp + lane_id()) * step;
+      const Footprint footprint =
+          load_pack<1, Cache::L1>(schedule.footprints + lesser(place, places.end - 1)).values[0];
+      meets[k] = place < places.end && footprint.meets(tile.pixels);
+    }
+#pragma unroll
+    for (int k = 0; k < kScanDepth; ++k) {
+      const unsigned votes = __ballot_sync(kAllLanes, meets[k]);
+      if (meets[k]) {
+        queue.places[queued + votes_before(votes)] = places.begin + (k * kWarp + lane_id()) * step;
+      }
+      queued += __popc(votes);
+    }
+  }
+  __syncwarp();
+}
+
+// Adds this part's share of the tile's bins to `sums`.
+template <class Bin, class T, class Sums>
+__device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<T>& schedule, const Strip& strip,
+                                         const Tile& tile, StripPart part, BoxQueue<T>& queue, Sums& sums) {
+  Turns turns = {part.part, greater(strip.parts, 1)};
+  Range places = strip.boxes;
+  const int shares = clamped(strip.box_count / kBoxesPerShare, 1, turns.parts);
+  if (ROI_OPS_RARELY(shares > 1)) {
+    const int share = part.part % shares;
+    turns = {part.part / shares, ceil_div(strip.parts - share, shares)};
+    places.begin += share;
+  }
+  int queued = 0;
+  do {
+    int place = places.begin + lane_id();
+    int count = strip.box_count;
+    if (ROI_OPS_RARELY(!schedule.sorted())) {
+      count = places.size();
+      places.begin += kWarp;
+    } else if (Sums::kTiles == 1 && count <= kWarp && schedule.shortlists != nullptr) {
+      place = lane_id() < count ? schedule.shortlists[int64_t{part.strip} * kWarp + lane_id()] : 0;
+      places.begin = places.end;
+    } else {
+      scan_boxes(schedule, tile, places, shares, queue, queued);
+      count = lesser(queued, kWarp);
+      queued -= count;
+      place = lane_id() < count ? queue.places[queued + lane_id()] : 0;
+    }
+    bool has_box = lane_id() < count;
+    if (has_box && ROI_OPS_RARELY(schedule.boxes == nullptr)) {
+      const Box<T> box = decode_box<T>(pooling, schedule.sorted() ? schedule.rows[place] : place);
+      has_box = box.pooled() && box.image == strip.image() && box.map == strip.map();
+      queue.boxes[lane_id()] = box;
+    } else if (has_box) {
+      queue.boxes[lane_id()] = schedule.boxes[place];
+    }
+    add_boxes<Bin>(pooling, tile, queue.boxes, has_box, turns, sums);
+  } while (!places.empty() || queued > 0);
+}
+
+}  // namespace roi_ops::cuda

@@ -1,0 +1,166 @@
+// A tile of the gradient, and the weights with which the samples of an upright bin land on it.
+#pragma once
+
+#include "cuda/backward/schedule.h"
+#include "cuda/common/warp.cuh"
+#include "geometry/reach.h"
+#include "geometry/taps.h"
+
+namespace roi_ops::cuda {
+
+struct Tile {
+  PerAxis<Range> pixels;
+  PerAxis<int> map_size;
+  Section section;
+};
+
+// The weight on pixel (y, x) of the tile is rows[y] * columns[x].
+template <class T>
+struct TileWeights {
+  T rows[kTileRows];
+  T columns[kTileColumns];
+
+  __device__ T operator[](int pixel) const { return rows[pixel / kTileColumns] * columns[pixel % kTileColumns]; }
+  __device__ T added(int pixel, T gradient, T sum) const {
+    return fma(rows[pixel / kTileColumns] * gradient, columns[pixel % kTileColumns], sum);
+  }
+};
+
+// A weight is summed along each axis before it enters the sum on a pixel. Shorter blocks keep those errors small.
+constexpr int kSamplesInBlock = 32;
+static_assert(kSamplesInBlock * kSamplesInBlock >= kMaxSamplingRatio);  // so that the blocks make a short sum too
+
+// A few neighbouring pixels of one axis of a map.
+template <class T>
+struct Stretch {
+  const Sampling& sampling;
+  Range pixels;
+  int map_size;
+
+  // The positions of the samples that count for them.
+  __device__ Interval<T> positions() const { return map_limits<T>(sampling, map_size) & positions_reaching<T>(pixels); }
+  __device__ Range near(const Samples<T>& all) const { return samples_within(all, all.on_map, positions()); }
+
+  template <int Pixels>
+  __device__ __forceinline__ void add_sample(T position, T scale, T (&weights)[Pixels]) const {
+    const T local = settled_position(sampling, map_size, position) - static_cast<T>(pixels.begin);
+#pragma unroll
+    for (int k = 0; k < Pixels; ++k) {
+      weights[k] = fma(weight_on(static_cast<T>(k), local), scale, weights[k]);
+    }
+  }
+
+  // The summed weights of the samples in `range`. Returns whether any of them is near.
+  template <int Pixels>
+  __device__ __forceinline__ bool weigh(const Samples<T>& all, Range range, T scale, T (&weights)[Pixels]) const {
+    const Interval<T> limits = positions();
+    bool any = false;
+    set_to_zero(weights);
+#pragma unroll 1
+    for (int q = range.begin; q < range.end; ++q) {
+      const T position = all.position(q);
+      if (limits.contains(position)) {
+        any = true;
+        add_sample(position, scale, weights);
+      }
+    }
+    return any;
+  }
+
+  template <int Pixels>
+  __device__ __forceinline__ bool weigh_mean(const Samples<T>& all, T (&weights)[Pixels]) const {
+    Range range = ROI_OPS_RARELY(all.on_map.size() > 12) ? near(all) : all.on_map;
+    bool any = false;
+    set_to_zero(weights);
+#pragma unroll 1
+    do {
+      T block[Pixels];
+      any |= weigh(all, {range.begin, lesser(range.end, range.begin + kSamplesInBlock)}, all.scale, block);
+#pragma unroll
+      for (int k = 0; k < Pixels; ++k) {
+        weights[k] += block[k];
+      }
+      range.begin += kSamplesInBlock;
+    } while (!range.empty());
+    return any;
+  }
+};
+
+// One lane's bin. A lane that has none repeats another's, without `exists`.
+template <class T>
+struct TileBin {
+  const Pooling& pooling;
+  const Tile& tile;
+  Box<T> box;
+  int i;
+  int j;
+  bool exists;
+
+  __device__ static PerAxis<Range> bins_near(const Pooling& pooling, const Tile& tile, const Box<T>& box) {
+    return upright_bins_reaching(pooling, box, tile.section.bins, tile.pixels);
+  }
+
+  __device__ int64_t offset() const { return pooling.pooled.offset(box.row, 0, i, j); }
+  __device__ int64_t winners_offset() const { return pooling.winners.offset(box.row, 0, i, j); }
+  __device__ Stretch<T> stretch(Dim dim) const {
+    return {pooling.sampling, along(dim, tile.pixels), along(dim, tile.map_size)};
+  }
+};
+
+// A bin of a plain sampling.
+template <class T>
+struct PlainBin : TileBin<T> {
+  using Weights = TileWeights<T>;
+  using TileBin<T>::stretch;
+
+  __device__ Samples<T> samples(Dim dim) const {
+    return bin_samples<false>(this->pooling, this->box, this->tile.section.offset_class, this->i, this->j, dim);
+  }
+
+  // Returns whether the bin exists and lands on the tile.
+  __device__ __forceinline__ bool weigh_average(Weights& weights) const {
+    const bool on_rows = stretch(Dim::Y).weigh_mean(samples(Dim::Y), weights.rows);
+    const bool on_columns = stretch(Dim::X).weigh_mean(samples(Dim::X), weights.columns);
+    return this->exists && on_rows && on_columns;
+  }
+
+  // Calls add(channel, weights) for each channel whose winner lands on the tile.
+  template <int Channels, class Add>
+  __device__ __forceinline__ void weigh_winners(const Pack<int, Channels>& winners, const Add& add) const {
+    const Samples<T> y = samples(Dim::Y);
+    const Samples<T> x = samples(Dim::X);
+    if (x.total == 0) {
+      return;
+    }
+#pragma unroll
+    for (int c = 0; c < Channels; ++c) {
+      const int number = clamped(winners.values[c], -1, y.total * x.total);
+      const PerAxis<int> q = {number / x.total, number % x.total};
+      Weights weights;
+      if (number >= 0 && stretch(Dim::Y).weigh(y, y.on_map & Range{q.y, q.y + 1}, T(1), weights.rows) &&
+          stretch(Dim::X).weigh(x, x.on_map & Range{q.x, q.x + 1}, T(1), weights.columns)) {
+        add(c, weights);
+      }
+    }
+  }
+};
+
+// Where a tile's sums go.
+template <class S>
+struct TileTarget {
+  S* first;  // top left pixel, first channel
+  int64_t row_stride;
+  int64_t column_stride;
+  int64_t channel_stride;
+  int rows;  // that lie on the map
+  int columns;
+  int channels;
+  bool packed;  // whether neighbouring channels, or else neighbouring pixels, can be written in packs
+
+  __device__ bool has(int pixel) const { return pixel / kTileColumns < rows && pixel % kTileColumns < columns; }
+  __device__ S* at(int pixel, int channel) const {
+    return first + pixel / kTileColumns * row_stride + pixel % kTileColumns * column_stride + channel * channel_stride;
+  }
+};
+
+}  // namespace roi_ops::cuda

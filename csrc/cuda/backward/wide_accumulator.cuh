@@ -1,0 +1,178 @@
+// A tile's sums for many channels: a lane owns a few of them, and the warp goes through the tile's terms together.
+// Their incoming gradient is copied to shared memory ahead of its use, which hides its latency at no cost in registers.
+#pragma once
+
+#include <cuda_pipeline_primitives.h>
+
+#include "cuda/backward/contributions.cuh"
+
+namespace roi_ops::cuda {
+
+template <class Terms>
+struct ChannelSums {
+  using Stored = typename Terms::Stored;
+  using S = Stored;
+  using T = Compute<S>;
+  using Term = typename Terms::Term;
+  using Incoming = typename Terms::Incoming;
+  static constexpr bool kMax = Terms::kMax;
+  static constexpr bool kSharesOffset = Terms::kSharesOffset;
+  static constexpr bool kPrefetches = false;
+  static constexpr int kCapacity = Terms::kCapacity;
+  static constexpr int kLaneChannels = Terms::kLaneChannels;
+  static constexpr int kChannels = kWarp * kLaneChannels;
+  static constexpr int kValues = Terms::kValues;  // that a lane holds in the end
+  static constexpr int kBlocksToPair = 32768;
+  static constexpr int kBatch = Terms::kBatch;
+  static constexpr int kQuad = 4;  // pixels in a pack
+  static constexpr int kPitch = kTilePixels + kQuad;
+
+  union alignas(32) Shared {
+    Incoming incoming[Terms::kStages * kBatch];
+    S planes[kChannels / 2 * kPitch];
+  };
+
+  T values[kValues];  // [pixel][channel]
+  Shared& shared;
+  bool packed;
+
+  __device__ ChannelSums(bool packed_gradient, Shared& memory) : shared(memory), packed(packed_gradient) {}
+
+  __device__ __forceinline__ void add_terms(const Pooling& pooling, Range channels, const Term* terms, int count) {
+    constexpr int kLead = (Terms::kStages - 1) * kBatch;
+#pragma unroll 1
+    for (int first = -kLead, slot = 0; first < count; first += kBatch, slot = kLead - slot) {
+      if (first + kLead < count) {
+        fetch(pooling, channels, terms + first + kLead, count - first - kLead, shared.incoming + slot);
+      }
+      __pipeline_commit();
+      __pipeline_wait_prior(Terms::kStages - 1);
+      if (first >= 0) {
+        Terms::add(terms + first, shared.incoming + (kLead - slot), lesser(kBatch, count - first), values);
+      }
+    }
+  }
+
+  __device__ void write(const TileTarget<S>& target) {
+    if (target.channel_stride != 1 || !target.packed) {
+      write_through_shared<0>(target);
+      write_through_shared<kLaneChannels / 2>(target);
+    } else if (lane_id() * kLaneChannels < target.channels) {
+      S* row = target.first + lane_id() * kLaneChannels;
+#pragma unroll
+      for (int y = 0; y < kTileRows; ++y, row += target.row_stride) {
+        S* pixel = row;
+#pragma unroll
+        for (int x = 0; x < kTileColumns; ++x, pixel += target.column_stride) {
+          if (y < target.rows && x < target.columns) {
+            store_pack<kLaneChannels>(pixel, values + (y * kTileColumns + x) * kLaneChannels);
+          }
+        }
+      }
+    }
+  }
+
+ private:
+  __device__ static int64_t winners_offset(const Term& term) {
+    if constexpr (kMax && !kSharesOffset) {
+      return term.winners_offset;
+    } else {
+      return term.offset;
+    }
+  }
+
+  // Starts to copy the incoming gradient of a batch of terms, each lane its own channels.
+  __device__ __forceinline__ void fetch(const Pooling& pooling, Range channels, const Term* terms, int count,
+                                        Incoming* incoming) const {
+    const int channel = channels.begin + lane_id() * kLaneChannels;
+    if (channel < channels.end && packed) {
+      const S* gradient = kept_whole(static_cast<const S*>(pooling.pooled.data) + channel);
+      const int* winners = static_cast<const int*>(pooling.winners.data) + channel;
+#pragma unroll
+      for (int k = 0; k < kBatch; ++k) {
+        if (k == 0 || k < count) {
+          fetch_pack(incoming[k].gradient[lane_id()], gradient + terms[k].offset);
+          if constexpr (kMax) {
+            fetch_pack(incoming[k].winners[lane_id()], winners + winners_offset(terms[k]));
+          }
+        }
+      }
+    } else if (ROI_OPS_RARELY(channel < channels.end)) {
+#pragma unroll 1
+      for (int k = 0; k < lesser(kBatch, count); ++k) {
+        fetch_each(incoming[k].gradient[lane_id()], pooling.pooled, terms[k].offset, {channel, channels.end});
+        if constexpr (kMax) {
+          fetch_each(incoming[k].winners[lane_id()], pooling.winners, winners_offset(terms[k]),
+                     {channel, channels.end});
+        }
+      }
+    }
+  }
+
+  template <class Value>
+  __device__ static void fetch_pack(Pack<Value, kLaneChannels>& to, const Value* from) {
+    __pipeline_memcpy_async(&to, from, sizeof(to));
+  }
+
+  template <class Value>
+  __device__ static void fetch_each(Pack<Value, kLaneChannels>& to, const Strided& tensor, int64_t offset,
+                                    Range channels) {
+    const int64_t step = tensor.channel;
+    const Value* from = tensor.at<const Value>(0, channels.begin, 0, 0) + offset;
+    const int count = channels.size();
+    if constexpr (sizeof(Value) < 4) {  // too small for an asynchronous copy
+      to = load_apart<kLaneChannels, Cache::L1>(from, step, count);
+    } else {
+#pragma unroll
+      for (int c = 0; c < kLaneChannels; ++c) {
+        if (c < count) {
+          __pipeline_memcpy_async(to.values + c, from + c * step, sizeof(Value));
+        }
+      }
+    }
+  }
+
+  // Half of each lane's channels, from First on, pass through shared memory, so that neighbouring lanes write
+  // neighbours in memory whatever the layout.
+  template <int First>
+  __device__ __forceinline__ void write_through_shared(const TileTarget<S>& target) {
+    constexpr int kHalf = kLaneChannels / 2;
+    __syncwarp();
+#pragma unroll
+    for (int k = 0; k < kHalf * kTilePixels; k += kQuad) {
+      T quad[kQuad];
+#pragma unroll
+      for (int x = 0; x < kQuad; ++x) {
+        quad[x] = values[(k % kTilePixels + x) * kLaneChannels + First + k / kTilePixels];
+      }
+      *reinterpret_cast<Pack<S, kQuad>*>(shared.planes + (k / kTilePixels * kWarp + lane_id()) * kPitch +
+                                         k % kTilePixels) = packed_as<S, kQuad>(quad);
+    }
+    __syncwarp();
+    const auto channel_of = [](int plane) { return plane % kWarp * kLaneChannels + First + plane / kWarp; };
+    if (target.packed) {
+      constexpr int kQuads = kTilePixels / kQuad;
+      const int pixel = lane_id() % kQuads * kQuad;
+      S* result = target.at(pixel, lane_id() / kQuads * kLaneChannels);
+#pragma unroll
+      for (int plane = 0; plane < kHalf * kWarp; plane += kWarp / kQuads) {
+        if (target.has(pixel) && channel_of(plane) + lane_id() / kQuads * kLaneChannels < target.channels) {
+          const auto quad =
+              *reinterpret_cast<const Pack<S, kQuad>*>(shared.planes + (plane + lane_id() / kQuads) * kPitch + pixel);
+          store_pack<kQuad>(result + channel_of(plane) * target.channel_stride, quad.values);
+        }
+      }
+      return;
+    }
+#pragma unroll 4
+    for (unsigned k = lane_id(); k < kHalf * kWarp * kTilePixels; k += kWarp) {
+      const int pixel = target.channel_stride == 1 ? k / (kHalf * kWarp) : k % kTilePixels;
+      const int plane = target.channel_stride == 1 ? k % kHalf * kWarp + k / kHalf % kWarp : k / kTilePixels;
+      if (target.has(pixel) && channel_of(plane) < target.channels) {
+        *target.at(pixel, channel_of(plane)) = shared.planes[plane * kPitch + pixel];
+      }
+    }
+  }
+};
+
+}  // namespace roi_ops::cuda

@@ -1,0 +1,175 @@
+// What a thread reads for geometry/box_derivatives.h: a square's pixels times a bin's gradient, summed over its
+// channels.
+#pragma once
+
+#include "cuda/common/channels_last.h"
+#include "cuda/common/warp.cuh"
+#include "geometry/box_derivatives.h"
+
+namespace roi_ops::cuda {
+
+// A lane reads a pack of channels at every `step`-th from the `first`.
+struct LaneChannels {
+  int first;
+  int step;
+  int end;
+};
+
+// From the pixels of a square to their offsets in an image, for the first channel of a bin.
+class SquareFinder {
+ public:
+  __device__ SquareFinder(const Pooling& pooling, int map, const BinPlace& place)
+      : map_(pooling.maps[map].pixels), plane_(plane_of_bin(pooling.sampling, place.i, place.j)) {}
+
+  __device__ Square<int64_t> operator()(Both<int> rows, Both<int> columns) const {
+    const Both<int64_t> y = {map_.offset(0, plane_, rows.low, 0), map_.offset(0, plane_, rows.high, 0)};
+    const Both<int64_t> x = {columns.low * map_.column, columns.high * map_.column};
+    return {{y.low + x.low, y.low + x.high, y.high + x.low, y.high + x.high}};
+  }
+
+ private:
+  const Strided& map_;
+  int plane_;
+};
+
+template <class S, class T>
+__device__ const S* channel_start(const Pooling& pooling, const Box<T>& box, int channel) {
+  return pooling.maps[box.map].pixels.template at<const S>(box.image, int64_t{channel} * pooling.planes(), 0, 0);
+}
+
+// Reads 16 bytes at once, and keeps the bin's gradient in registers.
+template <class S, bool HasWinners>
+class PackedProducts {
+ public:
+  using T = Compute<S>;
+  static constexpr bool kPacked = true;
+  static constexpr int kPack = 16 / sizeof(S);
+  static constexpr int kTurns = sizeof(S) == 2 ? 1 : 2;
+
+  __device__ PackedProducts(const Pooling& pooling, const Box<T>& box, LaneChannels channels)
+      : pooling_(pooling),
+        pixels_(channel_start<S>(pooling, box, channels.first)),
+        row_(box.row),
+        channels_(channels) {}
+
+  __device__ void move_to(int i, int j) {
+    const Strided& incoming = pooling_.pooled;
+    const bool packed = holds_packs(incoming, kPack, sizeof(S));
+#pragma unroll
+    for (int turn = 0; turn < kTurns && has(turn); ++turn) {
+      const int channel = channels_.first + turn * channels_.step;
+      const S* gradient = incoming.at<const S>(row_, channel, i, j);
+      const Pack<S, kPack> values =
+          packed ? load_pack<kPack>(gradient) : load_apart<kPack>(gradient, incoming.channel, kPack);
+#pragma unroll
+      for (int k = 0; k < kPack; ++k) {
+        gradient_[turn][k] = values[k];
+        if constexpr (HasWinners) {
+          winners_[turn][k] = *pooling_.winners.at<const int>(row_, channel + k, i, j);
+        }
+      }
+    }
+  }
+
+  __device__ Square<T> read(Square<int64_t> offsets, int number) const {
+    Loaded<S> pixels[kTurns][4] = {};
+#pragma unroll
+    for (int k = 0; k < kTurns * 4; ++k) {
+      if (has(k / 4)) {
+        pixels[k / 4][k % 4] = load_whole(pixels_ + k / 4 * channels_.step + offsets.values[k % 4]);
+      }
+    }
+    Square<T> sums = {};
+#pragma unroll
+    for (int k = 0; k < kTurns * kPack; ++k) {
+      if (!HasWinners || winners_[k / kPack][k % kPack] == number) {
+#pragma unroll
+        for (int corner = 0; corner < 4; ++corner) {
+          sums.values[corner] =
+              fma(gradient_[k / kPack][k % kPack], pixels[k / kPack][corner][k % kPack], sums.values[corner]);
+        }
+      }
+    }
+    return sums;
+  }
+
+ private:
+  __device__ bool has(int turn) const { return turn == 0 || channels_.first + turn * channels_.step < channels_.end; }
+
+  const Pooling& pooling_;
+  const S* pixels_;
+  int row_;
+  LaneChannels channels_;
+  T gradient_[kTurns][kPack] = {};
+  int winners_[kTurns][kPack] = {};
+};
+
+// Goes through the channels one by one, whatever the strides.
+template <class S, bool HasWinners>
+class StridedProducts {
+ public:
+  using T = Compute<S>;
+  static constexpr bool kPacked = false;
+  static constexpr int kPack = 1;
+  static constexpr int kTurns = 256;  // many, since each slice of channels repeats the geometry
+
+  __device__ StridedProducts(const Pooling& pooling, const Box<T>& box, LaneChannels channels)
+      : pooling_(pooling), box_(box), channels_(channels) {}
+
+  __device__ void move_to(int i, int j) { bin_ = {i, j}; }
+
+  __device__ Square<T> read(Square<int64_t> offsets, int number) const {
+    const S* pixels = channel_start<S>(pooling_, box_, channels_.first);
+    const int64_t pixel_step = pooling_.maps[box_.map].pixels.channel * pooling_.planes() * channels_.step;
+    const S* corners[] = {pixels + offsets.values[0], pixels + offsets.values[1], pixels + offsets.values[2],
+                          pixels + offsets.values[3]};
+    const S* gradient = pooling_.pooled.at<const S>(box_.row, channels_.first, bin_.y, bin_.x);
+    const int* winner =
+        HasWinners ? pooling_.winners.at<const int>(box_.row, channels_.first, bin_.y, bin_.x) : nullptr;
+    Square<T> sums = {};
+    const auto add = [&](auto count) {
+      S values[count][4];
+      S factors[count];
+      bool taken[count];
+#pragma unroll
+      for (int k = 0; k < count; ++k) {
+#pragma unroll
+        for (int corner = 0; corner < 4; ++corner) {
+          values[k][corner] = load_pack<1>(corners[corner]).values[0];
+          corners[corner] += pixel_step;
+        }
+        factors[k] = load_pack<1>(gradient).values[0];
+        gradient += pooling_.pooled.channel * channels_.step;
+        taken[k] = !HasWinners || __ldg(winner) == number;
+        winner += HasWinners ? pooling_.winners.channel * channels_.step : 0;
+      }
+#pragma unroll
+      for (int k = 0; k < count; ++k) {
+#pragma unroll
+        for (int corner = 0; corner < 4 && taken[k]; ++corner) {
+          sums.values[corner] = fma(widened(factors[k]), widened(values[k][corner]), sums.values[corner]);
+        }
+      }
+    };
+    int left = ceil_div(channels_.end - channels_.first, channels_.step);
+#pragma unroll 1
+    for (; left >= kTurnsAtOnce; left -= kTurnsAtOnce) {
+      add(std::integral_constant<int, kTurnsAtOnce>{});
+    }
+#pragma unroll 1
+    for (; left > 0; --left) {
+      add(std::integral_constant<int, 1>{});
+    }
+    return sums;
+  }
+
+ private:
+  static constexpr int kTurnsAtOnce = 4;
+
+  const Pooling& pooling_;
+  const Box<T>& box_;
+  LaneChannels channels_;
+  PerAxis<int> bin_ = {};
+};
+
+}  // namespace roi_ops::cuda

@@ -1,0 +1,50 @@
+// One sample's share in the gradient of boxes or offsets, as data that other lanes can use.
+#pragma once
+
+#include "cuda/box_grad/readers.cuh"
+
+namespace roi_ops::cuda {
+
+// A value for each corner of a square. Geometry is linear, so unit vectors in give it the corners' weights out.
+template <class T>
+struct alignas(16) CornerWeights {
+  T values[4];
+
+  CornerWeights() = default;
+  __device__ CornerWeights(T a, T b, T c, T d) : values{a, b, c, d} {}
+  __device__ explicit CornerWeights(T all) : CornerWeights(all, all, all, all) {}
+
+  // Weights are finite, so a factor of 0 needs no care.
+  __device__ friend CornerWeights weighted_sum(CornerWeights onto, const CornerWeights& value, T weight) {
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      onto.values[k] = fma(value.values[k], weight, onto.values[k]);
+    }
+    return onto;
+  }
+};
+
+template <class T, int Count>
+struct alignas(16) SlopeTerm {
+  Square<int64_t> offsets;
+  int i;
+  int j;
+  int number;  // negative if the sample is off the map
+  CornerWeights<T> weights[Count];
+};
+
+template <class Slopes, class T>
+__device__ SlopeTerm<T, Slopes::kCount> term_of(const Pooling& pooling, const Box<T>& box, BinPlace place) {
+  using Weights = CornerWeights<T>;
+  SlopeTerm<T, Slopes::kCount> term = {{}, place.i, place.j, -1, {}};
+  const auto note = [&](Both<int> y, Both<int> x, int number) {
+    term.offsets = SquareFinder(pooling, box.map, place)(y, x);
+    term.number = number;
+    return Square<Weights>{{{1, 0, 0, 0}, {0, 1, 0, 0}, {0, 0, 1, 0}, {0, 0, 0, 1}}};
+  };
+  ShortSums one_sample;
+  Slopes(pooling, box).add(place, note, term.weights, one_sample);
+  return term;
+}
+
+}  // namespace roi_ops::cuda

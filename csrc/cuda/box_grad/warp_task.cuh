@@ -1,0 +1,110 @@
+// How the gradient of boxes or offsets is cut into pieces, one for each warp.
+#pragma once
+
+#include "cuda/box_grad/readers.cuh"
+
+namespace roi_ops::cuda {
+
+// An owner is a set of parameters: a box, or a class and part of its offsets. An item is a share of the samples of one
+// of its bins. A piece is a chunk of an owner's items, for a slice of channels.
+struct Split {
+  PerAxis<int> shares;  // of a bin
+  bool by_bins;         // items are numbered bin by bin, rather than row by row as they lie on the map
+  int channel_lanes;    // that share an item; a power of two
+  int slice_width;
+  int slices;
+  int chunk_items;
+  int chunks;
+  int64_t owners;
+};
+
+class Piece {
+ public:
+  int row;
+
+  __device__ Piece(const Pooling& pooling, const Split& split) : pooling_(pooling), split_(split) {
+    const int64_t warp = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) / kWarp;
+    const int64_t whole = warp / split.chunks;
+    chunk_ = static_cast<int>(warp - whole * split.chunks);
+    slice_ = static_cast<int>(whole / split.owners);
+    const int64_t owner = whole - slice_ * split.owners;
+    row = static_cast<int>(owner);
+    if (pooling.deformed()) {
+      const int parts = pooling.deformation.parts.y * pooling.deformation.parts.x;
+      const int64_t plane = owner / parts;
+      part_ = static_cast<int>(owner - plane * parts);
+      row = static_cast<int>(plane / pooling.deformation.classes);
+      offset_class_ = static_cast<int>(plane - int64_t{row} * pooling.deformation.classes);
+    }
+  }
+
+  __device__ bool exists() const { return slice_ < split_.slices; }
+  __device__ int item_lane() const { return lane_id() >> (__ffs(split_.channel_lanes) - 1); }
+  __device__ int item_lanes() const { return kWarp >> (__ffs(split_.channel_lanes) - 1); }
+
+  __device__ LaneChannels channels(int pack) const {
+    const int first = offset_class_ * pooling_.class_channels() + slice_ * split_.slice_width;
+    return {first + (lane_id() & (split_.channel_lanes - 1)) * pack, split_.channel_lanes * pack,
+            lesser(first + split_.slice_width, (offset_class_ + 1) * pooling_.class_channels())};
+  }
+
+  __device__ Range items() const {
+    const PerAxis<Range> own = bins();
+    const int count = own.y.size() * own.x.size() * split_.shares.y * split_.shares.x;
+    return Range{chunk_ * split_.chunk_items, (chunk_ + 1) * split_.chunk_items} & Range{0, count};
+  }
+
+  __device__ BinPlace place(unsigned item) const {
+    const PerAxis<Range> own = bins();
+    const PerAxis<int> shares = split_.shares;
+    const auto next_digit = [&item](unsigned base) {
+      const unsigned digit = item % base;
+      item /= base;
+      return static_cast<int>(digit);
+    };
+    const int x = next_digit(shares.x);
+    const int second = next_digit(split_.by_bins ? shares.y : own.x.size());
+    const int third = next_digit(split_.by_bins ? own.x.size() : shares.y);
+    return {offset_class_,
+            own.y.begin + static_cast<int>(item),
+            own.x.begin + (split_.by_bins ? third : second),
+            {{split_.by_bins ? second : third, shares.y}, {x, shares.x}}};
+  }
+
+  // Adds up the lanes' slopes. `sums` holds a tensor of the parameters' shape for each chunk and slice.
+  template <int Count, class T>
+  __device__ void write(T (&slopes)[Count], T* sums) const {
+    const Parameters parameters = parameters_of(pooling_, row, offset_class_, part_);
+    T* own = sums + (int64_t{slice_} * split_.chunks + chunk_) * pooling_.parameter_elements();
+#pragma unroll
+    for (int k = 0; k < Count; ++k) {
+      if (k < parameters.count) {
+        sum_across_lanes<1, kWarp>(slopes + k);
+        if (lane_id() == 0) {
+          own[parameters.at(k)] = slopes[k];
+        }
+      }
+    }
+    if (lane_id() == 0 && !pooling_.deformed()) {
+      own[parameters.first - 1] = 0;  // of the image index
+    }
+  }
+
+ private:
+  __device__ PerAxis<Range> bins() const {
+    const PerAxis<int> all = pooling_.sampling.bins;
+    const PerAxis<int> parts = pooling_.deformation.parts;
+    return pooling_.deformed() ? PerAxis<Range>{bins_in_cell(all.y, parts.y, part_ / parts.x),
+                                                bins_in_cell(all.x, parts.x, part_ % parts.x)}
+                               : PerAxis<Range>{{0, all.y}, {0, all.x}};
+  }
+
+  const Pooling& pooling_;
+  const Split& split_;
+  int chunk_;
+  int slice_;
+  int offset_class_ = 0;
+  int part_ = 0;
+};
+
+}  // namespace roi_ops::cuda

@@ -1,0 +1,34 @@
+// Letting a kernel start while the one before it on the stream still runs, on GPUs that can.
+#pragma once
+
+#include "cuda/common/runtime.h"
+
+namespace roi_ops::cuda {
+
+__device__ __forceinline__ void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ __forceinline__ void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// With `early`, the kernel must call await_previous_kernel before it reads what that wrote, and before it ends. It must
+// not read those data through the read-only cache.
+template <auto Kernel, class... Arguments>
+void launch_overlapping(bool early, unsigned grid, int threads, const Arguments&... arguments) {
+  // Code that was compiled for an older GPU does not wait, whatever it runs on.
+  cudaFuncAttributes compiled = {};
+  early = early && cudaFuncGetAttributes(&compiled, Kernel) == cudaSuccess && compiled.ptxVersion >= 90;
+  cudaLaunchAttribute attribute = {cudaLaunchAttributeProgrammaticStreamSerialization};
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config = {dim3(grid), dim3(threads), 0, current_stream(), &attribute, early ? 1U : 0U};
+  cudaLaunchKernelEx(&config, Kernel, arguments...);
+  check_launch();
+}
+
+}  // namespace roi_ops::cuda

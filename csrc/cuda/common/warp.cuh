@@ -1,0 +1,179 @@
+// Wide memory accesses and sums across lanes.
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+
+#include "common/dtype.h"
+#include "common/portable.h"
+
+namespace roi_ops::cuda {
+
+constexpr int kWarp = 32;
+constexpr int kLineBytes = 128;
+constexpr unsigned kAllLanes = 0xffffffff;
+
+template <class S>
+__device__ __forceinline__ Compute<S> widened(S value) {
+  if constexpr (std::is_same_v<S, c10::BFloat16>) {
+    return __uint_as_float(static_cast<unsigned>(value.x) << 16);  // cheaper than the conversion instruction
+  } else {
+    return static_cast<Compute<S>>(value);
+  }
+}
+
+// N values that move with one instruction, or with several of 16 bytes.
+template <class S, int N>
+struct alignas(sizeof(S) * N < 16 ? sizeof(S) * N : 16) Pack {
+  S values[N];
+
+  __device__ Compute<S> operator[](int k) const { return widened(values[k]); }
+};
+
+// Sixteen bytes, kept as they were read. As 16-bit values they would be taken apart at once, and the next read would
+// have to wait for that.
+template <class S>
+struct Loaded {
+  uint4 bits;
+
+  __device__ Compute<S> operator[](int k) const {
+    Pack<std::conditional_t<sizeof(S) == 2, uint32_t, S>, sizeof(S) == 8 ? 2 : 4> words;
+    memcpy(&words, &bits, sizeof(bits));
+    if constexpr (std::is_same_v<S, c10::BFloat16>) {
+      return __uint_as_float(k % 2 == 0 ? words.values[k / 2] << 16 : words.values[k / 2] & 0xffff0000U);
+    } else if constexpr (sizeof(S) == 2) {
+      return S(static_cast<uint16_t>(words.values[k / 2] >> k % 2 * 16), S::from_bits());
+    } else {
+      return words.values[k];
+    }
+  }
+};
+
+// The type whose accesses the compiler keeps in one piece.
+template <size_t Bytes>
+using Word = std::conditional_t<
+    (Bytes >= 16), uint4,
+    std::conditional_t<Bytes == 8, uint2,
+                       std::conditional_t<Bytes == 4, uint32_t, std::conditional_t<Bytes == 2, uint16_t, uint8_t>>>>;
+
+// The nearest cache that a read from global memory may be served by. ReadOnly is for what nothing writes while the
+// kernel lives, and a kernel that starts early (overlap.cuh) is alive while the one before it writes. L2 is for what
+// other blocks of the same kernel write.
+enum class Cache : int8_t { ReadOnly, L1, L2 };
+
+template <Cache From, class Bits>
+__device__ __forceinline__ Bits load_word(const Bits* address) {
+  __builtin_assume(__isGlobal(address));
+  return From == Cache::ReadOnly ? __ldg(address) : From == Cache::L1 ? *address : __ldcg(address);
+}
+
+template <Cache From = Cache::ReadOnly, class S>
+__device__ __forceinline__ Loaded<S> load_whole(const S* from) {
+  return {load_word<From>(reinterpret_cast<const uint4*>(from))};
+}
+
+template <int N, Cache From = Cache::ReadOnly, class S>
+__device__ __forceinline__ Pack<S, N> load_pack(const S* from) {
+  static_assert(sizeof(S) * N <= 16);
+  const auto word = load_word<From>(reinterpret_cast<const Word<sizeof(S) * N>*>(from));
+  Pack<S, N> pack;
+  memcpy(&pack, &word, sizeof(word));
+  return pack;
+}
+
+// Hides how a pointer was made, so that the compiler finds each address from it with one multiply-add.
+template <class S>
+__device__ __forceinline__ S* kept_whole(S* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
+template <Cache Into>
+__device__ __forceinline__ void prefetch(const void* address) {
+  if constexpr (Into == Cache::L1) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+  } else {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+  }
+}
+
+// N values that lie `step` apart. The last of `count` stands in for those beyond.
+template <int N, Cache From = Cache::ReadOnly, class S>
+__device__ __forceinline__ Pack<S, N> load_apart(const S* from, int64_t step, int count) {
+  Pack<S, N> pack;
+#pragma unroll
+  for (int k = 0; k < N; ++k) {
+    pack.values[k] = load_pack<1, From>(from + lesser(k, count - 1) * step).values[0];
+  }
+  return pack;
+}
+
+template <class S, int N, class T>
+__device__ __forceinline__ Pack<S, N> packed_as(const T* values) {
+  Pack<S, N> pack;
+#pragma unroll
+  for (int k = 0; k < N; ++k) {
+    pack.values[k] = static_cast<S>(values[k]);
+  }
+  return pack;
+}
+
+// To global memory.
+template <int N, class S, class T>
+__device__ __forceinline__ void store_pack(S* to, const T* values) {
+  const Pack<S, N> pack = packed_as<S, N>(values);
+  Word<sizeof(pack)> words[sizeof(pack) / sizeof(Word<sizeof(pack)>)];
+  memcpy(words, &pack, sizeof(pack));
+#pragma unroll
+  for (size_t k = 0; k < sizeof(words) / sizeof(words[0]); ++k) {
+    __stcg(reinterpret_cast<Word<sizeof(pack)>*>(to) + k, words[k]);
+  }
+}
+
+template <class T, int N>
+__device__ __forceinline__ void set_to_zero(T (&values)[N]) {
+#pragma unroll
+  for (T& value : values) {
+    value = 0;
+  }
+}
+
+__device__ __forceinline__ int lane_id() {
+  return static_cast<int>(threadIdx.x % kWarp);
+}
+
+// How many of the lanes before this one are set in `votes`.
+__device__ __forceinline__ int votes_before(unsigned votes) {
+  return __popc(votes & ((1U << lane_id()) - 1));
+}
+
+// The sum of `value` over this lane and those before it.
+__device__ __forceinline__ int running_total(int value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    const int earlier = __shfl_up_sync(kAllLanes, value, distance);
+    value += lane_id() >= distance ? earlier : 0;
+  }
+  return value;
+}
+
+// Sums Count values over each group of Lanes neighbouring lanes, in a fixed order. Lanes trade halves rather than all
+// values, so the sums end up shared out in order: lane l of a group holds those from l * Count / Lanes on.
+template <int Count, int Lanes, class T>
+__device__ __forceinline__ void sum_across_lanes(T* values) {
+  if constexpr (Lanes > 1) {
+    const bool upper = (threadIdx.x & (Lanes / 2)) != 0;
+    if constexpr (Count == 1) {
+      values[0] += __shfl_xor_sync(kAllLanes, values[0], Lanes / 2);
+    }
+#pragma unroll
+    for (int k = 0; k < Count / 2; ++k) {
+      const T kept = upper ? values[k + Count / 2] : values[k];
+      const T traded = upper ? values[k] : values[k + Count / 2];
+      values[k] = kept + __shfl_xor_sync(kAllLanes, traded, Lanes / 2);
+    }
+    sum_across_lanes<(Count + 1) / 2, Lanes / 2>(values);
+  }
+}
+
+}  // namespace roi_ops::cuda

@@ -1,0 +1,226 @@
+// What one block of the forward engine does: a patch of one box's bins, for a slice of channels.
+#pragma once
+
+#include "cuda/forward/direct_bins.cuh"
+#include "geometry/bin_taps.h"
+
+namespace roi_ops::cuda {
+
+// How the result is cut into blocks, and a block's share among its threads.
+struct Tiling {
+  PerAxis<int> patch;    // bins in a block
+  PerAxis<int> patches;  // blocks for one box and slice
+  int slice_width;       // channels in a block
+  int slices;            // in one offset class
+  // Threads form a grid of runs by columns by slots. Each pools a run of bins down its column, for a few channels.
+  int runs;
+  int run_length;
+  int slots;
+  bool slots_adjacent;  // whether neighbouring threads differ in slot, rather than in column
+  int slot_step;        // in channels, from slot to slot
+  int channel_step;     // among the channels of one slot
+  bool staged;          // the result passes through shared memory, to leave in planes
+  bool stages_winners;
+  // Shared memory holds the tap lists, their taps, and the staged result.
+  int list_capacity;
+  int taps_offset;
+  int staging_offset;
+  int staged_winners_offset;
+};
+
+struct Patch {
+  int row;
+  int offset_class;
+  PerAxis<Range> bins;
+  Range channels;
+};
+
+// There is a list of taps for each bin row and each bin column, or two for each bin if bins move on their own.
+ROI_OPS_INLINE PerAxis<int> list_counts(const Pooling& pooling, int rows, int columns) {
+  return pooling.deformed() ? PerAxis<int>{rows * columns, rows * columns} : PerAxis<int>{rows, columns};
+}
+
+// In shared memory. Its taps hold offsets into an image in place of pixels.
+template <class T>
+struct TapTable {
+  BlockBox<T>* source;
+  TapList<T>* lists;
+  Tap<T>* taps;
+  int capacity;
+
+  __device__ Taps<T> operator[](int list) const { return {lists[list], taps + list * capacity}; }
+
+  // Returns whether a list of this thread's did not fit.
+  template <bool Plain>
+  __device__ bool fill(const Pooling& pooling, const Patch& patch) const {
+    const int columns = patch.bins.x.size();
+    const PerAxis<int> counts = list_counts(pooling, patch.bins.y.size(), columns);
+    bool overflows = false;
+    for (int list = threadIdx.x; list < counts.y + counts.x; list += blockDim.x) {
+      const Box<T> box = decode_box<T>(pooling, patch.row);
+      if (list == 0) {
+        source->box.map = box.map;
+        source->box.image = box.image;
+      }
+      const Dim dim = list < counts.y ? Dim::Y : Dim::X;
+      const int k = dim == Dim::Y ? list : list - counts.y;
+      const int i = patch.bins.y.begin + (pooling.deformed() ? k / columns : k);
+      const int j = patch.bins.x.begin + (pooling.deformed() ? k % columns : k);
+      const Map& map = pooling.maps[box.map];
+      Tap<T>* own = taps + list * capacity;
+      const TapList<T> written = write_bin_taps<Plain>(pooling, box, patch.offset_class, i, j, dim, own, capacity);
+      lists[list] = written;
+      overflows = overflows || written.count > capacity;
+      for (int tap = 0; !overflows && tap < written.count; ++tap) {
+        own[tap].pixel *= static_cast<int>(dim == Dim::Y ? map.pixels.row : map.pixels.column);
+      }
+    }
+    return overflows;
+  }
+};
+
+struct Seat {
+  int run;
+  int column;
+  int slot;
+};
+
+__device__ inline Seat seat_of_thread(const Tiling& tiling) {
+  const unsigned index = threadIdx.x;
+  const unsigned inner = tiling.slots_adjacent ? tiling.slots : tiling.runs * tiling.patch.x;
+  const unsigned bin = tiling.slots_adjacent ? index / inner : index % inner;
+  const unsigned slot = tiling.slots_adjacent ? index % inner : index / inner;
+  const unsigned run = bin / tiling.patch.x;
+  return {static_cast<int>(run), static_cast<int>(bin - run * tiling.patch.x), static_cast<int>(slot)};
+}
+
+// A block's results in shared memory, as [channel of a slot][slot][bin]. An odd pitch spreads both passes over the
+// banks.
+template <class Value, int Channels>
+struct Staging {
+  Value* values;
+  int slots;
+  int pitch;
+
+  template <class T>
+  __device__ void put(int slot, int bin, const T* results) const {
+#pragma unroll
+    for (int k = 0; k < Channels; ++k) {
+      values[(k * slots + slot) * pitch + bin] = static_cast<Value>(results[k]);
+    }
+  }
+
+  // All threads write together, with neighbouring bins in neighbouring lanes.
+  __device__ void write(const Strided& tensor, const Patch& patch) const {
+    const unsigned columns = patch.bins.x.size();
+    const unsigned bins = patch.bins.y.size() * columns;
+    const unsigned span = lesser(bins, blockDim.x);
+    const unsigned teams = blockDim.x / span;
+    const unsigned team = threadIdx.x / span;
+    for (unsigned bin = threadIdx.x - team * span; bin < bins && team < teams; bin += span) {
+      Value* result = tensor.at<Value>(patch.row, patch.channels.begin + team * Channels,
+                                       patch.bins.y.begin + bin / columns, patch.bins.x.begin + bin % columns);
+      const Value* staged = values + team * pitch + bin;
+#pragma unroll 2
+      for (unsigned slot = team; static_cast<int>(slot * Channels) < patch.channels.size(); slot += teams) {
+#pragma unroll
+        for (int k = 0; k < Channels; ++k) {
+          const int place = k * slots * pitch;
+          __stcg(reinterpret_cast<Word<sizeof(Value)>*>(result + k * tensor.channel),
+                 reinterpret_cast<const Word<sizeof(Value)>&>(staged[place]));
+        }
+        result += tensor.channel * teams * Channels;
+        staged += teams * pitch;
+      }
+    }
+  }
+};
+
+template <class Bin>
+struct BlockMemory {
+  TapTable<typename Bin::T> table;
+  Staging<typename Bin::Reader::Stored, Bin::kChannels> staged;
+  Staging<int, Bin::kChannels> staged_winners;
+};
+
+// `count` of the thread's channels exist.
+template <class Bin, class Value, class T>
+__device__ __forceinline__ void write_channels(const Tiling& tiling, Value* result, int64_t stride, int count,
+                                               const T* values) {
+  if constexpr (Bin::Reader::kPacked) {
+    store_pack<Bin::kChannels>(result, values);
+  } else {
+#pragma unroll
+    for (int k = 0; k < Bin::kChannels; ++k) {
+      if (k < count) {
+        result[stride * k * tiling.channel_step] = static_cast<Value>(values[k]);
+      }
+    }
+  }
+}
+
+// One thread's bins, for its channels from `channel` on.
+// Uniform: all bins of a column have the same column taps and read the same channels.
+template <class Bin, bool Uniform, class T = typename Bin::T, class S = typename Bin::Reader::Stored>
+__device__ __forceinline__ void pool_run(const Pooling& pooling, const Tiling& tiling, const Patch& patch,
+                                         const BlockMemory<Bin>& memory, Seat seat, int channel) {
+  const TapTable<T>& table = memory.table;
+  const int rows = patch.bins.y.size();
+  const int columns = patch.bins.x.size();
+  const int left = patch.channels.end - channel;
+  const int count = Bin::Reader::kPacked || tiling.channel_step == 1 ? left : ceil_div(left, tiling.channel_step);
+  const int j = patch.bins.x.begin + seat.column;
+  const Strided& map = pooling.maps[table.source->box.map].pixels;
+  const int planes = Uniform ? 1 : pooling.planes();
+  const auto reader_of = [&](int plane) {
+    return typename Bin::Reader(map.at<const S>(table.source->box.image, channel * planes + plane, 0, 0),
+                                tiling.channel_step * map.channel * planes, count);
+  };
+  const Range run = Range{seat.run * tiling.run_length, (seat.run + 1) * tiling.run_length} & Range{0, rows};
+  const bool per_bin = !Uniform && pooling.deformed();
+  typename Bin::Reader reader = reader_of(0);
+  Taps<T> x = Bin::kTabulated ? table[rows + seat.column] : Taps<T>{};
+  int64_t offset = pooling.pooled.offset(patch.row, channel, patch.bins.y.begin + run.begin, j);
+  Bin bin;
+
+#pragma unroll 1
+  for (int row = run.begin; row < run.end; ++row, offset += pooling.pooled.row) {
+    const int i = patch.bins.y.begin + row;
+    const int own = row * columns + seat.column;
+    if constexpr (!Uniform) {
+      if (per_bin || planes > 1) {
+        reader = reader_of(plane_of_bin(pooling.sampling, i, j));
+        x = table[per_bin ? rows * columns + own : rows + seat.column];
+        bin.forget_rows();
+      }
+    }
+    if constexpr (Bin::kHasWinners) {
+      if (pooling.sampling.reduction == Reduction::Select) {
+        bin.give_winners(pooling.winners.at<const int>(patch.row, channel, i, j),
+                         tiling.channel_step * pooling.winners.channel, count);
+      }
+    }
+    if constexpr (Bin::kTabulated) {
+      bin.pool(reader, table[per_bin ? own : row], x);
+    } else {
+      bin.pool(reader, pooling, *table.source, i, j);
+    }
+
+    if (Bin::Reader::kPacked && tiling.staged) {
+      memory.staged.put(seat.slot, own, bin.values);
+    } else {
+      write_channels<Bin>(tiling, static_cast<S*>(pooling.pooled.data) + offset, pooling.pooled.channel, count,
+                          bin.values);
+    }
+    if constexpr (Bin::kHasWinners) {
+      if (Bin::Reader::kPacked && tiling.stages_winners) {
+        memory.staged_winners.put(seat.slot, own, bin.winners);
+      } else if (pooling.writes_winners()) {
+        write_channels<Bin>(tiling, pooling.winners.at<int>(patch.row, channel, i, j), pooling.winners.channel, count,
+                            bin.winners);
+      }
+    }
+  }
+}
+
+}  // namespace roi_ops::cuda

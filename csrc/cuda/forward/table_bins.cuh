@@ -1,0 +1,285 @@
+// What one thread of the forward engine does for one bin and a few channels.
+#pragma once
+
+#include "common/blocked_sum.h"
+#include "common/dtype.h"
+#include "cuda/common/warp.cuh"
+#include "geometry/taps.h"
+
+namespace roi_ops::cuda {
+
+// Reads a thread's channels at a pixel, 16 bytes at once.
+template <class S>
+struct PackedReader {
+  using Stored = S;
+  static constexpr int kChannels = 16 / sizeof(S);
+  static constexpr bool kPacked = true;
+
+  const S* first;
+
+  __device__ PackedReader(const S* first_channel, int64_t /*step*/, int /*channels*/)
+      : first(kept_whole(first_channel)) {}
+  template <class Offset>
+  __device__ Loaded<S> read(Offset pixel) const {
+    return load_whole(first + pixel);
+  }
+};
+
+// Reads them one by one, `step` apart. The last channel stands in for those that do not exist.
+template <class S, int Channels>
+struct StridedReader {
+  using Stored = S;
+  static constexpr int kChannels = Channels;
+  static constexpr bool kPacked = false;
+
+  const S* channel[Channels];
+
+  __device__ StridedReader(const S* first_channel, int64_t step, int channels) {
+#pragma unroll
+    for (int k = 0; k < Channels; ++k) {
+      channel[k] = kept_whole(first_channel + lesser(k, channels - 1) * step);
+    }
+  }
+  template <class Offset>
+  __device__ Pack<S, Channels> read(Offset pixel) const {
+    Pack<S, Channels> pack;
+#pragma unroll
+    for (int k = 0; k < Channels; ++k) {
+      pack.values[k] = load_pack<1>(channel[k] + pixel).values[0];
+    }
+    return pack;
+  }
+};
+
+// Averages the bins of one column, from the top down. Each row of the map is summed along the column's taps once, and
+// the last two are kept, since the next bin often starts on them.
+template <class ReaderType>
+struct AverageBin {
+  using Reader = ReaderType;
+  using T = Compute<typename Reader::Stored>;
+  static constexpr int kChannels = Reader::kChannels;
+  static constexpr bool kHasWinners = false;
+  static constexpr bool kTabulated = true;
+  static constexpr int kTapsAtOnce = 4;
+
+  struct Row {
+    int pixel = -1;
+    T sums[kChannels];
+  };
+
+  T values[kChannels];
+  Row kept[2];
+
+  __device__ void forget_rows() { kept[0].pixel = kept[1].pixel = -1; }
+
+  __device__ void pool(const Reader& reader, const Taps<T>& y, const Taps<T>& x) {
+    set_to_zero(values);
+    ROI_OPS_RARELY(y.count + x.count > kBlockTerms) ? add_in_blocks(reader, y, x) : add_by_rows(reader, y, x);
+#pragma unroll
+    for (int k = 0; k < kChannels; ++k) {
+      values[k] *= y.scale * x.scale;
+    }
+  }
+
+ private:
+  __device__ __forceinline__ void add_by_rows(const Reader& reader, const Taps<T>& y, const Taps<T>& x) {
+    int u = 0;
+#pragma unroll
+    for (const Row& row : kept) {
+      if (u < y.count && y.taps[u].pixel == row.pixel) {
+        add(row, y.taps[u++].weight);
+      }
+    }
+#pragma unroll 1
+    for (; u + 1 < y.count; u += 2) {
+      add_new_rows<2>(reader, y.taps + u, x);
+    }
+    if (u < y.count) {
+      kept[0] = kept[1];
+      add_new_rows<1>(reader, y.taps + u, x);
+    }
+  }
+
+  // For a bin whose sums along a row and down the rows would together be too long for float32.
+  __device__ __forceinline__ void add_in_blocks(const Reader& reader, const Taps<T>& y, const Taps<T>& x) {
+    constexpr int kAtOnce = 2 * kTapsAtOnce;
+    BlockTotals<kChannels> totals;
+    BlockedSums<T, kChannels> blocks(totals);
+#pragma unroll 1
+    for (int u = 0; u < y.count; ++u) {
+      const Tap<T> row = y.taps[u];
+#pragma unroll 1
+      for (int first = 0; first < x.count; first += kAtOnce) {
+        decltype(reader.read(0)) pixels[kAtOnce];
+#pragma unroll
+        for (int v = 0; v < kAtOnce; ++v) {
+          pixels[v] = reader.read(row.pixel + x.taps[lesser(first + v, x.count - 1)].pixel);
+        }
+#pragma unroll
+        for (int v = 0; v < kAtOnce; ++v) {
+          if (first + v < x.count) {
+            const T weight = row.weight * x.taps[first + v].weight;
+#pragma unroll
+            for (int k = 0; k < kChannels; ++k) {
+              values[k] = fma(weight, pixels[v][k], values[k]);
+            }
+          }
+        }
+        blocks.count(values, kAtOnce);
+      }
+    }
+    blocks.finish(values);
+    kept[0] = kept[1] = {-1, {}};  // which frees their registers meanwhile
+  }
+
+  __device__ void add(const Row& row, T weight) {
+#pragma unroll
+    for (int k = 0; k < kChannels; ++k) {
+      values[k] = fma(weight, row.sums[k], values[k]);
+    }
+  }
+
+  template <int Count>
+  __device__ __forceinline__ void add_new_rows(const Reader& reader, const Tap<T>* y, const Taps<T>& x) {
+    Row* rows = kept + (2 - Count);
+#pragma unroll
+    for (int r = 0; r < Count; ++r) {
+      rows[r] = {y[r].pixel, {}};
+    }
+#pragma unroll 1
+    for (int first = 0; first < x.count; first += kTapsAtOnce) {
+      decltype(reader.read(0)) pixels[kTapsAtOnce][Count] = {};
+      T weights[kTapsAtOnce] = {};
+#pragma unroll
+      for (int v = 0; v < kTapsAtOnce; ++v) {
+        if (v == 0 || first + v < x.count) {
+          const Tap<T> column = x.taps[first + v];
+          weights[v] = column.weight;
+#pragma unroll
+          for (int r = 0; r < Count; ++r) {
+            pixels[v][r] = reader.read(rows[r].pixel + column.pixel);
+          }
+        }
+      }
+#pragma unroll
+      for (int v = 0; v < kTapsAtOnce; ++v) {
+#pragma unroll
+        for (int k = 0; k < Count * kChannels; ++k) {
+          T& sum = rows[k / kChannels].sums[k % kChannels];
+          sum = fma(weights[v], pixels[v][k / kChannels][k % kChannels], sum);
+        }
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < Count; ++r) {
+      add(rows[r], y[r].weight);
+    }
+  }
+};
+
+// One sample from its two row taps and two column taps; pixel(corner) gives the corners in row-major order.
+template <class T, class Pixel>
+__device__ __forceinline__ T interpolate(const Tap<T>* y, const Tap<T>* x, const Pixel& pixel) {
+  T value = y[0].weight * x[0].weight * widened(pixel(0));
+#pragma unroll
+  for (int corner = 1; corner < 4; ++corner) {
+    value = fma(y[corner / 2].weight * x[corner % 2].weight, widened(pixel(corner)), value);
+  }
+  return value;
+}
+
+// The greatest value of each channel so far, and its number. Winners that are given are looked up instead.
+template <class T, int Channels>
+struct Contest {
+  static constexpr int kChannels = Channels;
+  static constexpr bool kHasWinners = true;
+
+  T values[kChannels];
+  int winners[kChannels];
+  bool winners_given = false;
+
+  __device__ void give_winners(const int* given, int64_t step, int channels) {
+    winners_given = true;
+#pragma unroll
+    for (int k = 0; k < kChannels; ++k) {
+      winners[k] = given[lesser(k, channels - 1) * step];
+    }
+  }
+
+  // Contenders come in order, so the first wins a tie. The first NaN beats everything.
+  template <bool Given>
+  __device__ void offer(int k, T value, int number) {
+    if (Given ? number == winners[k] : !(value <= values[k]) && !isnan(values[k])) {
+      values[k] = value;
+      winners[k] = number;
+    }
+  }
+};
+
+template <class ReaderType>
+struct MaxBin : Contest<Compute<typename ReaderType::Stored>, ReaderType::kChannels> {
+  using Reader = ReaderType;
+  using T = Compute<typename Reader::Stored>;
+  using Base = Contest<T, Reader::kChannels>;
+  using Base::kChannels;
+  using Base::values;
+  using Base::winners;
+  using Base::winners_given;
+  static constexpr bool kTabulated = true;
+
+  __device__ void open(const TapList<T>& y, const TapList<T>& x) {
+#pragma unroll
+    for (int k = 0; k < kChannels; ++k) {
+      values[k] = winners_given ? y.scale * x.scale * 0 : T(-INFINITY);
+      winners[k] = winners_given ? winners[k] : sample_number(y.on_map.begin, x.on_map.begin, x.total);
+    }
+  }
+
+  // Lets the samples off the map compete.
+  __device__ void close(const TapList<T>& y, const TapList<T>& x) {
+    if (ROI_OPS_RARELY(y.on_map.size() * x.on_map.size() != y.total * x.total || y.total * x.total == 0) &&
+        !winners_given) {
+      const Contender<T> outside = opening_contender(y, x);
+#pragma unroll
+      for (int k = 0; k < kChannels; ++k) {
+        if (outside.number < 0 || values[k] < 0 || (values[k] == 0 && outside.number < winners[k])) {
+          values[k] = outside.value;
+          winners[k] = outside.number;
+        }
+      }
+    }
+  }
+
+  __device__ void pool(const Reader& reader, const Taps<T>& y, const Taps<T>& x) {
+    open(y, x);
+    ROI_OPS_RARELY(winners_given) ? offer_all<true>(reader, y, x) : offer_all<false>(reader, y, x);
+    close(y, x);
+  }
+
+ private:
+  template <bool Given>
+  __device__ __forceinline__ void offer_all(const Reader& reader, const Taps<T>& y, const Taps<T>& x) {
+    constexpr int kSamplesAtOnce = Given ? 1 : 2;
+#pragma unroll 1
+    for (int u = 0; u < y.count; u += 2) {
+      const Tap<T> rows[] = {y.taps[u], y.taps[u + 1]};
+#pragma unroll kSamplesAtOnce
+      for (int v = 0; v < x.count; v += 2) {
+        const Tap<T> columns[] = {x.taps[v], x.taps[v + 1]};
+        decltype(reader.read(0)) pixels[4];
+#pragma unroll
+        for (int corner = 0; corner < 4; ++corner) {
+          pixels[corner] = reader.read(rows[corner / 2].pixel + columns[corner % 2].pixel);
+        }
+        const int number = sample_number(y.on_map.begin + u / 2, x.on_map.begin + v / 2, x.total);
+#pragma unroll
+        for (int k = 0; k < kChannels; ++k) {
+          this->template offer<Given>(k, interpolate(rows, columns, [&](int corner) { return pixels[corner][k]; }),
+                                      number);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace roi_ops::cuda

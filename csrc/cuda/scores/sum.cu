@@ -1,0 +1,115 @@
+// RoIScorePool on CUDA: a team of threads adds up one piece of a sum over all inputs, in a fixed order.
+#include "cuda/common/runtime.h"
+#include "cuda/common/warp.cuh"
+#include "cuda/engines.h"
+
+namespace roi_ops::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kDepth = 4;  // packs that a thread has in flight
+
+// Sums of a few terms each go on in float64, so that a long one does not drift.
+// A member takes the same elements whether or not the row is aligned, so the sum does not depend on addresses.
+template <int Team, class S, class T = Compute<S>>
+__device__ __forceinline__ double sum_row(const S* row, int64_t length, int64_t step, int member) {
+  constexpr int kPack = 16 / sizeof(S);
+  constexpr int kRound = kDepth * Team * kPack;
+  const bool aligned = step == 1 && reinterpret_cast<uintptr_t>(row) % 16 == 0 && length % kPack == 0;
+  double total = 0;
+  for (int64_t first = int64_t{member} * kPack; first < length; first += kRound) {
+    const auto left = static_cast<int>(lesser<int64_t>(length - first, kRound));
+    Pack<S, kPack> packs[kDepth] = {};
+#pragma unroll
+    for (int d = 0; d < kDepth; ++d) {
+      const int at = d * Team * kPack;
+      if (aligned && at < left) {
+        packs[d] = load_pack<kPack>(row + first + at);
+      }
+    }
+    if (!aligned) {
+#pragma unroll
+      for (int k = 0; k < kDepth * kPack; ++k) {
+        const int at = k / kPack * Team * kPack + k % kPack;
+        packs[k / kPack].values[k % kPack] = at < left ? row[(first + at) * step] : S{};
+      }
+    }
+    T batch = 0;
+#pragma unroll
+    for (int k = 0; k < kDepth * kPack; ++k) {
+      batch += widened(packs[k / kPack].values[k % kPack]);
+    }
+    total += batch;
+  }
+  return total;
+}
+
+template <class S, int Team, class T = Compute<S>>
+__global__ __launch_bounds__(kThreads) void sum_pieces(const __grid_constant__ ScoreSums sums) {
+  const int64_t piece = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / Team;
+  if (piece >= sums.images * sums.classes * sums.parts) {
+    return;
+  }
+  const int member = threadIdx.x % Team;
+  const int64_t sum = piece / sums.parts;
+  double own = 0;
+  for (int index = 0; index < sums.input_count; ++index) {
+    const ScoreInput& input = sums.inputs[index];
+    const ScoreShare share = score_share(sums, input, sum / sums.classes, sum % sums.classes, piece % sums.parts);
+    const S* first = static_cast<const S*>(input.data) + share.offset;
+    if (share.length < Team && share.rows > 1) {  // short rows are dealt out whole
+      for (int64_t row = member; row < share.rows; row += Team) {
+        T of_row = 0;
+        for (int k = 0; k < share.length; ++k) {
+          of_row += widened(first[row * share.row_stride + k * input.step]);
+        }
+        own += of_row;
+      }
+    } else {
+      for (int64_t row = 0; row < share.rows; ++row) {
+        own += sum_row<Team>(first + row * share.row_stride, share.length, input.step, member);
+      }
+    }
+  }
+  auto total = static_cast<T>(own);
+  sum_across_lanes<1, lesser(Team, kWarp)>(&total);
+  if constexpr (Team > kWarp) {
+    __shared__ T of_warp[Team / kWarp];
+    if (lane_id() == 0) {
+      of_warp[member / kWarp] = total;
+    }
+    __syncthreads();
+    for (int warp = 1; warp < Team / kWarp; ++warp) {
+      total += of_warp[warp];
+    }
+  }
+  if (member == 0 && sums.final) {
+    static_cast<S*>(sums.pieces)[piece] = static_cast<S>(total);
+  } else if (member == 0) {
+    static_cast<T*>(sums.pieces)[piece] = total;
+  }
+}
+
+template <class S, int Team>
+void launch(const ScoreSums& sums) {
+  const unsigned grid = grid_of(ceil_div<int64_t>(sums.images * sums.classes * sums.parts, kThreads / Team));
+  sum_pieces<S, Team><<<grid, kThreads, 0, current_stream()>>>(sums);
+  check_launch();
+}
+
+}  // namespace
+
+void sum_scores(const ScoreSums& sums, c10::ScalarType dtype) {
+  with_float_type(dtype, [&](auto stored) {
+    using S = decltype(stored);
+    if (sums.terms <= 32) {
+      launch<S, 1>(sums);
+    } else if (sums.terms <= 1024) {
+      launch<S, kWarp>(sums);
+    } else {
+      launch<S, kThreads>(sums);
+    }
+  });
+}
+
+}  // namespace roi_ops::cuda

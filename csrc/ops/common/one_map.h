@@ -1,0 +1,79 @@
+// Operators on one map, from a function that checks their arguments and describes the call.
+#pragma once
+
+#include "binding/checks.h"
+#include "ops/common/region_schema.h"
+#include "ops/common/regions.h"
+
+namespace roi_ops {
+
+// The start of a description of a call on a map of two axes.
+inline Regions regions_on(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
+                          double spatial_scale, BoxForm form = BoxForm::Upright) {
+  check_maps(input);
+  check_boxes(boxes, std::nullopt, input, "input", form);
+  Regions regions;
+  regions.boxes = boxes;
+  regions.scales = {checked_positive(spatial_scale, "spatial_scale")};
+  regions.sampling.form = form;
+  set_output_size(regions, output_size);
+  return regions;
+}
+
+// `reason` says where the number of planes comes from.
+inline void split_into_planes(Regions& regions, PerAxis<int> groups, const at::Tensor& input, std::string_view reason) {
+  const int64_t planes = int64_t{groups.y} * groups.x;
+  TORCH_CHECK_VALUE(holds((input.sym_size(1) % planes).sym_eq(0)), reason, ", ", planes,
+                    ", must divide the channels of input, but its shape is ", input.sym_sizes());
+  regions.sampling.groups = groups;
+}
+
+template <auto Describe, int Rank = 4>
+struct OneMap;
+
+template <class... Shared, Regions (*Describe)(const at::Tensor&, Shared...), int Rank>
+struct OneMap<Describe, Rank> {
+  // All of the schema's operators, if the first has one result.
+  static void define(torch::Library& library, const RegionSchema& schema) {
+    schema.define_forward(library, TORCH_FN(forward), "Tensor");
+    define_derivatives(library, schema);
+  }
+
+  static void define_values(torch::Library& library, const RegionSchema& schema) {
+    schema.define_values(library, TORCH_FN(forward));
+  }
+
+  static void define_derivatives(torch::Library& library, const RegionSchema& schema) {
+    schema.define_backward(library, TORCH_FN(backward));
+    if (schema.parameter == "boxes") {
+      schema.define_slopes(library, TORCH_FN((slopes<parameter_gradient, false>)),
+                           TORCH_FN((slopes<parameter_tangent, false>)));
+    } else if (schema.parameter == "offsets") {
+      schema.define_slopes(library, TORCH_FN((slopes<parameter_gradient, true>)),
+                           TORCH_FN((slopes<parameter_tangent, true>)));
+    }
+  }
+
+ private:
+  static at::Tensor forward(const at::Tensor& input, Shared... shared, std::optional<at::MemoryFormat> memory_format) {
+    const Regions regions = Describe(input, shared...);
+    return pool(regions, input, result_format(memory_format, input));
+  }
+
+  static at::Tensor backward(const at::Tensor& grad, Shared... shared, c10::SymIntArrayRef shapes,
+                             const c10::List<bool>& channels_last) {
+    TORCH_CHECK_VALUE(channels_last.size() == 1, "channels_last must have one entry, but has ", channels_last.size());
+    at::Tensor gradient = allocate_map_gradients(grad, shapes, channels_last, Rank)[0];
+    pool_transposed(Describe(gradient, shared...), gradient, grad);
+    return gradient;
+  }
+
+  template <auto Derivative, bool OfOffsets>
+  static at::Tensor slopes(const at::Tensor& factor, Shared... shared, const at::Tensor& input) {
+    const Regions regions = Describe(input, shared...);
+    TORCH_CHECK_TYPE(!OfOffsets || given(regions.offsets), "offsets must be a tensor, but is None");
+    return Derivative(regions, input, factor);
+  }
+};
+
+}  // namespace roi_ops

@@ -1,0 +1,283 @@
+#include "ops/common/regions.h"
+
+#include <c10/core/DeviceGuard.h>
+
+#include "binding/backends.h"
+#include "binding/checks.h"
+#include "cpu/engines.h"
+#include "cuda/engines.h"
+#include "geometry/samples.h"
+
+namespace roi_ops {
+namespace {
+
+enum class Access : int8_t { Read, Write };
+
+Strided strided(const at::Tensor& tensor, Access access) {
+  // Asking for a mutable pointer would make a lazily cloned input copy itself.
+  void* data = access == Access::Write ? tensor.mutable_data_ptr() : const_cast<void*>(tensor.const_data_ptr());
+  const at::IntArrayRef strides = tensor.strides();
+  return {data, strides[0], strides[1], strides[2], strides[3]};
+}
+
+// A volume with its slices one below the other. That is a view of anything dense, and so of every result.
+at::Tensor as_map(const at::Tensor& tensor) {
+  return tensor.dim() == 5 ? tensor.flatten(2, 3) : tensor;
+}
+
+void check_limits(const Sampling& sampling, const at::Tensor& map, const std::string& name) {
+  const int64_t rows = map.dim() == 5 ? map.size(2) * map.size(3) : map.size(2);
+  TORCH_CHECK_VALUE(std::max(map.size(0), map.size(1)) <= kMaxCount && std::max(rows, map.size(-1)) <= kMaxMapSide,
+                    name, " must have at most ", kMaxCount, " images and channels, and a ",
+                    map.dim() == 5 ? "depth times height and a" : "height and", " width of at most ", kMaxMapSide,
+                    ", but has shape ", map.sizes());
+  if (sampling.reduction == Reduction::Average) {
+    return;
+  }
+  // Winners are numbered in int32: among the pixels of the map, or among the samples of a bin.
+  if (sampling.has_runs()) {
+    TORCH_CHECK_VALUE(rows * map.size(3) <= std::numeric_limits<int>::max(), name,
+                      " must have fewer than 2^31 pixels for max mode, but has shape ", map.sizes());
+    return;
+  }
+  const auto most_samples = [](int ratio, int64_t side) {
+    return ratio > 0 ? ratio : std::max<int64_t>(side + 8, kMaxExactSamples);
+  };
+  const int64_t samples = most_samples(sampling.ratio.y, map.size(2)) * most_samples(sampling.ratio.x, map.size(3));
+  TORCH_CHECK_VALUE(samples <= std::numeric_limits<int>::max(),
+                    "sampling_ratio must be positive for max mode on a map as large as ", map.sizes());
+}
+
+// A call as the engines see it, with its rows checked, on the right device, and with the tensors that it converted.
+class EngineCall {
+ public:
+  EngineCall(const Regions& regions, at::TensorList maps, Access map_access, const at::Tensor& pooled,
+             Access pooled_access)
+      : guard_(pooled.device()), boxes_(regions.boxes, regions.levels), pooled_(as_map(pooled)) {
+    for (size_t index = 0; index < maps.size(); ++index) {
+      check_limits(regions.sampling, maps[index], map_name(index, maps.size()));
+      const at::Tensor& map = maps[index].dim() == 5 ? tall_map_ = as_map(maps[index]) : maps[index];
+      pooling.maps[index] = {strided(map, map_access),
+                             {static_cast<int>(map.size(2)), static_cast<int>(map.size(3))},
+                             regions.scales[index],
+                             regions.smallest_sides[index]};
+    }
+    pooling.map_count = static_cast<int>(maps.size());
+    pooling.images = static_cast<int>(maps[0].size(0));
+    pooling.channels = static_cast<int>(pooled.size(1));
+    pooling.sampling = regions.sampling;
+    if (maps[0].dim() == 5) {
+      Volume& volume = pooling.sampling.volume;
+      volume.z.size = static_cast<int>(maps[0].size(2));
+      volume.y.size = static_cast<int>(maps[0].size(3));
+      volume.x.size = static_cast<int>(maps[0].size(4));
+    }
+    if (given(regions.winners)) {
+      pooling.winners = strided(regions.winners.value_or(at::Tensor()),
+                                regions.sampling.reduction == Reduction::Max ? Access::Write : Access::Read);
+    }
+    pooling.boxes = boxes_.table();
+    pooling.pooled = strided(pooled_, pooled_access);
+    if (given(regions.offsets) && regions.offsets->numel() > 0 && pooling.channels > 0) {
+      offsets_ = regions.offsets->to(compute_dtype(pooled)).contiguous();
+      pooling.deformation = {offsets_.const_data_ptr(),
+                             static_cast<int>(offsets_.size(1) / 2),
+                             {static_cast<int>(offsets_.size(2)), static_cast<int>(offsets_.size(3))},
+                             regions.offset_scale};
+    }
+    boxes_.check_rows(pooling.images, pooling.map_count);
+  }
+
+  Pooling pooling = {};
+
+ private:
+  c10::DeviceGuard guard_;
+  HeldBoxes boxes_;
+  at::Tensor pooled_;
+  at::Tensor tall_map_;
+  at::Tensor offsets_;
+};
+
+void check_winners_given(const Regions& regions) {
+  TORCH_CHECK_VALUE(regions.sampling.reduction != Reduction::Max, "indices must be given when mode is 'max'");
+}
+
+at::Tensor checked_parameters(const Regions& regions) {
+  check_winners_given(regions);
+  if (given(regions.offsets)) {
+    return regions.offsets.value_or(at::Tensor());
+  }
+  TORCH_CHECK_TYPE(regions.boxes.is_floating_point(), "boxes must have a float dtype to have a derivative, but has ",
+                   dtype_name(regions.boxes.scalar_type()));
+  return regions.boxes;
+}
+
+}  // namespace
+
+std::string map_name(size_t index, size_t count) {
+  return count == 1 ? "input" : "features[" + std::to_string(index) + "]";
+}
+
+void check_maps(at::TensorList maps, int rank) {
+  TORCH_CHECK_VALUE(!maps.empty() && maps.size() <= kMaxMaps, "features must hold 1 to ", kMaxMaps, " maps, but holds ",
+                    maps.size());
+  for (size_t index = 0; index < maps.size(); ++index) {
+    const at::Tensor& map = maps[index];
+    const std::string name = map_name(index, maps.size());
+    check_rank(map, name, rank, rank == 4 ? "(N, C, H, W)" : "(N, C, D, H, W)");
+    check_floating(map, name);
+    for (const c10::SymInt& side : map.sym_sizes().slice(2)) {
+      TORCH_CHECK_VALUE(holds(side.sym_gt(0)), name, " must have a positive ", rank == 4 ? "" : "depth, ",
+                        "height and width, but has shape ", map.sym_sizes());
+    }
+    if (index > 0) {
+      check_dtype(map, name, maps[0].scalar_type());
+      check_same_device(map, name, maps[0], "features[0]");
+      check_shape(map, name, {maps[0].sym_size(0), maps[0].sym_size(1), map.sym_size(2), map.sym_size(3)});
+    }
+  }
+}
+
+void set_output_size(Regions& regions, c10::SymIntArrayRef output_size) {
+  regions.sampling.bins = checked_pair(known_sizes(output_size), "output_size", 1, kMaxBins);
+  regions.output_size.assign(output_size.begin(), output_size.end());
+}
+
+PerAxis<int> checked_sampling_ratio(at::IntArrayRef sampling_ratio) {
+  const PerAxis<int> ratio =
+      checked_pair(sampling_ratio, "sampling_ratio", std::numeric_limits<int>::min(), kMaxSamplingRatio);
+  return {std::max(ratio.y, 0), std::max(ratio.x, 0)};
+}
+
+void sample_as_roi_align(Sampling& sampling, bool aligned) {
+  sampling.offset = aligned ? 0.5 : 0;
+  sampling.min_extent = aligned ? -HUGE_VAL : 1;
+}
+
+void choose_reduction(Regions& regions, std::string_view mode, const OptionalTensor& indices,
+                      const c10::SymInt& channels) {
+  TORCH_CHECK_VALUE(mode == "avg" || mode == "max", "mode must be 'avg' or 'max', but is '", mode, "'");
+  regions.sampling.reduction = mode == "avg" ? Reduction::Average : given(indices) ? Reduction::Select : Reduction::Max;
+  if (given(indices)) {
+    TORCH_CHECK_VALUE(mode == "max", "indices must be None unless mode is 'max'");
+    check_shape(*indices, "indices", pooled_shape(regions, channels));
+    check_dtype(*indices, "indices", at::kInt);
+    check_same_device(*indices, "indices", regions.boxes, "boxes");
+    regions.winners = indices;
+  }
+}
+
+c10::SymDimVector pooled_shape(const Regions& regions, const c10::SymInt& channels) {
+  const Sampling& sampling = regions.sampling;
+  c10::SymDimVector shape = {regions.boxes.sym_size(0), channels / (int64_t{sampling.groups.y} * sampling.groups.x)};
+  shape.append(regions.output_size);
+  return shape;
+}
+
+at::MemoryFormat result_format(std::optional<at::MemoryFormat> memory_format, const at::Tensor& input) {
+  const at::MemoryFormat format = memory_format.value_or(at::MemoryFormat::Preserve);
+  TORCH_CHECK_VALUE(format == at::MemoryFormat::Preserve || format == at::MemoryFormat::Contiguous ||
+                        format == channels_last_format(input.dim()),
+                    "memory_format must be preserve_format, contiguous_format or channels_last",
+                    input.dim() == 5 ? "_3d" : "", ", but is ", format);
+  return format == at::MemoryFormat::Preserve ? layout_of(input) : format;
+}
+
+void append_map_arguments(std::vector<c10::IValue>& arguments, at::TensorList maps) {
+  std::vector<c10::SymInt> shapes;
+  c10::List<bool> channels_last;
+  for (const at::Tensor& map : maps) {
+    shapes.insert(shapes.end(), map.sym_sizes().begin(), map.sym_sizes().end());
+    channels_last.push_back(layout_of(map) != at::MemoryFormat::Contiguous);
+  }
+  arguments.emplace_back(c10::SymIntArrayRef(shapes));
+  arguments.emplace_back(std::move(channels_last));
+}
+
+std::vector<at::Tensor> allocate_map_gradients(const at::Tensor& gradient, c10::SymIntArrayRef shapes,
+                                               const c10::List<bool>& channels_last, int rank) {
+  check_rank(gradient, "grad", rank, "(K, C, output size...)");
+  check_floating(gradient, "grad");
+  TORCH_CHECK_VALUE(shapes.size() == rank * channels_last.size(), "shapes must hold ", rank,
+                    " sizes for each entry of channels_last, but is ", shapes);
+  std::vector<at::Tensor> maps;
+  maps.reserve(channels_last.size());
+  for (size_t index = 0; index < channels_last.size(); ++index) {
+    check_sizes(shapes.slice(rank * index, rank), "shapes");
+    maps.push_back(allocate_result(shapes.slice(rank * index, rank), gradient.options(),
+                                   channels_last[index] ? channels_last_format(rank) : at::MemoryFormat::Contiguous));
+  }
+  check_maps(maps, rank);
+  return maps;
+}
+
+at::Tensor pool(const Regions& regions, at::TensorList maps, at::MemoryFormat format) {
+  at::Tensor pooled = allocate_result(pooled_shape(regions, maps[0].sym_size(1)), maps[0].options(), format);
+  if (!pooled.is_meta()) {
+    const EngineCall call(regions, maps, Access::Read, pooled, Access::Write);
+    if (pooled.numel() > 0) {
+      ROI_OPS_ENGINE(pooled, pool_forward)(call.pooling, pooled.scalar_type());
+    }
+  }
+  return pooled;
+}
+
+std::tuple<at::Tensor, at::Tensor> pool_with_winners(Regions regions, at::TensorList maps, at::MemoryFormat format,
+                                                     at::MemoryFormat winners_format) {
+  const at::TensorOptions options = maps[0].options().dtype(at::kInt);
+  if (regions.sampling.reduction != Reduction::Max) {
+    return {pool(regions, maps, format), allocate_result({0}, options)};
+  }
+  at::Tensor winners = allocate_result(pooled_shape(regions, maps[0].sym_size(1)), options, winners_format);
+  regions.winners = winners;
+  return {pool(regions, maps, format), std::move(winners)};
+}
+
+void pool_transposed(const Regions& regions, at::TensorList map_gradients, const at::Tensor& gradient) {
+  check_winners_given(regions);
+  check_shape(gradient, "grad", pooled_shape(regions, map_gradients[0].sym_size(1)));
+  if (gradient.is_meta()) {
+    return;
+  }
+  const EngineCall call(regions, map_gradients, Access::Write, gradient, Access::Read);
+  if (map_gradients[0].numel() > 0) {
+    ROI_OPS_ENGINE(gradient, pool_backward)(call.pooling, gradient.scalar_type());
+  }
+}
+
+at::Tensor parameter_gradient(const Regions& regions, at::TensorList maps, const at::Tensor& gradient) {
+  const at::Tensor parameters = checked_parameters(regions);
+  check_shape(gradient, "grad", pooled_shape(regions, maps[0].sym_size(1)));
+  check_dtype(gradient, "grad", maps[0].scalar_type());
+  check_same_device(gradient, "grad", maps[0], map_name(0, maps.size()));
+  if (gradient.is_meta()) {
+    return allocate_result(parameters.sym_sizes(), parameters.options());
+  }
+  at::Tensor sums = allocate_result(parameters.sym_sizes(), gradient.options().dtype(compute_dtype(gradient)));
+  const EngineCall call(regions, maps, Access::Read, gradient, Access::Read);
+  if (gradient.numel() == 0) {
+    sums.zero_();
+  } else {
+    ROI_OPS_ENGINE(gradient, parameter_gradient)(call.pooling, sums.mutable_data_ptr(), gradient.scalar_type());
+  }
+  return sums.to(parameters.scalar_type());
+}
+
+at::Tensor parameter_tangent(const Regions& regions, at::TensorList maps, const at::Tensor& tangent) {
+  const at::Tensor parameters = checked_parameters(regions);
+  check_shape(tangent, "tangent", parameters.sym_sizes());
+  check_floating(tangent, "tangent");
+  check_same_device(tangent, "tangent", maps[0], map_name(0, maps.size()));
+  at::Tensor result =
+      allocate_result(pooled_shape(regions, maps[0].sym_size(1)), maps[0].options(), layout_of(maps[0]));
+  if (!result.is_meta()) {
+    const EngineCall call(regions, maps, Access::Read, result, Access::Write);
+    if (result.numel() > 0) {
+      const at::Tensor dense = tangent.to(compute_dtype(result)).contiguous();
+      ROI_OPS_ENGINE(result, parameter_tangent)(call.pooling, dense.const_data_ptr(), result.scalar_type());
+    }
+  }
+  return result;
+}
+
+}  // namespace roi_ops
