@@ -12,7 +12,7 @@ from torchvision.models.detection import roi_heads
 
 import roi_ops
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

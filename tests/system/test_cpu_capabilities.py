@@ -46,7 +46,7 @@ if other_capabilities():
         search_path = os.pathsep.join(filter(None, [package_root, os.environ.get("PYTHONPATH")]))
         finished = subprocess.run(
             [sys.executable, "-c", RUN_KERNEL_TESTS, capability],
-            cwd=Path(__file__).parent,
+            cwd=Path(__file__).parents[1],
             env=os.environ | {"ATEN_CPU_CAPABILITY": capability.lower(), "PYTHONPATH": search_path},
             capture_output=True,
             text=True,

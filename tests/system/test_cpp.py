@@ -18,7 +18,7 @@ from roi_ops.compat.torchvision import RoIAlign
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 COMPILER = shlex.split(os.environ.get("CXX", "c++"))
 
 

@@ -15,7 +15,7 @@ import roi_ops
 
 def documented():
     """{function: {column: whether it is ticked}}"""
-    section = (Path(__file__).parents[1] / "docs/contract.md").read_text().partition("## Capabilities")[2]
+    section = (Path(__file__).parents[2] / "docs/contract.md").read_text().partition("## Capabilities")[2]
     lines = re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0].splitlines()
     (_, *columns), _, *rows = ([cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines)
     return {name: dict(zip(columns, map(bool, cells), strict=True)) for name, *cells in rows}

@@ -24,7 +24,7 @@ import roi_ops
 from benchmarks import mask_rcnn as benchmark
 from roi_ops.compat import torchvision as ours
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SMALL_RUN = ["--steps", "2", "--batch", "1", "--size", "64"]
 CHANNELS, CLASSES, SIDE = 8, 4, 128
 

@@ -240,5 +240,5 @@ roi_ops.accelerate(torch.nn.Sequential(torch.nn.Unfold(2), roi_ops.compat.detect
 print(sorted({"torchvision", "mmcv", "detectron2", "megengine"} & set(sys.modules)))
 print(roi_ops.compat.torchvision.__name__, hasattr(roi_ops.compat, "other"))
 """
-    run = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    run = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.stdout.splitlines() == ["[]", "roi_ops.compat.torchvision False"], run.stderr

@@ -1,7 +1,7 @@
 """Files that users stored with a release open in every later one.
 
-`python tests/test_stored_files.py` writes the files of the present version. Run it with the oldest supported torch, and
-never replace those of a release.
+`PYTHONPATH=tests python tests/export/test_stored_files.py` writes the files of the present version. Run it with the
+oldest supported torch, and never replace those of a release.
 """
 
 from pathlib import Path
@@ -17,7 +17,7 @@ from harness.table import OPERATORS
 import roi_ops
 from roi_ops.compat import detectron2, megengine, mmcv, torchvision
 
-STORED = Path(__file__).parent / "data/stored"
+STORED = Path(__file__).parents[1] / "data/stored"
 
 
 class Boxes:

@@ -1,6 +1,6 @@
 """What programs and saved files rely on. A release may add to data/interface.txt, but never change a line of it.
 
-`python tests/test_interface.py` prints the present lines.
+`PYTHONPATH=tests python tests/system/test_interface.py` prints the present lines.
 """
 
 import importlib
@@ -15,7 +15,7 @@ import torch
 
 import roi_ops
 
-PINNED = Path(__file__).parent / "data/interface.txt"
+PINNED = Path(__file__).parents[1] / "data/interface.txt"
 NAMESPACES = ["roi_ops", *(f"roi_ops.compat.{name}" for name in ("detectron2", "megengine", "mmcv", "torchvision"))]
 
 
