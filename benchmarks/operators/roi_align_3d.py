@@ -35,7 +35,7 @@ def build(load: Volume, setting: Setting) -> Case:
     if setting.layout == torch.channels_last:
         setting = replace(setting, layout=torch.channels_last_3d)
     input = setting.leaf(torch.randn(load.images, load.channels, *load.size, device=setting.device))
-    rois = setting.coordinates(workloads.solid_rois(load))
+    rois = setting.coordinates(workloads.rois_3d(load))
     pool = partial(roi_ops.roi_align_3d, input, rois, load.output_size, sampling_ratio=load.sampling_ratio)
     ours = Contender("roi_ops", pool, [input])
     peers = [Contender("grid_sample", partial(_plain, input, rois, load), [input])]

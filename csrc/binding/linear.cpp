@@ -61,10 +61,9 @@ struct Transposed {
     arguments.front() = as_declared(schema.arguments().front(), gradients);
     const variable_list inputs(tensors.begin() + static_cast<ptrdiff_t>(arguments.size()), tensors.end());
     const bool with_parameter = !inputs.empty();
-    const at::Tensor of_parameter =
-        with_parameter && is_wanted(inputs.size())
-            ? rule.parameter_gradient(arguments, as_declared(schema.returns().front(), inputs))
-            : at::Tensor();
+    const at::Tensor of_parameter = with_parameter && is_wanted(inputs.size())
+                                        ? rule.box_gradient(arguments, as_declared(schema.returns().front(), inputs))
+                                        : at::Tensor();
     bool any_input_wanted = !with_parameter;
     for (size_t k = 0; k < inputs.size(); ++k) {
       any_input_wanted = any_input_wanted || is_wanted(k);
@@ -227,7 +226,7 @@ void set_tangents(const LinearRule& rule, const c10::OperatorHandle& op, Stack a
     arguments[rule.parameter] = parameter._fw_primal(0);
     arguments.front() =
         picked(op, first, [](const at::Tensor& input) { return has_tangent(input) ? input._fw_primal(0) : input; });
-    tangents = {rule.parameter_tangent(arguments, parameter._fw_grad(0))};
+    tangents = {rule.box_tangent(arguments, parameter._fw_grad(0))};
   }
   if (has_tangent(first)) {
     arguments.front() = picked(op, first, [](const at::Tensor& input) {
@@ -251,7 +250,7 @@ class LinearKernel final : public c10::OperatorKernel {
     Stack own = torch::jit::pop(*stack, op.schema().arguments().size());
     const bool has_parameter = rule_.parameter >= 0;
     const bool parameter_moves = has_parameter && has_tangent(own[rule_.parameter]);
-    TORCH_CHECK_NOT_IMPLEMENTED(!parameter_moves || rule_.parameter_tangent, op.schema().name(),
+    TORCH_CHECK_NOT_IMPLEMENTED(!parameter_moves || rule_.box_tangent, op.schema().name(),
                                 " has no forward-mode derivative with respect to ",
                                 op.schema().arguments()[rule_.parameter].name());
     const Call call = {&rule_, &op, keys, &own, has_parameter && needs_gradient(own[rule_.parameter])};

@@ -22,9 +22,9 @@ struct LinearRule {
   // An optional tensor argument that gets a gradient too, although the operator is not linear in it.
   int parameter = -1;
   // Its gradient, from the arguments of the transposed call and the first argument of this one.
-  std::function<at::Tensor(const torch::jit::Stack& transposed, const c10::IValue& input)> parameter_gradient;
+  std::function<at::Tensor(const torch::jit::Stack& transposed, const c10::IValue& input)> box_gradient;
   // Its share in the tangent of the result, from the arguments of this call and its own tangent. Optional.
-  std::function<at::Tensor(const torch::jit::Stack& arguments, const at::Tensor& tangent)> parameter_tangent;
+  std::function<at::Tensor(const torch::jit::Stack& arguments, const at::Tensor& tangent)> box_tangent;
 
   // An optional argument that takes the second result of max mode, which makes the operator linear.
   int indices = -1;

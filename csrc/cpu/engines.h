@@ -17,8 +17,8 @@ struct Engines {
   void (*pool_forward)(const Pooling&, c10::ScalarType);
   void (*pool_backward)(const Pooling&, c10::ScalarType);
   // The pointer is to a contiguous tensor in the compute type, of the shape of the offsets or else of the boxes.
-  void (*parameter_gradient)(const Pooling&, void*, c10::ScalarType);
-  void (*parameter_tangent)(const Pooling&, const void*, c10::ScalarType);
+  void (*box_gradient)(const Pooling&, void*, c10::ScalarType);
+  void (*box_tangent)(const Pooling&, const void*, c10::ScalarType);
   void (*windows_forward)(const Windows<int64_t>&, c10::ScalarType);
   void (*windows_transpose)(const Windows<int64_t>&, c10::ScalarType);
   // Divides each pixel of the image by the number of windows that read it. The result may be the image itself.

@@ -6,15 +6,15 @@
 
 namespace roi_ops {
 
-// The `on_map` of a run holds its pixels.
-template <class Run, class T>
-ROI_OPS_INLINE TapList<T> write_run_taps(const Run& run, Tap<T>* taps, int capacity) {
-  const int count = greater(run.pixels.size(), 0);
+// The `on_map` of a pixel_bin holds its pixels.
+template <class PixelBin, class T>
+ROI_OPS_INLINE TapList<T> write_pixel_taps(const PixelBin& pixel_bin, Tap<T>* taps, int capacity) {
+  const int count = greater(pixel_bin.pixels.size(), 0);
   ROI_OPS_NO_UNROLL
   for (int k = 0; count <= capacity && k < count; ++k) {
-    taps[k] = {run.pixels.begin + k, run.weight(run.pixels.begin + k)};
+    taps[k] = {pixel_bin.pixels.begin + k, pixel_bin.weight(pixel_bin.pixels.begin + k)};
   }
-  return {count, run.scale, run.pixels, count};
+  return {count, pixel_bin.scale, pixel_bin.pixels, count};
 }
 
 template <class T>
@@ -24,7 +24,7 @@ ROI_OPS_INLINE Tap<T> stacked(Tap<T> slice, Tap<T> row, int height) {
 
 // Every tap along y on every slice that has one along z. Those of z wait at the end of `taps` meanwhile.
 template <class T>
-ROI_OPS_INLINE TapList<T> write_stacked_taps(const Sampling& sampling, const SolidSamples<T>& samples, Tap<T>* taps,
+ROI_OPS_INLINE TapList<T> write_stacked_taps(const Sampling& sampling, const Samples3d<T>& samples, Tap<T>* taps,
                                              int capacity) {
   const int height = sampling.volume.y.size;
   const int slices = write_taps(sampling, sampling.volume.z.size, samples.z, taps, capacity).count;
@@ -53,21 +53,21 @@ ROI_OPS_INLINE TapList<T> write_stacked_taps(const Sampling& sampling, const Sol
   return list;
 }
 
-// A count above `capacity` means that the taps did not fit. Plain promises a plain sampling.
-template <bool Plain = false, class T>
+// A count above `capacity` means that the taps did not fit. Upright promises a plain sampling.
+template <bool Upright = false, class T>
 ROI_OPS_INLINE TapList<T> write_bin_taps(const Pooling& pooling, const Box<T>& box, int offset_class, int i, int j,
                                          Dim dim, Tap<T>* taps, int capacity) {
   const Sampling& sampling = pooling.sampling;
   const int size = along(dim, pooling.maps[box.map].size);
-  if (Plain || sampling.plain()) {
+  if (Upright || sampling.plain()) {
     return write_taps(sampling, size, bin_samples(pooling, box, offset_class, i, j, dim), taps, capacity);
   }
   if (sampling.has_runs()) {
-    return with_run(pooling, box, dim == Dim::Y ? i : j, dim,
-                    [&](const auto& run) { return write_run_taps(run, taps, capacity); });
+    return with_pixel_bin(pooling, box, dim == Dim::Y ? i : j, dim,
+                          [&](const auto& pixel_bin) { return write_pixel_taps(pixel_bin, taps, capacity); });
   }
-  return dim == Dim::Y ? write_stacked_taps(sampling, solid_samples(pooling, box, i, 0), taps, capacity)
-                       : write_taps(sampling, size, solid_samples(pooling, box, 0, j).x, taps, capacity);
+  return dim == Dim::Y ? write_stacked_taps(sampling, samples_3d(pooling, box, i, 0), taps, capacity)
+                       : write_taps(sampling, size, samples_3d(pooling, box, 0, j).x, taps, capacity);
 }
 
 // The same taps, for engines with no memory to hold them. An axis has two ways to go through them:
@@ -105,24 +105,24 @@ struct SampledAxis {
   }
 };
 
-template <class Run, class T>
-struct RunAxis {
-  Run run;
+template <class PixelBin, class T>
+struct PixelAxis {
+  PixelBin pixel_bin;
 
-  ROI_OPS_INLINE T scale() const { return run.scale; }
+  ROI_OPS_INLINE T scale() const { return pixel_bin.scale; }
   template <class Visit>
   ROI_OPS_INLINE void for_each(const Visit& visit) const {
     ROI_OPS_NO_UNROLL
-    for (int pixel = run.pixels.begin; pixel < run.pixels.end; ++pixel) {
-      const Tap<T> taps[] = {{pixel, run.weight(pixel)}};
+    for (int pixel = pixel_bin.pixels.begin; pixel < pixel_bin.pixels.end; ++pixel) {
+      const Tap<T> taps[] = {{pixel, pixel_bin.weight(pixel)}};
       visit(taps);
     }
   }
   template <class Visit>
   ROI_OPS_INLINE void for_each_merged(Range pixels, const Visit& visit) const {
-    pixels = pixels & run.pixels;
+    pixels = pixels & pixel_bin.pixels;
     for (int pixel = pixels.begin; pixel < pixels.end; ++pixel) {
-      visit(Tap<T>{pixel, run.weight(pixel)});
+      visit(Tap<T>{pixel, pixel_bin.weight(pixel)});
     }
   }
 };
@@ -161,37 +161,37 @@ ROI_OPS_INLINE PerAxis<SampledAxis<T>> sampled_axes(const Pooling& pooling, cons
           {pooling.sampling, size.x, bin_samples(pooling, box, offset_class, i, j, Dim::X)}};
 }
 
-template <template <class> class Run, class T>
-ROI_OPS_INLINE PerAxis<RunAxis<Run<T>, T>> run_axes(const Pooling& pooling, const Box<T>& box, int i, int j) {
+template <template <class> class PixelBin, class T>
+ROI_OPS_INLINE PerAxis<PixelAxis<PixelBin<T>, T>> pixel_axes(const Pooling& pooling, const Box<T>& box, int i, int j) {
   return {{{pooling, box, i, Dim::Y}}, {{pooling, box, j, Dim::X}}};
 }
 
 template <class T>
-struct SolidAxes {
+struct Axes3d {
   StackedAxis<T> y;
   SampledAxis<T> x;
 };
 
 template <class T>
-ROI_OPS_INLINE SolidAxes<T> solid_axes(const Pooling& pooling, const Box<T>& box, int i, int j) {
+ROI_OPS_INLINE Axes3d<T> axes_3d(const Pooling& pooling, const Box<T>& box, int i, int j) {
   const Sampling& sampling = pooling.sampling;
-  const SolidSamples<T> samples = solid_samples(pooling, box, i, j);
+  const Samples3d<T> samples = samples_3d(pooling, box, i, j);
   return {{{sampling, sampling.volume.z.size, samples.z}, {sampling, sampling.volume.y.size, samples.y}},
           {sampling, sampling.volume.x.size, samples.x}};
 }
 
-// Calls body(axes) with the y and the x axis of bin (i, j). Plain promises a plain sampling.
-template <bool Plain = false, class T, class Body>
+// Calls body(axes) with the y and the x axis of bin (i, j). Upright promises a plain sampling.
+template <bool Upright = false, class T, class Body>
 ROI_OPS_INLINE void with_axes(const Pooling& pooling, const Box<T>& box, int offset_class, int i, int j,
                               const Body& body) {
-  if (Plain || pooling.sampling.plain()) {
+  if (Upright || pooling.sampling.plain()) {
     body(sampled_axes(pooling, box, offset_class, i, j));
   } else if (pooling.sampling.convention == Convention::Precise) {
-    body(run_axes<PreciseRun>(pooling, box, i, j));
+    body(pixel_axes<PreciseBin>(pooling, box, i, j));
   } else if (pooling.sampling.has_runs()) {
-    body(run_axes<RoundedRun>(pooling, box, i, j));
+    body(pixel_axes<RoundedBin>(pooling, box, i, j));
   } else {
-    body(solid_axes(pooling, box, i, j));
+    body(axes_3d(pooling, box, i, j));
   }
 }
 

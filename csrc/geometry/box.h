@@ -18,7 +18,7 @@ struct alignas(16) Axis {
 
 template <class T>
 struct Box {
-  PerAxis<Axis<T>> axes;  // of an upright box; turned.h and solid.h place the other forms
+  PerAxis<Axis<T>> axes;  // of an upright box; turned.h and cuboid.h place the other forms
   int row;
   int image;
   int map;

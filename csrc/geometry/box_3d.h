@@ -6,15 +6,15 @@
 namespace roi_ops {
 
 template <class T>
-struct SolidBox {
+struct Box3d {
   Axis<T> z;
   Axis<T> y;
   Axis<T> x;
 };
 
 template <class T>
-ROI_OPS_INLINE SolidBox<T> solid_box(const Pooling& pooling, const Box<T>& box) {
-  const auto place = [&](const SolidAxis& axis, int column) {
+ROI_OPS_INLINE Box3d<T> box_3d(const Pooling& pooling, const Box<T>& box) {
+  const auto place = [&](const VolumeAxis& axis, int column) {
     return place_axis(pooling.sampling, axis.bins, axis.ratio, coordinate<T>(pooling.boxes, box.row, column),
                       coordinate<T>(pooling.boxes, box.row, column + 3), static_cast<T>(axis.scale));
   };
@@ -23,7 +23,7 @@ ROI_OPS_INLINE SolidBox<T> solid_box(const Pooling& pooling, const Box<T>& box) 
 }
 
 template <class T>
-struct SolidSamples {
+struct Samples3d {
   Samples<T> z;
   Samples<T> y;
   Samples<T> x;
@@ -31,16 +31,16 @@ struct SolidSamples {
 
 // The samples of bin (i, j) of the stacked bins.
 template <bool Trim = true, class T>
-ROI_OPS_INLINE SolidSamples<T> solid_samples(const Pooling& pooling, const Box<T>& box, int i, int j) {
+ROI_OPS_INLINE Samples3d<T> samples_3d(const Pooling& pooling, const Box<T>& box, int i, int j) {
   if (ROI_OPS_RARELY(!box.pooled())) {
     return {no_samples(box.blank()), no_samples(box.blank()), no_samples(box.blank())};
   }
   const Sampling& sampling = pooling.sampling;
   const Volume& volume = sampling.volume;
-  const SolidBox<T> solid = solid_box(pooling, box);
-  return {axis_samples<Trim>(sampling, solid.z, i / volume.y.bins, T(0), map_limits<T>(sampling, volume.z.size)),
-          axis_samples<Trim>(sampling, solid.y, i % volume.y.bins, T(0), map_limits<T>(sampling, volume.y.size)),
-          axis_samples<Trim>(sampling, solid.x, j, T(0), map_limits<T>(sampling, volume.x.size))};
+  const Box3d<T> cuboid = box_3d(pooling, box);
+  return {axis_samples<Trim>(sampling, cuboid.z, i / volume.y.bins, T(0), map_limits<T>(sampling, volume.z.size)),
+          axis_samples<Trim>(sampling, cuboid.y, i % volume.y.bins, T(0), map_limits<T>(sampling, volume.y.size)),
+          axis_samples<Trim>(sampling, cuboid.x, j, T(0), map_limits<T>(sampling, volume.x.size))};
 }
 
 // The least range of stacked rows that holds the given rows of the given slices.

@@ -1,10 +1,10 @@
 // How a bin changes with the parameters that place it: its offsets if it has any, or else the coordinates of its box.
 //
-// Each form has kCount parameters, and add(place, read, slopes, blocks) adds the bin's derivative with respect to each,
-// as a blocked sum. It is linear in what read(rows, columns, sample number) returns for a square of pixels. So a reader
-// that returns pixels gives the slopes of a channel, and one that returns their products with a gradient, summed over
-// channels, gives the gradient of the parameters. The level of a box and the size of an adaptive grid count as
-// constants.
+// Each form has kCount parameters, and add(place, read, derivatives, blocks) adds the bin's derivative with respect to
+// each, as a blocked sum. It is linear in what read(rows, columns, sample number) returns for a square of pixels. So a
+// reader that returns pixels gives the derivatives of a channel, and one that returns their products with a gradient,
+// summed over channels, gives the gradient of the parameters. The level of a box and the size of an adaptive grid count
+// as constants.
 //
 // Two traits allow shortcuts. A kSeparable form has pairs(place, dim), and a bin is the outer product of those. With
 // kOneSquarePerSample, each sample calls the reader once at most.
@@ -42,29 +42,30 @@ ROI_OPS_INLINE V mixed(const V& low, const V& high, Both<T> weights, const V& on
   return weighted_sum(weighted_sum(onto, low, weights.low), high, weights.high);
 }
 
-// The slopes are ordered as the columns of a box are: those of the first parameters, x before y, then Axes places on
-// those of the last.
+// The derivatives are ordered as the columns of a box are: those of the first parameters, x before y, then Axes places
+// on those of the last.
 template <int Axes, class V, class T>
-ROI_OPS_INLINE void add_square(const Square<V>& square, const Pair<T>& y, const Pair<T>& x, V* slopes) {
+ROI_OPS_INLINE void add_square(const Square<V>& square, const Pair<T>& y, const Pair<T>& x, V* derivatives) {
   const V* values = square.values;
   const V left = mixed(values[0], values[2], y.weights);
   const V right = mixed(values[1], values[3], y.weights);
   const V top = mixed(values[0], values[1], x.weights);
   const V bottom = mixed(values[2], values[3], x.weights);
-  slopes[0] = mixed(left, right, x.first, slopes[0]);
-  slopes[1] = mixed(top, bottom, y.first, slopes[1]);
-  slopes[Axes] = mixed(left, right, x.last, slopes[Axes]);
-  slopes[Axes + 1] = mixed(top, bottom, y.last, slopes[Axes + 1]);
+  derivatives[0] = mixed(left, right, x.first, derivatives[0]);
+  derivatives[1] = mixed(top, bottom, y.first, derivatives[1]);
+  derivatives[Axes] = mixed(left, right, x.last, derivatives[Axes]);
+  derivatives[Axes + 1] = mixed(top, bottom, y.last, derivatives[Axes + 1]);
 }
 
 // A bin that is the outer product of its pairs along each axis.
-template <bool HasWinners, class Pairs, class V, class Read, class Blocks>
+template <bool HasArgmax, class Pairs, class V, class Read, class Blocks>
 ROI_OPS_INLINE void add_squares(const Pairs& rows, const Pairs& columns, PerAxis<Stride> share, const Read& read,
-                                V* slopes, Blocks& blocks) {
+                                V* derivatives, Blocks& blocks) {
   rows.for_each(share.y, [&](const auto& y, int qy) {
     columns.for_each(share.x, [&](const auto& x, int qx) {
-      add_square<2>(read(y.pixels, x.pixels, HasWinners ? sample_number(qy, qx, columns.total()) : 0), y, x, slopes);
-      blocks.count(slopes);
+      add_square<2>(read(y.pixels, x.pixels, HasArgmax ? sample_number(qy, qx, columns.total()) : 0), y, x,
+                    derivatives);
+      blocks.count(derivatives);
     });
   });
 }
@@ -79,14 +80,14 @@ struct BinPlace {
 
 // In max mode the reader gives zeros for the channels that a sample has not won.
 template <class T, bool Averages>
-class UprightSlopes {
+class UprightDerivatives {
  public:
   static constexpr int kCount = 4;  // of which offsets use two
-  static constexpr bool kHasWinners = !Averages;
+  static constexpr bool kHasArgmax = !Averages;
   static constexpr bool kOneSquarePerSample = true;
   static constexpr bool kSeparable = true;
 
-  ROI_OPS_INLINE UprightSlopes(const Pooling& pooling, const Box<T>& box) : pooling_(pooling), box_(box) {
+  ROI_OPS_INLINE UprightDerivatives(const Pooling& pooling, const Box<T>& box) : pooling_(pooling), box_(box) {
     const auto share = static_cast<T>(pooling.deformation.scale);
     const double scale = pooling.maps[box.map].scale;
     rates_ = pooling.deformed() ? PerAxis<Rates<T>>{{share * box.axes.y.extent, 0}, {share * box.axes.x.extent, 0}}
@@ -95,8 +96,8 @@ class UprightSlopes {
   }
 
   template <class V, class Read, class Blocks>
-  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* slopes, Blocks& blocks) const {
-    add_squares<kHasWinners>(pairs(place, Dim::Y), pairs(place, Dim::X), place.share, read, slopes, blocks);
+  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* derivatives, Blocks& blocks) const {
+    add_squares<kHasArgmax>(pairs(place, Dim::Y), pairs(place, Dim::X), place.share, read, derivatives, blocks);
   }
 
   ROI_OPS_INLINE SampledPairs<T, Averages> pairs(const BinPlace& place, Dim dim) const {
@@ -115,18 +116,18 @@ class UprightSlopes {
 };
 
 template <class T>
-class PreciseSlopes {
+class PreciseDerivatives {
  public:
   static constexpr int kCount = 4;
-  static constexpr bool kHasWinners = false;
+  static constexpr bool kHasArgmax = false;
   static constexpr bool kOneSquarePerSample = false;
   static constexpr bool kSeparable = true;
 
-  ROI_OPS_INLINE PreciseSlopes(const Pooling& pooling, const Box<T>& box) : pooling_(pooling), box_(box) {}
+  ROI_OPS_INLINE PreciseDerivatives(const Pooling& pooling, const Box<T>& box) : pooling_(pooling), box_(box) {}
 
   template <class V, class Read, class Blocks>
-  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* slopes, Blocks& blocks) const {
-    add_squares<kHasWinners>(pairs(place, Dim::Y), pairs(place, Dim::X), place.share, read, slopes, blocks);
+  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* derivatives, Blocks& blocks) const {
+    add_squares<kHasArgmax>(pairs(place, Dim::Y), pairs(place, Dim::X), place.share, read, derivatives, blocks);
   }
 
   ROI_OPS_INLINE PrecisePairs<T> pairs(const BinPlace& place, Dim dim) const {
@@ -139,18 +140,18 @@ class PreciseSlopes {
 };
 
 template <class T>
-class SolidSlopes {
+class Derivatives3d {
  public:
   static constexpr int kCount = 6;
-  static constexpr bool kHasWinners = false;
+  static constexpr bool kHasArgmax = false;
   static constexpr bool kOneSquarePerSample = false;
   static constexpr bool kSeparable = false;
 
-  ROI_OPS_INLINE SolidSlopes(const Pooling& pooling, const Box<T>& box)
-      : pooling_(pooling), row_(box.row), box_(solid_box(pooling, box)) {}
+  ROI_OPS_INLINE Derivatives3d(const Pooling& pooling, const Box<T>& box)
+      : pooling_(pooling), row_(box.row), box_(box_3d(pooling, box)) {}
 
   template <class V, class Read, class Blocks>
-  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* slopes, Blocks& blocks) const {
+  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* derivatives, Blocks& blocks) const {
     const Volume& volume = pooling_.sampling.volume;
     const SampledPairs<T> slices = pairs(volume.z, box_.z, 3, place.i / volume.y.bins);
     const SampledPairs<T> rows = pairs(volume.y, box_.y, 2, place.i % volume.y.bins);
@@ -161,15 +162,15 @@ class SolidSlopes {
           const auto on_slice = [&](int slice) {
             return read(y.pixels + Both<int>{slice, slice} * volume.y.size, x.pixels, 0);
           };
-          add_cube(on_slice(z.pixels.low), on_slice(z.pixels.high), z, y, x, slopes);
-          blocks.count(slopes);
+          add_cube(on_slice(z.pixels.low), on_slice(z.pixels.high), z, y, x, derivatives);
+          blocks.count(derivatives);
         });
       });
     });
   }
 
  private:
-  ROI_OPS_INLINE SampledPairs<T> pairs(const SolidAxis& grid, const Axis<T>& axis, int column, int bin) const {
+  ROI_OPS_INLINE SampledPairs<T> pairs(const VolumeAxis& grid, const Axis<T>& axis, int column, int bin) const {
     const Sampling& sampling = pooling_.sampling;
     const Samples<T> samples = axis_samples(sampling, axis, bin, T(0), map_limits<T>(sampling, grid.size));
     return {sampling,
@@ -181,36 +182,36 @@ class SolidSlopes {
 
   template <class V>
   ROI_OPS_INLINE static void add_cube(const Square<V>& front, const Square<V>& back, const Pair<T>& z, const Pair<T>& y,
-                                      const Pair<T>& x, V* slopes) {
+                                      const Pair<T>& x, V* derivatives) {
     Square<V> between;
     for (int corner = 0; corner < 4; ++corner) {
       between.values[corner] = mixed(front.values[corner], back.values[corner], z.weights);
     }
-    add_square<3>(between, y, x, slopes);
+    add_square<3>(between, y, x, derivatives);
     const auto value = [&](const V* values) {
       return mixed(mixed(values[0], values[1], x.weights), mixed(values[2], values[3], x.weights), y.weights);
     };
     const V near = value(front.values);
     const V far = value(back.values);
-    slopes[2] = mixed(near, far, z.first, slopes[2]);
-    slopes[5] = mixed(near, far, z.last, slopes[5]);
+    derivatives[2] = mixed(near, far, z.first, derivatives[2]);
+    derivatives[5] = mixed(near, far, z.last, derivatives[5]);
   }
 
   const Pooling& pooling_;
   int row_;
-  SolidBox<T> box_;
+  Box3d<T> box_;
 };
 
 template <class T>
-class TurnedSlopes {
+class RotatedDerivatives {
  public:
   static constexpr int kCount = 5;
-  static constexpr bool kHasWinners = false;
+  static constexpr bool kHasArgmax = false;
   static constexpr bool kOneSquarePerSample = true;
   static constexpr bool kSeparable = false;
 
-  ROI_OPS_INLINE TurnedSlopes(const Pooling& pooling, const Box<T>& box)
-      : pooling_(pooling), box_(turned_box(pooling, box)), scale_(static_cast<T>(pooling.maps[0].scale)) {
+  ROI_OPS_INLINE RotatedDerivatives(const Pooling& pooling, const Box<T>& box)
+      : pooling_(pooling), box_(rotated_box(pooling, box)), scale_(static_cast<T>(pooling.maps[0].scale)) {
     const auto stretch = [&](int column) {
       const T side = coordinate<T>(pooling.boxes, box.row, column) * scale_;
       return side < static_cast<T>(pooling.sampling.min_extent) ? T(0) : scale_;
@@ -219,10 +220,10 @@ class TurnedSlopes {
   }
 
   template <class V, class Read, class Blocks>
-  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* slopes, Blocks& blocks) const {
+  ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* derivatives, Blocks& blocks) const {
     const Sampling& sampling = pooling_.sampling;
     const PerAxis<int> size = pooling_.maps[0].size;
-    const TurnedBin<T> bin(pooling_, box_, place.i, place.j);
+    const RotatedBin<T> bin(pooling_, box_, place.i, place.j);
     const PerAxis<Progress<T>> progress = {{box_.axes.y, sampling.bins.y, place.i, bin.samples().y},
                                            {box_.axes.x, sampling.bins.x, place.j, bin.samples().x}};
     // How a step along each axis of the frame moves a sample in x and in y.
@@ -243,9 +244,9 @@ class TurnedSlopes {
           along_v * (v * stretch_.y),
           along_u * (v * box_.axes.y.extent * turn) + along_v * (-u * box_.axes.x.extent * turn)};
       for (int k = 0; k < kCount; ++k) {
-        slopes[k] = mixed(of_position[0], of_position[1], motions[k], slopes[k]);
+        derivatives[k] = mixed(of_position[0], of_position[1], motions[k], derivatives[k]);
       }
-      blocks.count(slopes);
+      blocks.count(derivatives);
     };
     const Range rows = bin.samples().y.on_map;
     ROI_OPS_NO_UNROLL
@@ -257,34 +258,34 @@ class TurnedSlopes {
 
  private:
   const Pooling& pooling_;
-  TurnedBox<T> box_;
+  RotatedBox<T> box_;
   T scale_;
   PerAxis<T> stretch_;
 };
 
-template <class Slopes>
-struct SlopeForm {
-  using Type = Slopes;
+template <class Derivatives>
+struct TypeTag {
+  using Type = Derivatives;
 };
 
-// Calls body(SlopeForm). Each form is for boxes that are pooled.
+// Calls body(TypeTag). Each form is for boxes that are pooled.
 template <class T, class Body>
-void with_slope_form(const Sampling& sampling, const Body& body) {
-  if (sampling.form == BoxForm::Turned) {
-    body(SlopeForm<TurnedSlopes<T>>{});
-  } else if (sampling.form == BoxForm::Solid) {
-    body(SlopeForm<SolidSlopes<T>>{});
+void with_derivatives(const Sampling& sampling, const Body& body) {
+  if (sampling.form == BoxForm::Rotated) {
+    body(TypeTag<RotatedDerivatives<T>>{});
+  } else if (sampling.form == BoxForm::Box3d) {
+    body(TypeTag<Derivatives3d<T>>{});
   } else if (sampling.convention == Convention::Precise) {
-    body(SlopeForm<PreciseSlopes<T>>{});
+    body(TypeTag<PreciseDerivatives<T>>{});
   } else if (sampling.reduction == Reduction::Average) {
-    body(SlopeForm<UprightSlopes<T, true>>{});
+    body(TypeTag<UprightDerivatives<T, true>>{});
   } else {
-    body(SlopeForm<UprightSlopes<T, false>>{});
+    body(TypeTag<UprightDerivatives<T, false>>{});
   }
 }
 
 // Where the parameters of a part of a box lie in a contiguous tensor of the shape of the offsets, or else of the boxes.
-struct Parameters {
+struct BoxGradientIndex {
   int64_t first;
   int step;
   int count;
@@ -292,12 +293,12 @@ struct Parameters {
   ROI_OPS_INLINE int64_t at(int k) const { return first + int64_t{k} * step; }
 };
 
-ROI_OPS_INLINE Parameters parameters_of(const Pooling& pooling, int row, int offset_class, int part) {
+ROI_OPS_INLINE BoxGradientIndex box_gradient_index(const Pooling& pooling, int row, int offset_class, int part) {
   const Deformation& deformation = pooling.deformation;
   const int columns = static_cast<int>(pooling.sampling.form);
-  return pooling.deformed() ? Parameters{offset_plane_start(deformation, row, offset_class, Dim::X) + part,
-                                         deformation.parts.y * deformation.parts.x, 2}
-                            : Parameters{int64_t{row} * columns + 1, 1, columns - 1};
+  return pooling.deformed() ? BoxGradientIndex{offset_plane_start(deformation, row, offset_class, Dim::X) + part,
+                                               deformation.parts.y * deformation.parts.x, 2}
+                            : BoxGradientIndex{int64_t{row} * columns + 1, 1, columns - 1};
 }
 
 }  // namespace roi_ops

@@ -1,4 +1,4 @@
-// The bins of RoIPool and of precise pooling: along each axis, a run of whole pixels.
+// The bins of RoIPool and of precise pooling: along each axis, a pixel_bin of whole pixels.
 #pragma once
 
 #include "geometry/taps.h"
@@ -14,7 +14,7 @@ ROI_OPS_INLINE Range pixels_between(T low, T high, int size) {
 
 // The pixels of a bin under a convention that rounds. Keep the order of operations, which decides the edges.
 template <class T>
-ROI_OPS_INLINE Range rounded_run(const Sampling& sampling, const Axis<T>& axis, int bin, int size) {
+ROI_OPS_INLINE Range rounded_bin(const Sampling& sampling, const Axis<T>& axis, int bin, int size) {
   const T low = static_cast<T>(bin) * axis.bin;
   const T high = static_cast<T>(bin + 1) * axis.bin;
   if (sampling.convention == Convention::MmcvPool) {
@@ -25,13 +25,13 @@ ROI_OPS_INLINE Range rounded_run(const Sampling& sampling, const Axis<T>& axis, 
 }
 
 template <class T>
-struct RoundedRun {
+struct RoundedBin {
   Range pixels = {0, 0};
   T scale;  // of every weight; NaN poisons the bin
 
-  ROI_OPS_INLINE RoundedRun(const Pooling& pooling, const Box<T>& box, int bin, Dim dim) : scale(box.blank()) {
+  ROI_OPS_INLINE RoundedBin(const Pooling& pooling, const Box<T>& box, int bin, Dim dim) : scale(box.blank()) {
     if (box.pooled()) {
-      pixels = rounded_run(pooling.sampling, along(dim, box.axes), bin, along(dim, pooling.maps[box.map].size));
+      pixels = rounded_bin(pooling.sampling, along(dim, box.axes), bin, along(dim, pooling.maps[box.map].size));
       scale = 1 / static_cast<T>(greater(pixels.size(), 1));
     }
   }
@@ -40,12 +40,12 @@ struct RoundedRun {
 };
 
 template <class T>
-class PreciseRun {
+class PreciseBin {
  public:
   Range pixels = {0, 0};
   T scale;
 
-  ROI_OPS_INLINE PreciseRun(const Pooling& pooling, const Box<T>& box, int bin, Dim dim)
+  ROI_OPS_INLINE PreciseBin(const Pooling& pooling, const Box<T>& box, int bin, Dim dim)
       : scale(box.pooled() ? 1 : box.blank()) {
     const Axis<T> axis = along(dim, box.axes);
     const int size = along(dim, pooling.maps[box.map].size);
@@ -73,7 +73,7 @@ class PreciseRun {
   }
 
   // The derivatives of a pixel's `weight` with respect to the edges of the bin.
-  ROI_OPS_INLINE Interval<T> edge_slopes(int pixel, T weight) const {
+  ROI_OPS_INLINE Interval<T> edge_derivatives(int pixel, T weight) const {
     const auto centre = static_cast<T>(pixel);
     const T width = edges_.high - edges_.low;
     return {(weight - weight_on(centre, edges_.low)) / width, (weight_on(centre, edges_.high) - weight) / width};
@@ -83,11 +83,11 @@ class PreciseRun {
   Interval<T> edges_ = {};
 };
 
-// Returns body(run).
+// Returns body(pixel_bin).
 template <class T, class Body>
-ROI_OPS_INLINE auto with_run(const Pooling& pooling, const Box<T>& box, int bin, Dim dim, const Body& body) {
-  return pooling.sampling.convention == Convention::Precise ? body(PreciseRun<T>(pooling, box, bin, dim))
-                                                            : body(RoundedRun<T>(pooling, box, bin, dim));
+ROI_OPS_INLINE auto with_pixel_bin(const Pooling& pooling, const Box<T>& box, int bin, Dim dim, const Body& body) {
+  return pooling.sampling.convention == Convention::Precise ? body(PreciseBin<T>(pooling, box, bin, dim))
+                                                            : body(RoundedBin<T>(pooling, box, bin, dim));
 }
 
 }  // namespace roi_ops

@@ -109,18 +109,18 @@ template <class T>
 class PrecisePairs {
  public:
   ROI_OPS_INLINE PrecisePairs(const Pooling& pooling, const Box<T>& box, int bin, Dim dim)
-      : run_(pooling, box, bin, dim), scale_(static_cast<T>(pooling.maps[box.map].scale)) {
+      : pixel_bin_(pooling, box, bin, dim), scale_(static_cast<T>(pooling.maps[box.map].scale)) {
     const auto bins = static_cast<T>(along(dim, pooling.sampling.bins));
     edges_ = {static_cast<T>(bin) / bins, static_cast<T>(bin + 1) / bins};
   }
 
-  ROI_OPS_INLINE int total() const { return run_.pixels.size(); }
+  ROI_OPS_INLINE int total() const { return pixel_bin_.pixels.size(); }
 
   template <class Visit>
   ROI_OPS_INLINE void for_each(Stride stride, const Visit& visit) const {
     ROI_OPS_NO_UNROLL
-    for (int low = run_.pixels.begin + 2 * stride.first; low < run_.pixels.end; low += 2 * stride.step) {
-      const bool whole = low + 1 < run_.pixels.end;
+    for (int low = pixel_bin_.pixels.begin + 2 * stride.first; low < pixel_bin_.pixels.end; low += 2 * stride.step) {
+      const bool whole = low + 1 < pixel_bin_.pixels.end;
       const OfPixel a = at(low);
       const OfPixel b = whole ? at(low + 1) : OfPixel{};
       visit(Pair<T>{{low, whole ? low + 1 : low}, {a.weight, b.weight}, {a.first, b.first}, {a.last, b.last}}, low);
@@ -135,13 +135,13 @@ class PrecisePairs {
   };
 
   ROI_OPS_INLINE OfPixel at(int pixel) const {
-    const T weight = run_.weight(pixel);
-    const Interval<T> slopes = run_.edge_slopes(pixel, weight);
-    return {weight, ((1 - edges_.low) * slopes.low + (1 - edges_.high) * slopes.high) * scale_,
-            (edges_.low * slopes.low + edges_.high * slopes.high) * scale_};
+    const T weight = pixel_bin_.weight(pixel);
+    const Interval<T> derivatives = pixel_bin_.edge_derivatives(pixel, weight);
+    return {weight, ((1 - edges_.low) * derivatives.low + (1 - edges_.high) * derivatives.high) * scale_,
+            (edges_.low * derivatives.low + edges_.high * derivatives.high) * scale_};
   }
 
-  PreciseRun<T> run_;
+  PreciseBin<T> pixel_bin_;
   T scale_;
   Interval<T> edges_;  // of the bin, as shares of the box
 };

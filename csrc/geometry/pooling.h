@@ -27,12 +27,12 @@ enum class Convention : int8_t {
 // The value is the number of columns in the box table.
 enum class BoxForm : int8_t {
   Upright = 5,  // image, x1, y1, x2, y2
-  Turned = 6,   // image, centre x, centre y, width, height, angle
+  Rotated = 6,  // image, centre x, centre y, width, height, angle
   Solid = 7,    // image, x1, y1, z1, x2, y2, z2
 };
 
 // A volume is pooled as a tall map, its slices one below the other, and so are its bins.
-struct SolidAxis {
+struct VolumeAxis {
   int bins;
   int ratio;
   int size;
@@ -40,15 +40,15 @@ struct SolidAxis {
 };
 
 struct Volume {
-  SolidAxis z;
-  SolidAxis y;
-  SolidAxis x;
+  VolumeAxis z;
+  VolumeAxis y;
+  VolumeAxis x;
 };
 
 enum class Reduction : int8_t {
   Average,
-  Max,     // writes `winners`
-  Select,  // reads `winners`: the linear map that Max applied
+  Max,          // writes `argmax`
+  GivenArgmax,  // reads `argmax`: the linear map that Max applied
 };
 
 // Element (n, c, y, x) of a 4-D tensor lies at n * batch + c * channel + y * row + x * column.
@@ -102,8 +102,8 @@ struct Sampling {
   double min_extent = 0;         // of a box on the map; -infinity lets inverted boxes through
   bool counts = false;           // makes a map of ones pool to the number of each bin's samples on it
   PerAxis<int> groups = {1, 1};  // position-sensitive ones
-  double radians_per_unit = 1;   // of a turned box's angle; negative for clockwise
-  Volume volume = {};            // of solid boxes
+  double radians_per_unit = 1;   // of a rotated box's angle; negative for clockwise
+  Volume volume = {};            // of cuboid boxes
 
   ROI_OPS_INLINE bool has_runs() const { return convention >= Convention::Pool; }
   // Whether bins are the samples of RoIAlign: the case that the engines are tuned for first.
@@ -114,16 +114,16 @@ struct Pooling {
   Sampling sampling;
   Deformation deformation;
   BoxTable boxes;
-  Strided pooled;   // [K, channels, bins.y, bins.x]: the result, or the gradient that comes in for it
-  Strided winners;  // like `pooled`, int32; null for Average, and for a Max whose winners are not wanted
+  Strided pooled;  // [K, channels, bins.y, bins.x]: the result, or the gradient that comes in for it
+  Strided argmax;  // like `pooled`, int32; null for Average, and for a Max whose argmax are not wanted
   int images;
   int channels;  // of `pooled`; the maps have as many for each plane
   int map_count;
   Map maps[kMaxMaps];  // the features, or their gradients
 
   ROI_OPS_INLINE bool averages() const { return sampling.reduction == Reduction::Average; }
-  ROI_OPS_INLINE bool has_winners() const { return winners.data != nullptr; }
-  ROI_OPS_INLINE bool writes_winners() const { return sampling.reduction == Reduction::Max && has_winners(); }
+  ROI_OPS_INLINE bool has_argmax() const { return argmax.data != nullptr; }
+  ROI_OPS_INLINE bool writes_argmax() const { return sampling.reduction == Reduction::Max && has_argmax(); }
   ROI_OPS_INLINE bool deformed() const { return deformation.offsets != nullptr; }
   ROI_OPS_INLINE int class_channels() const {
     return deformation.classes == 1 ? channels : channels / deformation.classes;
@@ -133,7 +133,7 @@ struct Pooling {
   ROI_OPS_INLINE int64_t bin_count() const { return int64_t{sampling.bins.y} * sampling.bins.x; }
   ROI_OPS_INLINE int64_t pooled_elements() const { return bin_count() * channels * boxes.count; }
   // Of the offsets if there are any, or else of the boxes.
-  ROI_OPS_INLINE int64_t parameter_elements() const {
+  ROI_OPS_INLINE int64_t box_gradient_elements() const {
     const int64_t offsets = int64_t{2} * deformation.classes * deformation.parts.y * deformation.parts.x;
     return boxes.count * (deformed() ? offsets : static_cast<int64_t>(sampling.form));
   }
@@ -151,8 +151,8 @@ template <class S>
 ROI_OPS_INLINE Pooling narrowed(Pooling pooling, Range channels) {
   pooling.channels = channels.size();
   pooling.pooled.data = pooling.pooled.at<S>(0, channels.begin, 0, 0);
-  if (pooling.has_winners()) {
-    pooling.winners.data = pooling.winners.at<int>(0, channels.begin, 0, 0);
+  if (pooling.has_argmax()) {
+    pooling.argmax.data = pooling.argmax.at<int>(0, channels.begin, 0, 0);
   }
   for (int map = 0; map < pooling.map_count; ++map) {
     Strided& pixels = pooling.maps[map].pixels;
@@ -172,7 +172,7 @@ ROI_OPS_INLINE Range bins_in_cell(int bins, int cells, int index) {
   return {ceil_div(index * bins, cells), ceil_div((index + 1) * bins, cells)};
 }
 
-// The bins and channels that share their offsets and their plane, so that vectors can run across the channels.
+// The bins and channels that share their offsets and their plane, so that vectors can pixel_bin across the channels.
 // RoIAlign has one section.
 struct Section {
   int offset_class;

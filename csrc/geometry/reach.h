@@ -52,16 +52,16 @@ ROI_OPS_INLINE Interval<T> shifts_of_box(const Pooling& pooling, const Box<T>& b
 template <class T>
 ROI_OPS_INLINE PerAxis<Range> pixels_reached(const Pooling& pooling, const Box<T>& box) {
   const PerAxis<int> size = pooling.maps[box.map].size;
-  if (ROI_OPS_RARELY(pooling.sampling.form == BoxForm::Turned)) {
-    const PerAxis<Interval<T>> bounds = turned_box(pooling, box).bounds();
+  if (ROI_OPS_RARELY(pooling.sampling.form == BoxForm::Rotated)) {
+    const PerAxis<Interval<T>> bounds = rotated_box(pooling, box).bounds();
     return {pixels_next_to(bounds.y, size.y), pixels_next_to(bounds.x, size.x)};
   }
-  if (ROI_OPS_RARELY(pooling.sampling.form == BoxForm::Solid)) {
+  if (ROI_OPS_RARELY(pooling.sampling.form == BoxForm::Box3d)) {
     const Volume& volume = pooling.sampling.volume;
-    const SolidBox<T> solid = solid_box(pooling, box);
-    return {stacked(pixels_reached<T>(solid.z, {0, 0}, volume.z.size),
-                    pixels_reached<T>(solid.y, {0, 0}, volume.y.size), volume.y.size),
-            pixels_reached<T>(solid.x, {0, 0}, size.x)};
+    const Box3d<T> cuboid = box_3d(pooling, box);
+    return {stacked(pixels_reached<T>(cuboid.z, {0, 0}, volume.z.size),
+                    pixels_reached<T>(cuboid.y, {0, 0}, volume.y.size), volume.y.size),
+            pixels_reached<T>(cuboid.x, {0, 0}, size.x)};
   }
   return {pixels_reached(box.axes.y, shifts_of_box(pooling, box, Dim::Y), size.y),
           pixels_reached(box.axes.x, shifts_of_box(pooling, box, Dim::X), size.x)};
@@ -105,21 +105,21 @@ ROI_OPS_INLINE PerAxis<Range> bins_reaching(const Pooling& pooling, const Box<T>
   if (pooling.sampling.form == BoxForm::Upright) {
     return upright_bins_reaching(pooling, box, bins, pixels);
   }
-  if (pooling.sampling.form == BoxForm::Turned) {
-    const TurnedBox<T> turned = turned_box(pooling, box);
+  if (pooling.sampling.form == BoxForm::Rotated) {
+    const RotatedBox<T> rotated = rotated_box(pooling, box);
     const PerAxis<Interval<T>> frame =
-        turned.frame_of({positions_reaching<T>(pixels.y), positions_reaching<T>(pixels.x)});
-    return {bins_at(turned.axes.y, bins.y, frame.y), bins_at(turned.axes.x, bins.x, frame.x)};
+        rotated.frame_of({positions_reaching<T>(pixels.y), positions_reaching<T>(pixels.x)});
+    return {bins_at(rotated.axes.y, bins.y, frame.y), bins_at(rotated.axes.x, bins.x, frame.x)};
   }
   const Volume& volume = pooling.sampling.volume;
-  const SolidBox<T> solid = solid_box(pooling, box);
+  const Box3d<T> cuboid = box_3d(pooling, box);
   const int height = volume.y.size;
   const Range slices = {pixels.y.begin / height, (pixels.y.end - 1) / height + 1};
   const int top = slices.begin * height;
   const Range rows = slices.size() == 1 ? Range{pixels.y.begin - top, pixels.y.end - top} : Range{0, height};
-  return {stacked(bins_at(solid.z, {0, volume.z.bins}, positions_reaching<T>(slices)),
-                  bins_at(solid.y, {0, volume.y.bins}, positions_reaching<T>(rows)), volume.y.bins),
-          bins_at(solid.x, bins.x, positions_reaching<T>(pixels.x))};
+  return {stacked(bins_at(cuboid.z, {0, volume.z.bins}, positions_reaching<T>(slices)),
+                  bins_at(cuboid.y, {0, volume.y.bins}, positions_reaching<T>(rows)), volume.y.bins),
+          bins_at(cuboid.x, bins.x, positions_reaching<T>(pixels.x))};
 }
 
 }  // namespace roi_ops

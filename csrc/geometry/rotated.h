@@ -6,7 +6,7 @@
 namespace roi_ops {
 
 template <class T>
-struct TurnedBox {
+struct RotatedBox {
   PerAxis<Axis<T>> axes;  // v and u
   PerAxis<T> centre;      // where the origin of the frame lies on the map
   T cos;
@@ -63,7 +63,7 @@ struct TurnedBox {
 };
 
 template <class T>
-ROI_OPS_INLINE TurnedBox<T> turned_box(const Pooling& pooling, const Box<T>& box) {
+ROI_OPS_INLINE RotatedBox<T> rotated_box(const Pooling& pooling, const Box<T>& box) {
   if (ROI_OPS_RARELY(!box.pooled())) {
     return {{}, {}, 1, 0, box.blank()};
   }
@@ -95,16 +95,16 @@ ROI_OPS_INLINE TurnedBox<T> turned_box(const Pooling& pooling, const Box<T>& box
 
 // The samples of bin (i, j) that lie on the map, and in an area of it if one is given.
 template <class T>
-class TurnedBin {
+class RotatedBin {
  public:
-  ROI_OPS_INLINE TurnedBin(const Pooling& pooling, const TurnedBox<T>& box, int i, int j,
-                           PerAxis<Interval<T>> area = {{-1, kMaxMapSide}, {-1, kMaxMapSide}})
+  ROI_OPS_INLINE RotatedBin(const Pooling& pooling, const RotatedBox<T>& box, int i, int j,
+                            PerAxis<Interval<T>> area = {{-1, kMaxMapSide}, {-1, kMaxMapSide}})
       : sampling_(pooling.sampling), box_(box), size_(pooling.maps[0].size) {
     const PerAxis<Interval<T>> map = {map_limits<T>(sampling_, size_.y), map_limits<T>(sampling_, size_.x)};
     area_ = {area.y & map.y, area.x & map.x};
-    // Only a vast grid depends on its limits, which must therefore be the same for every area.
-    const bool vast = ROI_OPS_RARELY(greater(box.axes.y.samples, box.axes.x.samples) > kMaxExactSamples);
-    const PerAxis<Interval<T>> frame = vast ? box.frame_of(map) : map;
+    // Only a huge grid depends on its limits, which must therefore be the same for every area.
+    const bool huge = ROI_OPS_RARELY(greater(box.axes.y.samples, box.axes.x.samples) > kMaxExactSamples);
+    const PerAxis<Interval<T>> frame = huge ? box.frame_of(map) : map;
     v_ = axis_samples<false>(sampling_, box.axes.y, i, T(0), frame.y);
     u_ = axis_samples<false>(sampling_, box.axes.x, j, T(0), frame.x);
     if (ROI_OPS_RARELY(v_.on_map.size() > kFew)) {
@@ -157,7 +157,7 @@ class TurnedBin {
   static constexpr int kFew = 12;  // samples that are cheaper to try than to search
 
   const Sampling& sampling_;
-  const TurnedBox<T>& box_;
+  const RotatedBox<T>& box_;
   PerAxis<int> size_;
   PerAxis<Interval<T>> area_;
   Samples<T> v_;

@@ -74,10 +74,10 @@ ROI_OPS_INLINE Range samples_within(const Samples<T>& samples, Range range, Inte
   return range;
 }
 
-// In a vast adaptive grid neighbouring samples would round onto each other, so those on the map are found in double
+// In a huge adaptive grid neighbouring samples would round onto each other, so those on the map are found in double
 // and counted from there. All samples before the map share one number, and so do all after it.
 template <class T>
-ROI_OPS_INLINE Samples<T> vast_samples(const Axis<T>& axis, int bin, T shift, Interval<T> limits) {
+ROI_OPS_INLINE Samples<T> huge_grid_samples(const Axis<T>& axis, int bin, T shift, Interval<T> limits) {
   const double step = static_cast<double>(axis.bin) / axis.samples;
   const double last = axis.start + (bin + 1.0) * axis.bin + shift - step / 2;
   double first = axis.start + static_cast<double>(bin) * axis.bin + shift + step / 2;
@@ -118,7 +118,7 @@ ROI_OPS_INLINE Samples<T> axis_samples(const Sampling& sampling, const Axis<T>& 
     return no_samples(T(0));
   }
   if (ROI_OPS_RARELY(axis.samples > kMaxExactSamples)) {
-    return vast_samples(axis, bin, shift, limits);
+    return huge_grid_samples(axis, bin, shift, limits);
   }
   const int total = static_cast<int>(axis.samples);
   const T origin = axis.start + static_cast<T>(bin) * axis.bin + shift;

@@ -168,14 +168,14 @@ ROI_OPS_INLINE int sample_number(int qy, int qx, int columns) {
 }
 
 template <class T>
-struct Contender {
+struct MaxCandidate {
   T value;
   int number;
 };
 
 // Where the search for a maximum starts. Samples off the map compete as zeros, so the first of them stands for all.
 template <class T>
-ROI_OPS_INLINE Contender<T> opening_contender(const TapList<T>& y, const TapList<T>& x) {
+ROI_OPS_INLINE MaxCandidate<T> initial_max(const TapList<T>& y, const TapList<T>& x) {
   if (y.total == 0 || x.total == 0) {
     return {y.scale * x.scale, -1};
   }

@@ -71,7 +71,7 @@ auto roi_align(at::TensorList features, const at::Tensor& boxes, const OptionalT
                                            convention, canonical_size, canonical_level});
   const at::MemoryFormat format = result_format(memory_format, features[0]);
   if constexpr (WithIndices) {
-    return pool_with_winners(regions, features, format, format);
+    return pool_with_argmax(regions, features, format, format);
   } else {
     return pool(regions, features, format);
   }
@@ -93,11 +93,11 @@ std::vector<at::Tensor> roi_align_backward(const at::Tensor& grad, const at::Ten
 }
 
 template <auto Derivative>
-at::Tensor roi_align_slopes(const at::Tensor& factor, const at::Tensor& boxes, const OptionalTensor& levels,
-                            const OptionalTensor& indices, at::ArrayRef<double> spatial_scales,
-                            c10::SymIntArrayRef output_size, at::IntArrayRef sampling_ratio, bool aligned,
-                            double offset, std::string_view mode, std::string_view convention, double canonical_size,
-                            int64_t canonical_level, at::TensorList features) {
+at::Tensor roi_align_box_derivative(const at::Tensor& factor, const at::Tensor& boxes, const OptionalTensor& levels,
+                                    const OptionalTensor& indices, at::ArrayRef<double> spatial_scales,
+                                    c10::SymIntArrayRef output_size, at::IntArrayRef sampling_ratio, bool aligned,
+                                    double offset, std::string_view mode, std::string_view convention,
+                                    double canonical_size, int64_t canonical_level, at::TensorList features) {
   check_maps(features);
   const Options options = {spatial_scales, output_size, sampling_ratio, aligned,        offset,
                            mode,           convention,  canonical_size, canonical_level};
@@ -111,8 +111,8 @@ TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   schema.define_forward(library, TORCH_FN(roi_align<true>), "(Tensor, Tensor)");
   schema.define_values(library, TORCH_FN(roi_align<false>));
   schema.define_backward(library, TORCH_FN(roi_align_backward));
-  schema.define_slopes(library, TORCH_FN(roi_align_slopes<parameter_gradient>),
-                       TORCH_FN(roi_align_slopes<parameter_tangent>));
+  schema.define_box_derivatives(library, TORCH_FN(roi_align_box_derivative<box_gradient>),
+                                TORCH_FN(roi_align_box_derivative<box_tangent>));
 }
 
 }  // namespace roi_ops

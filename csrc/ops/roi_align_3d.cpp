@@ -9,7 +9,7 @@ constexpr int kRank = 5;
 Regions describe(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
                  at::ArrayRef<double> spatial_scale, at::IntArrayRef sampling_ratio, bool aligned) {
   check_maps(input, kRank);
-  check_boxes(boxes, std::nullopt, input, "input", BoxForm::Solid);
+  check_boxes(boxes, std::nullopt, input, "input", BoxForm::Box3d);
   for (const auto& [name, count] :
        {std::pair{"output_size", output_size.size()}, std::pair{"spatial_scale", spatial_scale.size()},
         std::pair{"sampling_ratio", sampling_ratio.size()}}) {
@@ -21,8 +21,8 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntAr
                       ", but is ", output_size);
     TORCH_CHECK_VALUE(sampling_ratio[axis] <= kMaxSamplingRatio, "sampling_ratio must be at most ", kMaxSamplingRatio,
                       ", but is ", sampling_ratio);
-    return SolidAxis{static_cast<int>(bins[axis]), static_cast<int>(std::max<int64_t>(sampling_ratio[axis], 0)), 0,
-                     checked_positive(spatial_scale[axis], "spatial_scale")};
+    return VolumeAxis{static_cast<int>(bins[axis]), static_cast<int>(std::max<int64_t>(sampling_ratio[axis], 0)), 0,
+                      checked_positive(spatial_scale[axis], "spatial_scale")};
   };
   const Volume volume = {checked_axis(0), checked_axis(1), checked_axis(2)};
   const int64_t stacked_bins = bins[0] * bins[1];
@@ -33,7 +33,7 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntAr
   regions.output_size.assign(output_size.begin(), output_size.end());
   regions.boxes = boxes;
   regions.scales = {volume.x.scale};
-  regions.sampling.form = BoxForm::Solid;
+  regions.sampling.form = BoxForm::Box3d;
   regions.sampling.volume = volume;
   regions.sampling.bins = {volume.z.bins * volume.y.bins, volume.x.bins};
   regions.sampling.ratio = {volume.y.ratio, volume.x.ratio};

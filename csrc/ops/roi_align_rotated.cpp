@@ -8,7 +8,7 @@ namespace {
 
 Regions describe(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
                  double spatial_scale, at::IntArrayRef sampling_ratio, bool aligned, bool degrees, bool clockwise) {
-  Regions regions = regions_on(input, boxes, output_size, spatial_scale, BoxForm::Turned);
+  Regions regions = regions_on(input, boxes, output_size, spatial_scale, BoxForm::Rotated);
   sample_as_roi_align(regions.sampling, aligned);
   regions.sampling.ratio = checked_sampling_ratio(sampling_ratio);
   regions.sampling.radians_per_unit = (degrees ? c10::pi<double> / 180 : 1) * (clockwise ? -1 : 1);

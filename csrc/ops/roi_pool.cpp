@@ -16,13 +16,13 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, const Optiona
   return regions;
 }
 
-// The winners are the row-major numbers of pixels, or -1. Only the transpose reads them, and fastest in channels_last.
+// The argmax are the row-major numbers of pixels, or -1. Only the transpose reads them, and fastest in channels_last.
 std::tuple<at::Tensor, at::Tensor> roi_pool(const at::Tensor& input, const at::Tensor& boxes,
                                             const OptionalTensor& indices, c10::SymIntArrayRef output_size,
                                             double spatial_scale, std::string_view mode, std::string_view convention,
                                             std::optional<at::MemoryFormat> memory_format) {
   const Regions regions = describe(input, boxes, indices, output_size, spatial_scale, mode, convention);
-  return pool_with_winners(regions, input, result_format(memory_format, input), at::MemoryFormat::ChannelsLast);
+  return pool_with_argmax(regions, input, result_format(memory_format, input), at::MemoryFormat::ChannelsLast);
 }
 
 }  // namespace

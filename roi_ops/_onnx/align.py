@@ -51,7 +51,7 @@ def roi_align(
         map_pixels = of_own_map([feature.shape[2] * feature.shape[3] for feature in features], level)
         rows = rows.only(~is_vast(extent, ratios, map_pixels))
 
-    winners = level.new_zeros(0, dtype=torch.int32)
+    argmax = level.new_zeros(0, dtype=torch.int32)
     # ONNX's max mode does not interpolate, its grids are square, and only its unaligned form can be shifted exactly.
     if mode == "avg" and clamps and ratios[0] == ratios[1] and (offset == 0.5 or not aligned):
         # A runtime would take the sample count of an inverted box for a size.
@@ -66,9 +66,9 @@ def roi_align(
         if mode == "avg":
             bins = grids.mean(values)
         else:
-            bins, winners = grids.max(values, grids.number[:, None, None])
-            winners = rows.finish_winners(winners)
-    return rows.finish(bins, features[0].dtype), winners
+            bins, argmax = grids.max(values, grids.number[:, None, None])
+            argmax = rows.finish_argmax(argmax)
+    return rows.finish(bins, features[0].dtype), argmax
 
 
 def _on_each_map(

@@ -67,10 +67,10 @@ class Grids:
         greatest = self._greatest(values)
         # Runtimes reduce few integer types.
         rivals = torch.where(values == self.spread(greatest), -numbers.double()[..., None], -torch.inf)
-        winners = -self._greatest(rivals)
+        argmax = -self._greatest(rivals)
         sampled = for_bins(self.sizes > 0)
-        winners = torch.where(winners < torch.inf, winners, -1).long()
-        return _channels_first(torch.where(sampled, greatest, 0)), _channels_first(winners)
+        argmax = torch.where(argmax < torch.inf, argmax, -1).long()
+        return _channels_first(torch.where(sampled, greatest, 0)), _channels_first(argmax)
 
     def _greatest(self, values: Tensor) -> Tensor:
         if self._each is not None:

@@ -60,6 +60,6 @@ def roi_pool(
     values = Maps([input], grids.spread(rows.image), torch.zeros_like(grids.box)).pixels(y, x, present)
     if mode == "avg":
         return rows.finish(grids.sum(values) / area.clamp(min=1), input.dtype), top.new_zeros(0, dtype=torch.int32)
-    bins, winners = grids.max(torch.where(present[..., None], values, -torch.inf), y * input.shape[3] + x)
-    bins, winners = torch.where(area > 0, bins, 0), torch.where(area > 0, winners, -1)
-    return rows.finish(bins, input.dtype), rows.finish_winners(winners)
+    bins, argmax = grids.max(torch.where(present[..., None], values, -torch.inf), y * input.shape[3] + x)
+    bins, argmax = torch.where(area > 0, bins, 0), torch.where(area > 0, argmax, -1)
+    return rows.finish(bins, input.dtype), rows.finish_argmax(argmax)

@@ -64,5 +64,5 @@ class Rows:
         blank = torch.where(self.padding, 0.0, torch.nan).to(bins.dtype)
         return torch.where(for_bins(self.pooled), bins, for_bins(blank)).to(dtype)
 
-    def finish_winners(self, winners: Tensor) -> Tensor:
-        return torch.where(for_bins(self.pooled), winners, -1).int()
+    def finish_argmax(self, argmax: Tensor) -> Tensor:
+        return torch.where(for_bins(self.pooled), argmax, -1).int()

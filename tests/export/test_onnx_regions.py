@@ -44,7 +44,7 @@ def pool(**options):
     return lambda input, boxes: roi_ops.roi_pool(input, boxes, SIZE, 0.5, **options)
 
 
-def turned(angle, **options):
+def pool_rotated(angle, **options):
     return lambda input, boxes: roi_ops.roi_align_rotated(
         input, rotated(boxes, boxes[:, 1] * angle), SIZE, 0.5, **options
     )
@@ -75,8 +75,8 @@ GATHERED = {
     "megengine max pyramid": pyramid(mode="max", convention="megengine"),
 }
 ROTATED = {
-    "rotated adaptive": turned(0.3),
-    "rotated degrees": turned(17, sampling_ratio=(2, 3), aligned=False, degrees=True, clockwise=True),
+    "rotated adaptive": pool_rotated(0.3),
+    "rotated degrees": pool_rotated(17, sampling_ratio=(2, 3), aligned=False, degrees=True, clockwise=True),
 }
 POOLED = {"roi_pool": pool(), "roi_pool mmcv": pool(convention="mmcv")}
 WITHOUT_ADAPTIVE_GRID = ["aligned", "pyramid", "max rectangular", "rotated degrees", *POOLED]
@@ -235,7 +235,7 @@ def test_boxes_that_the_graph_selects():
 @pytest.mark.parametrize(
     ("dtype", "box_dtype", "gathering"),
     [
-        (torch.float64, torch.float64, turned(17, sampling_ratio=2, degrees=True)),
+        (torch.float64, torch.float64, pool_rotated(17, sampling_ratio=2, degrees=True)),
         (torch.float16, torch.int64, align(sampling_ratio=2, convention="megengine")),
     ],
     ids=["float64", "float16"],

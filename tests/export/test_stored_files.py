@@ -30,7 +30,7 @@ def modules_with_arguments():
         call = operator.sample(channels=1, count=2)
         yield operator.module(**call.options), list(call.tensors.values())
     input, rois = samples.roi_align(images=1, count=2).tensors.values()
-    turned = samples.roi_align_rotated(images=1, count=2).boxes
+    rotated = samples.roi_align_rotated(images=1, count=2).boxes
     for module in (
         roi_ops.DeformPSRoIPoolPack(2, 4, hidden_channels=3, modulated=True),
         *(kind(2, 0.5) for kind in (mmcv.RoIAlign, mmcv.RoIPool, mmcv.PrRoIPool, mmcv.DeformRoIPool)),
@@ -40,7 +40,7 @@ def modules_with_arguments():
     ):
         yield module, [input, rois]
     for kind in (mmcv.RoIAlignRotated, detectron2.ROIAlignRotated):
-        yield kind(2, 0.5, 2), [input, turned]
+        yield kind(2, 0.5, 2), [input, rotated]
     yield torchvision.MultiScaleRoIAlign(["a"], 2, 2), [{"a": input}, [rois[:, 1:]], [(22, 26)]]
     for pooler_type in ("ROIAlignV2", "ROIPool"):
         yield detectron2.ROIPooler(2, [0.5], 2, pooler_type), [[input], [rois[:, 1:]]]

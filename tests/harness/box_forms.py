@@ -30,4 +30,4 @@ class BoxForm:
 
 UPRIGHT = BoxForm(5, 2, lambda boxes: boxes)
 ROTATED = BoxForm(6, 2, rotated)
-SOLID = BoxForm(7, 3, as_deep_as_wide)
+BOX_3D = BoxForm(7, 3, as_deep_as_wide)

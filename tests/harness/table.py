@@ -10,7 +10,7 @@ import torch
 import roi_ops
 
 from . import refusals, samples
-from .box_forms import ROTATED, SOLID, UPRIGHT, BoxForm
+from .box_forms import ROTATED, BOX_3D, UPRIGHT, BoxForm
 from .inputs import noise_like
 
 
@@ -75,7 +75,7 @@ OPERATORS = [
     rotated_row("rotated", refusals.ROI_ALIGN_ROTATED, sampling_ratio=-1),
     rotated_row("rotated_unaligned", aligned=False, degrees=True, clockwise=True),
     region_row(
-        "roi_align_3d", samples.roi_align_3d, roi_ops.RoIAlign3d, refusals.ROI_ALIGN_3D, SOLID, sampling_ratio=-1
+        "roi_align_3d", samples.roi_align_3d, roi_ops.RoIAlign3d, refusals.ROI_ALIGN_3D, BOX_3D, sampling_ratio=-1
     ),
     Operator("images2neibs", partial(samples.windows, "images2neibs"), roi_ops.Images2Neibs, refusals.IMAGES2NEIBS),
     Operator("images2neibs_packed", samples.packed_images2neibs, roi_ops.Images2Neibs),

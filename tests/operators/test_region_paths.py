@@ -12,7 +12,7 @@ from harness.inputs import FLOAT_DTYPES
 pytestmark = pytest.mark.kernels
 
 
-def unturned(**arguments):
+def unrotated(**arguments):
     """Rotated boxes whose samples lie on exact positions."""
     call = samples.roi_align_rotated(**arguments)
     call.boxes[:, 5] = 0
@@ -45,7 +45,7 @@ SAMPLED = {
     "ps_roi_align": few_planes(samples.ps_roi_align),
     "deform_roi_pool": samples.deform_roi_pool,
     "rotated": samples.roi_align_rotated,
-    "rotated_by_0": unturned,
+    "rotated_by_0": unrotated,
     "roi_align_3d": volume,
 }
 
@@ -59,12 +59,12 @@ every_sample = for_samples(WHOLE_BINS | SAMPLED)
 
 def assert_every_variant_matches(sample, device):
     expected = sample.expected()
-    turned = sample.name == "roi_align_rotated" and sample.boxes[:, 5].any()
+    is_rotated = sample.name == "roi_align_rotated" and sample.boxes[:, 5].any()
     for call, label in fast_variants(sample, device, FLOAT_DTYPES):
-        # A slope jumps where a sample crosses a pixel, and among so many turned samples float32 rounds some across.
-        compared = slice(2 if turned and call.features[0].dtype != torch.float64 else None)
+        # A slope jumps where a sample crosses a pixel, and among so many rotated samples float32 rounds some across.
+        compared = slice(2 if is_rotated and call.features[0].dtype != torch.float64 else None)
         assert_results_close(
-            call.results()[compared], expected[compared], label, rotation_error(call) if turned else None
+            call.results()[compared], expected[compared], label, rotation_error(call) if is_rotated else None
         )
 
 

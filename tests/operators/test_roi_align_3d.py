@@ -64,9 +64,9 @@ def test_volume_one_pixel_thick_is_the_roi_align_of_torchvision(device, aligned,
     def function(input, boxes, output_size, spatial_scale, **options):
         image, x1, y1, x2, y2 = boxes.T
         first, last = with_thin_axis(0 * image, [y1, x1]), with_thin_axis(0 * image + 1, [y2, x2])
-        solids = torch.stack([image, *first[::-1], *last[::-1]], 1)
+        boxes_3d = torch.stack([image, *first[::-1], *last[::-1]], 1)
         sizes, scales = with_thin_axis(1, output_size), with_thin_axis(1, [spatial_scale] * 2)
-        output = roi_ops.roi_align_3d(input.unsqueeze(2 + thin_axis), solids, sizes, scales, **options)
+        output = roi_ops.roi_align_3d(input.unsqueeze(2 + thin_axis), boxes_3d, sizes, scales, **options)
         return output.squeeze(2 + thin_axis)
 
     options = {"output_size": (7, 5), "spatial_scale": 0.3, "sampling_ratio": sampling_ratio, "aligned": aligned}

@@ -17,9 +17,9 @@ template <class T>
 struct TileWorkspace {
   BoxTaps<T> taps;
   Scratch gradient;
-  Scratch winners;
+  Scratch argmax;
   Scratch sums;
-  std::vector<uint8_t> terms;
+  std::vector<uint8_t> counts;
 };
 
 // How one map is cut into tasks.
@@ -35,8 +35,8 @@ struct Cut {
 
 template <class S, class T>
 Cut cut_map(const Pooling& pooling, const Map& map, int64_t first_task) {
-  const bool interleaved = map.pixels.channel * pooling.planes() == 1;
-  const int slice_width = std::min(pooling.class_channels(), interleaved ? 256 : 32);
+  const bool channels_last = map.pixels.channel * pooling.planes() == 1;
+  const int slice_width = std::min(pooling.class_channels(), channels_last ? 256 : 32);
   const int64_t slices = slice_count(pooling, slice_width);
   // A tile should stay in cache, but bins that straddle two tiles are visited by both.
   const int64_t pixel_bytes = padded_to_lanes<T>(slice_width) * static_cast<int64_t>(sizeof(T));
@@ -53,44 +53,44 @@ Cut cut_map(const Pooling& pooling, const Map& map, int64_t first_task) {
 }
 
 template <class T>
-C10_NOINLINE void spread_streamed_bin(const Pooling& pooling, const Box<T>& box, int offset_class, int i, int j,
-                                      const T* gradient, int lanes, TileSums<T> tile) {
+C10_NOINLINE void scatter_streamed_bin(const Pooling& pooling, const Box<T>& box, int offset_class, int i, int j,
+                                       const T* gradient, int lanes, TileAccumulator<T> tile) {
   stream_taps<T>(pooling, box, offset_class, i, j, tile.pixels,
-                 [&](const Taps<T>& y, const Taps<T>& x) { spread_average(gradient, y, x, lanes, tile); });
+                 [&](const Taps<T>& y, const Taps<T>& x) { scatter_average(gradient, y, x, lanes, tile); });
 }
 
 // It does not depend on the dtype of the features, so one copy serves several.
 template <class T>
-C10_NOINLINE void spread_patch(const Pooling& pooling, const Box<T>& box, int offset_class, const BoxTaps<T>& taps,
-                               PerAxis<Range> patch, Block<T> gradients, Block<LaneInt<T>> all_winners,
-                               TileSums<T> tile) {
+C10_NOINLINE void scatter_patch(const Pooling& pooling, const Box<T>& box, int offset_class, const BoxTaps<T>& taps,
+                                PerAxis<Range> patch, Block<T> gradients, Block<LaneInt<T>> all_argmax,
+                                TileAccumulator<T> tile) {
   const auto lanes = static_cast<int>(gradients.column_stride);
   for (int i = patch.y.begin; i < patch.y.end; ++i) {
     for (int j = patch.x.begin; j < patch.x.end; ++j) {
       const T* gradient = gradients.at(i - patch.y.begin, j - patch.x.begin);
-      const LaneInt<T>* winners = all_winners.at(i - patch.y.begin, j - patch.x.begin);
-      if (ROI_OPS_RARELY(pooling.sampling.form == BoxForm::Turned)) {
-        const TurnedBin<T> bin(pooling, taps.turned(), i, j,
-                               {positions_reaching<T>(tile.pixels.y), positions_reaching<T>(tile.pixels.x)});
-        spread_turned_bin(gradient, bin, lanes, tile);
+      const LaneInt<T>* argmax = all_argmax.at(i - patch.y.begin, j - patch.x.begin);
+      if (ROI_OPS_RARELY(pooling.sampling.form == BoxForm::Rotated)) {
+        const RotatedBin<T> bin(pooling, taps.rotated(), i, j,
+                                {positions_reaching<T>(tile.pixels.y), positions_reaching<T>(tile.pixels.x)});
+        scatter_rotated_bin(gradient, bin, lanes, tile);
       } else if (ROI_OPS_RARELY(taps.streamed())) {
-        spread_streamed_bin(pooling, box, offset_class, i, j, gradient, lanes, tile);
+        scatter_streamed_bin(pooling, box, offset_class, i, j, gradient, lanes, tile);
       } else if (pooling.averages()) {
-        spread_average(gradient, taps.y(i, j), taps.x(i, j), lanes, tile);
+        scatter_average(gradient, taps.y(i, j), taps.x(i, j), lanes, tile);
       } else if (!pooling.sampling.has_runs()) {
-        spread_winners(gradient, winners, taps.y(i, j), taps.x(i, j), lanes, tile);
+        scatter_argmax(gradient, argmax, taps.y(i, j), taps.x(i, j), lanes, tile);
       } else {
-        spread_to_pixels(gradient, winners, {taps.y(i, j).on_map, taps.x(i, j).on_map}, pooling.maps[0].size.x, lanes,
-                         tile);
+        scatter_to_pixels(gradient, argmax, {taps.y(i, j).on_map, taps.x(i, j).on_map}, pooling.maps[0].size.x, lanes,
+                          tile);
       }
     }
   }
 }
 
 template <class S, class T>
-void spread_box(const Pooling& pooling, const PoolPlan<T>& plan, int place, const Slice& slice, TileSums<T> tile,
-                TileWorkspace<T>& workspace) {
-  const Box<T> box = plan.box(place);
+void scatter_box(const Pooling& pooling, const SortedBoxes<T>& sorted, int place, const Slice& slice,
+                 TileAccumulator<T> tile, TileWorkspace<T>& workspace) {
+  const Box<T> box = sorted.box(place);
   PerAxis<Range> bins = bins_reaching(pooling, box, slice.section.bins, tile.pixels);
   if (bins.y.empty() || bins.x.empty()) {
     return;
@@ -100,23 +100,23 @@ void spread_box(const Pooling& pooling, const PoolPlan<T>& plan, int place, cons
   }
   const int channels = slice.channels.size();
   const int lanes = padded_to_lanes<T>(channels);
-  PatchTaps<T> patches(pooling, plan, place, box, slice.section, bins, lanes, workspace.taps);
+  PatchTaps<T> patches(pooling, sorted, place, box, slice.section, bins, lanes, workspace.taps);
   const int64_t count = int64_t{patches.size().y} * patches.size().x * lanes;
   T* values = workspace.gradient.template reserve<T>(count);
-  auto* numbers = workspace.winners.template reserve<LaneInt<T>>(count);
+  auto* numbers = workspace.argmax.template reserve<LaneInt<T>>(count);
   if (lanes > channels) {
     std::fill_n(values, count, T(0));  // leftovers could be denormal, and slow
   }
   for_each_patch(bins, patches.size(), [&](PerAxis<Range> patch) {
     const int rows = patch.y.size();
     const int columns = patch.x.size();
-    const auto gradient = interleaved_block(values, columns, lanes);
-    const auto winners = interleaved_block(numbers, columns, lanes);
+    const auto gradient = channels_last_block(values, columns, lanes);
+    const auto argmax = channels_last_block(numbers, columns, lanes);
     copy_block(bins_block<S>(pooling.pooled, box.row, slice, patch), gradient, rows, columns, channels);
     if (!pooling.averages()) {
-      copy_block(bins_block<int32_t>(pooling.winners, box.row, slice, patch), winners, rows, columns, channels);
+      copy_block(bins_block<int32_t>(pooling.argmax, box.row, slice, patch), argmax, rows, columns, channels);
     }
-    spread_patch(pooling, box, slice.section.offset_class, patches.of(patch), patch, gradient, winners, tile);
+    scatter_patch(pooling, box, slice.section.offset_class, patches.of(patch), patch, gradient, argmax, tile);
   });
 }
 
@@ -145,9 +145,9 @@ void fill_zeros(Block<S> block, PerAxis<int> size, int channels) {
   }
 }
 
-// `rows_reached` has an entry for each place of the plan.
+// `rows_reached` has an entry for each place of the sorted.
 template <class S, class T>
-void compute_tile(const Pooling& pooling, const PoolPlan<T>& plan, const Range* rows_reached, const Group& group,
+void compute_tile(const Pooling& pooling, const SortedBoxes<T>& sorted, const Range* rows_reached, const Group& group,
                   const Slice& slice, PerAxis<Range> pixels, TileWorkspace<T>& workspace) {
   const PerAxis<int> size = {pixels.y.size(), pixels.x.size()};
   const int64_t area = int64_t{size.y} * size.x;
@@ -161,12 +161,12 @@ void compute_tile(const Pooling& pooling, const PoolPlan<T>& plan, const Range* 
   }
   const auto sum_into = [&](Block<T> sums) {
     fill_zeros(sums, size, lanes);
-    workspace.terms.assign(area, 0);
+    workspace.counts.assign(area, 0);
     PixelTotals<T> totals(lanes);
     for (int place = group.places.begin; place < group.places.end; ++place) {
       if (reaches(rows_reached[place])) {
-        spread_box<S>(pooling, plan, place, slice, TileSums<T>{pixels, sums, workspace.terms.data(), &totals},
-                      workspace);
+        scatter_box<S>(pooling, sorted, place, slice,
+                       TileAccumulator<T>{pixels, sums, workspace.counts.data(), &totals}, workspace);
       }
     }
     totals.finish();
@@ -177,18 +177,18 @@ void compute_tile(const Pooling& pooling, const PoolPlan<T>& plan, const Range* 
       return;
     }
   }
-  const Block<T> sums = interleaved_block(workspace.sums.template reserve<T>(area * lanes), size.x, lanes);
+  const Block<T> sums = channels_last_block(workspace.sums.template reserve<T>(area * lanes), size.x, lanes);
   sum_into(sums);
   copy_block(sums, result, size.y, size.x, channels);
 }
 
 template <class S, class T = Compute<S>>
-void spread_all(const Pooling& pooling) {
-  PoolPlan<T> plan(pooling);
-  plan.remember_taps();
+void scatter_all(const Pooling& pooling) {
+  SortedBoxes<T> sorted(pooling);
+  sorted.cache_taps();
   std::vector<Range> rows_reached(pooling.boxes.count);
   for (int place = 0; place < pooling.boxes.count; ++place) {
-    const Box<T> box = plan.box(place);
+    const Box<T> box = sorted.box(place);
     rows_reached[place] = box.pooled() ? pixels_reached(pooling, box).y : Range{0, 0};
   }
   Cut cuts[kMaxMaps];
@@ -217,7 +217,7 @@ void spread_all(const Pooling& pooling) {
       const int first = static_cast<int>(number) * along(dim, cut.tile_size);
       return Range{first, std::min(first + along(dim, cut.tile_size), along(dim, pooling.maps[map].size))};
     };
-    compute_tile<S>(pooling, plan, rows_reached.data(), plan.group(map, static_cast<int>(layer / cut.slices)),
+    compute_tile<S>(pooling, sorted, rows_reached.data(), sorted.group(map, static_cast<int>(layer / cut.slices)),
                     slice_at(pooling, cut.slice_width, layer % cut.slices),
                     {pixels_along(Dim::Y, tile / cut.tiles.x), pixels_along(Dim::X, tile % cut.tiles.x)}, workspace);
   });
@@ -229,8 +229,8 @@ void pool_backward(const Pooling& pooling, c10::ScalarType dtype) {
   const SerialIfSmall serial(pooling.map_elements(), pooling.pooled_elements());
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    wants_planar_copy(pooling) ? through_planar_copy<S>(pooling, /*reads=*/false, spread_all<S>)
-                               : spread_all<S>(pooling);
+    wants_planar_copy(pooling) ? through_contiguous_copy<S>(pooling, /*reads=*/false, scatter_all<S>)
+                               : scatter_all<S>(pooling);
   });
 }
 

@@ -35,22 +35,22 @@ class PixelTotals {
   std::unordered_map<T*, std::vector<double>> totals_;
 };
 
-// Each pixel counts its own terms, so that its blocks do not depend on how the map is cut into tiles.
+// Each pixel counts its own counts, so that its blocks do not depend on how the map is cut into tiles.
 template <class T>
-struct TileSums {
+struct TileAccumulator {
   struct Row {
     T* sums;
-    uint8_t* terms;
+    uint8_t* counts;
   };
 
   PerAxis<Range> pixels;  // of the map
   Block<T> sums;
-  uint8_t* terms;  // for each pixel; a block ends when the count wraps around, after 256
+  uint8_t* counts;  // for each pixel; a block ends when the count wraps around, after 256
   PixelTotals<T>* totals;
 
   ROI_OPS_INLINE Row row(int y) const {
     const int64_t own = y - pixels.y.begin;
-    return {sums.at(own, 0), terms + own * pixels.x.size()};
+    return {sums.at(own, 0), counts + own * pixels.x.size()};
   }
 
   // Calls add_term(sums of the pixel) if column x of the map lies in the tile.
@@ -60,7 +60,7 @@ struct TileSums {
     if (own < static_cast<unsigned>(pixels.x.size())) {
       T* pixel = row.sums + own * sums.column_stride;
       add_term(pixel);
-      if (ROI_OPS_RARELY(++row.terms[own] == 0)) {
+      if (ROI_OPS_RARELY(++row.counts[own] == 0)) {
         totals->end_block(pixel);
       }
     }

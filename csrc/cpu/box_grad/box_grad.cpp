@@ -16,27 +16,27 @@ namespace {
 template <class T>
 using SquareReader = c10::function_ref<Square<Vec<T>>(Both<int> rows, Both<int> columns, int number)>;
 
-template <class Slopes, class T>
-using SlopeBlocks = BlockedSums<T, Slopes::kCount * kLanes<T>>;
+template <class Derivatives, class T>
+using DerivativeBlocks = BlockedSums<T, Derivatives::kCount * kLanes<T>>;
 
 // One copy of the geometry serves every dtype and both directions.
-template <class Slopes, class T>
-C10_NOINLINE __attribute__((flatten)) void add_directly(const Slopes& form, const BinPlace& place, SquareReader<T> read,
-                                                        Vec<T>* slopes) {
-  typename SlopeBlocks<Slopes, T>::Totals totals;
-  SlopeBlocks<Slopes, T> blocks(totals);
-  form.add(place, read, slopes, blocks);
-  blocks.finish(slopes);
+template <class Derivatives, class T>
+C10_NOINLINE __attribute__((flatten)) void add_directly(const Derivatives& form, const BinPlace& place,
+                                                        SquareReader<T> read, Vec<T>* derivatives) {
+  typename DerivativeBlocks<Derivatives, T>::Totals totals;
+  DerivativeBlocks<Derivatives, T> blocks(totals);
+  form.add(place, read, derivatives, blocks);
+  blocks.finish(derivatives);
 }
 
-// The slopes of the bins of a visit, from stored pairs where the form has such and they are not too many.
-template <class Slopes, class T>
-class BinSlopes {
+// The derivatives of the bins of a visit, from stored pairs where the form has such and they are not too many.
+template <class Derivatives, class T>
+class BinDerivatives {
  public:
-  using Values = std::array<Vec<T>, Slopes::kCount>;
+  using Values = std::array<Vec<T>, Derivatives::kCount>;
 
   template <class S>
-  explicit BinSlopes(const BoxVisit<S, T>& visit)
+  explicit BinDerivatives(const BoxVisit<S, T>& visit)
       : form_(visit.pooling, visit.box),
         section_(visit.slice.section),
         pairs_(visit.workspace.pairs),
@@ -63,27 +63,27 @@ class BinSlopes {
   }
 
   template <class Read>
-  __attribute__((flatten)) Values slopes(const Read& read) const {
-    if constexpr (Slopes::kSeparable) {
+  __attribute__((flatten)) Values derivatives(const Read& read) const {
+    if constexpr (Derivatives::kSeparable) {
       if (stored_) {
         Values values = zeros();
-        typename SlopeBlocks<Slopes, T>::Totals totals;
-        SlopeBlocks<Slopes, T> blocks(totals);
-        add_squares<Slopes::kHasWinners>(pairs_.y[bin_.y - first_.y], pairs_.x[bin_.x - first_.x], {}, read,
-                                         values.data(), blocks);
+        typename DerivativeBlocks<Derivatives, T>::Totals totals;
+        DerivativeBlocks<Derivatives, T> blocks(totals);
+        add_squares<Derivatives::kHasArgmax>(pairs_.y[bin_.y - first_.y], pairs_.x[bin_.x - first_.x], {}, read,
+                                             values.data(), blocks);
         blocks.finish(values.data());
         return values;
       }
     }
     Values values = zeros();
-    add_directly<Slopes, T>(form_, {section_.offset_class, bin_.y, bin_.x}, read, values.data());
+    add_directly<Derivatives, T>(form_, {section_.offset_class, bin_.y, bin_.x}, read, values.data());
     return values;
   }
 
  private:
   void store_pairs(PerAxis<Range> bins) {
     first_ = {bins.y.begin, bins.x.begin};
-    if constexpr (Slopes::kSeparable) {
+    if constexpr (Derivatives::kSeparable) {
       if (stored_) {
         const BinPlace first = {section_.offset_class, first_.y, first_.x};
         pairs_.y.build(form_, first, Dim::Y, bins.y.size());
@@ -92,7 +92,7 @@ class BinSlopes {
     }
   }
 
-  Slopes form_;
+  Derivatives form_;
   const Section& section_;
   PerAxis<AxisPairs<T>>& pairs_;
   bool per_bin_;
@@ -113,12 +113,12 @@ ROI_OPS_INLINE Vec<T> lanes_from(int first) {
 }
 
 // The products of a square's pixels with a bin's gradient, summed over a slice's vectors.
-template <bool HasWinners, class S, class T>
+template <bool HasArgmax, class S, class T>
 struct Products {
   Block<const S> map;
   int channels;
   const T* gradient;
-  const LaneInt<T>* winners;
+  const LaneInt<T>* argmax;
 
   Square<Vec<T>> operator()(Both<int> rows, Both<int> columns, int number) const {
     const Square<const S*> pixels = corners(map, rows, columns);
@@ -132,8 +132,8 @@ struct Products {
     const auto only = [](Vec<T> mask) { return [mask](Vec<T> values) { return values & mask; }; };
     int lane = 0;
     for (; lane + kLanes<T> <= channels; lane += kLanes<T>) {
-      if constexpr (HasWinners) {
-        add(lane, only(lanes_won_by<T>(number, winners + lane)));
+      if constexpr (HasArgmax) {
+        add(lane, only(argmax_mask<T>(number, argmax + lane)));
       } else {
         add(lane, [](Vec<T> values) { return values; });
       }
@@ -142,7 +142,7 @@ struct Products {
       // A ragged end overlaps the vector before it, or else runs on past the channels.
       const int first = std::max(channels - kLanes<T>, 0);
       const Vec<T> fresh = lanes_from<T>(lane - first) ^ lanes_from<T>(channels - first);
-      add(first, only(HasWinners ? fresh & lanes_won_by<T>(number, winners + first) : fresh));
+      add(first, only(HasArgmax ? fresh & argmax_mask<T>(number, argmax + first) : fresh));
     }
     return sums;
   }
@@ -153,39 +153,39 @@ T sum_of_lanes(Vec<T> values) {
   return at::vec::vec_reduce_all<T>([](Vec<T> a, Vec<T> b) { return a + b; }, values);
 }
 
-// Calls body(i, j, slopes) with the gradient that each bin of the visit gives, in row-major order.
-template <class Slopes, class S, class T, class Body>
+// Calls body(i, j, derivatives) with the gradient that each bin of the visit gives, in row-major order.
+template <class Derivatives, class S, class T, class Body>
 ROI_OPS_INLINE void for_each_bin_gradient(const BoxVisit<S, T>& visit, const Body& body) {
-  BinSlopes<Slopes, T> bins(visit);
+  BinDerivatives<Derivatives, T> bins(visit);
   const int channels = visit.slice.channels.size();
   const PerAxis<int> size = patch_size(visit.slice.section.bins, visit.lanes());
-  through_bin_buffers(visit, size, [&](PerAxis<Range> patch, Block<T> gradient, Block<LaneInt<T>> winners) {
+  through_bin_buffers(visit, size, [&](PerAxis<Range> patch, Block<T> gradient, Block<LaneInt<T>> argmax) {
     copy_block(bins_block<S>(visit.pooling.pooled, visit.box.row, visit.slice, patch), gradient, patch.y.size(),
                patch.x.size(), channels);
     for (int i = 0; i < patch.y.size(); ++i) {
       for (int j = 0; j < patch.x.size(); ++j) {
         bins.move_to(patch.y.begin + i, patch.x.begin + j);
-        const Products<Slopes::kHasWinners, S, T> read = {visit.map, channels, gradient.at(i, j), winners.at(i, j)};
-        body(patch.y.begin + i, patch.x.begin + j, bins.slopes(read));
+        const Products<Derivatives::kHasArgmax, S, T> read = {visit.map, channels, gradient.at(i, j), argmax.at(i, j)};
+        body(patch.y.begin + i, patch.x.begin + j, bins.derivatives(read));
       }
     }
   });
 }
 
-template <class Slopes, class S, class T>
+template <class Derivatives, class S, class T>
 void add_gradient(const BoxVisit<S, T>& visit, T* result) {
   const Pooling& pooling = visit.pooling;
   const Section& section = visit.slice.section;
   const int part_columns = pooling.deformation.parts.x;
   // A box's gradient is summed in vectors, and that of its offsets in float64, a row of parts at a time.
-  auto of_box = BinSlopes<Slopes, T>::zeros();
-  typename SlopeBlocks<Slopes, T>::Totals totals;
-  SlopeBlocks<Slopes, T> blocks(totals);
+  auto of_box = BinDerivatives<Derivatives, T>::zeros();
+  typename DerivativeBlocks<Derivatives, T>::Totals totals;
+  DerivativeBlocks<Derivatives, T> blocks(totals);
   std::vector<double>& of_parts = visit.workspace.totals;
   of_parts.resize(2 * static_cast<size_t>(part_columns));
-  for_each_bin_gradient<Slopes>(visit, [&](int i, int j, const auto& of_bin) C10_ALWAYS_INLINE_ATTRIBUTE {
+  for_each_bin_gradient<Derivatives>(visit, [&](int i, int j, const auto& of_bin) C10_ALWAYS_INLINE_ATTRIBUTE {
     if (!pooling.deformed()) {
-      for (int k = 0; k < Slopes::kCount; ++k) {
+      for (int k = 0; k < Derivatives::kCount; ++k) {
         of_box[k] = of_box[k] + of_bin[k];
       }
       blocks.count(of_box.data());
@@ -200,20 +200,20 @@ void add_gradient(const BoxVisit<S, T>& visit, T* result) {
       double& sum = of_parts[2 * column + k];
       sum = (i == own.y.begin && j == own.x.begin ? 0 : sum) + sum_of_lanes(of_bin[k]);
       if (i == own.y.end - 1 && j == own.x.end - 1) {
-        result[parameters_of(pooling, visit.box.row, section.offset_class, part).at(k)] += static_cast<T>(sum);
+        result[box_gradient_index(pooling, visit.box.row, section.offset_class, part).at(k)] += static_cast<T>(sum);
       }
     }
   });
   blocks.finish(of_box.data());
-  for (int k = 0; k < Slopes::kCount && !pooling.deformed(); ++k) {
-    result[parameters_of(pooling, visit.box.row, 0, 0).at(k)] += sum_of_lanes(of_box[k]);
+  for (int k = 0; k < Derivatives::kCount && !pooling.deformed(); ++k) {
+    result[box_gradient_index(pooling, visit.box.row, 0, 0).at(k)] += sum_of_lanes(of_box[k]);
   }
 }
 
 template <class S, class T>
 void write_gradient(const Pooling& pooling, T* result) {
-  std::fill_n(result, pooling.parameter_elements(), T(0));
-  with_slope_form<T>(pooling.sampling, [&](auto form) {
+  std::fill_n(result, pooling.box_gradient_elements(), T(0));
+  with_derivatives<T>(pooling.sampling, [&](auto form) {
     visit_boxes<S>(pooling, Pass::Gradient, [&](const BoxVisit<S>& visit) {
       if (visit.box.pooled()) {
         add_gradient<typename decltype(form)::Type>(visit, result);
@@ -229,7 +229,7 @@ void sum_over_channels(const Pooling& pooling, T* result) {
   if (pooling.channels <= kBlock || pooling.deformation.classes > 1) {
     return write_gradient<S>(pooling, result);
   }
-  std::vector<double> totals(pooling.parameter_elements());
+  std::vector<double> totals(pooling.box_gradient_elements());
   for (int first = 0; first < pooling.channels; first += kBlock) {
     write_gradient<S>(narrowed<S>(pooling, {first, std::min(first + kBlock, pooling.channels)}), result);
     std::transform(totals.begin(), totals.end(), result, totals.begin(), std::plus<>());
@@ -237,41 +237,41 @@ void sum_over_channels(const Pooling& pooling, T* result) {
   std::transform(totals.begin(), totals.end(), result, [](double total) { return static_cast<T>(total); });
 }
 
-template <class Slopes, class S, class T>
-void write_bin_tangent(const BoxVisit<S, T>& visit, BinSlopes<Slopes, T>& bins, const BinPlace& place, const T* tangent,
-                       const LaneInt<T>* winners, T* values) {
-  const Parameters parameters =
-      parameters_of(visit.pooling, visit.box.row, place.offset_class, part_of_bin(visit.pooling, place.i, place.j));
+template <class Derivatives, class S, class T>
+void write_bin_tangent(const BoxVisit<S, T>& visit, BinDerivatives<Derivatives, T>& bins, const BinPlace& place,
+                       const T* tangent, const LaneInt<T>* argmax, T* values) {
+  const BoxGradientIndex parameters = box_gradient_index(visit.pooling, visit.box.row, place.offset_class,
+                                                         part_of_bin(visit.pooling, place.i, place.j));
   bins.move_to(place.i, place.j);
-  for_each_run<T, 1>(visit.lanes(), [&](int lane, auto /*vectors*/) {
+  for_each_vector_group<T, 1>(visit.lanes(), [&](int lane, auto /*vectors*/) {
     const auto read = [&](Both<int> rows, Both<int> columns, int number) {
       const Square<const S*> pixels = corners(visit.map, rows, columns);
-      const Vec<T> taken = Slopes::kHasWinners ? lanes_won_by<T>(number, winners + lane) : lanes_from<T>(0);
+      const Vec<T> taken = Derivatives::kHasArgmax ? argmax_mask<T>(number, argmax + lane) : lanes_from<T>(0);
       Square<Vec<T>> square;
       for (int corner = 0; corner < 4; ++corner) {
         square.values[corner] = load_lanes(pixels.values[corner] + lane) & taken;
       }
       return square;
     };
-    const auto slopes = visit.box.pooled() ? bins.slopes(read) : BinSlopes<Slopes, T>::zeros();
+    const auto derivatives = visit.box.pooled() ? bins.derivatives(read) : BinDerivatives<Derivatives, T>::zeros();
     Vec<T> sum(0);
-    for (int k = 0; k < std::min(parameters.count, Slopes::kCount); ++k) {
-      sum = fmadd(slopes[k], Vec<T>(tangent[parameters.at(k)]), sum);
+    for (int k = 0; k < std::min(parameters.count, Derivatives::kCount); ++k) {
+      sum = fmadd(derivatives[k], Vec<T>(tangent[parameters.at(k)]), sum);
     }
     store_lanes(values + lane, sum);
   });
 }
 
-template <class Slopes, class S, class T>
+template <class Derivatives, class S, class T>
 void write_tangent(const BoxVisit<S, T>& visit, const T* tangent) {
-  BinSlopes<Slopes, T> bins(visit);
+  BinDerivatives<Derivatives, T> bins(visit);
   const Slice& slice = visit.slice;
   const PerAxis<int> size = patch_size(slice.section.bins, visit.lanes());
-  through_bin_buffers(visit, size, [&](PerAxis<Range> patch, Block<T> values, Block<LaneInt<T>> winners) {
+  through_bin_buffers(visit, size, [&](PerAxis<Range> patch, Block<T> values, Block<LaneInt<T>> argmax) {
     for (int i = 0; i < patch.y.size(); ++i) {
       for (int j = 0; j < patch.x.size(); ++j) {
         write_bin_tangent(visit, bins, {slice.section.offset_class, patch.y.begin + i, patch.x.begin + j}, tangent,
-                          winners.at(i, j), values.at(i, j));
+                          argmax.at(i, j), values.at(i, j));
       }
     }
     copy_block(values, bins_block<S>(visit.pooling.pooled, visit.box.row, slice, patch), patch.y.size(), patch.x.size(),
@@ -281,18 +281,18 @@ void write_tangent(const BoxVisit<S, T>& visit, const T* tangent) {
 
 }  // namespace
 
-void parameter_gradient(const Pooling& pooling, void* result, c10::ScalarType dtype) {
+void box_gradient(const Pooling& pooling, void* result, c10::ScalarType dtype) {
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     sum_over_channels<S>(pooling, static_cast<Compute<S>*>(result));
   });
 }
 
-void parameter_tangent(const Pooling& pooling, const void* tangent, c10::ScalarType dtype) {
+void box_tangent(const Pooling& pooling, const void* tangent, c10::ScalarType dtype) {
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     using T = Compute<S>;
-    with_slope_form<T>(pooling.sampling, [&](auto form) {
+    with_derivatives<T>(pooling.sampling, [&](auto form) {
       visit_boxes<S>(pooling, Pass::Tangent, [&](const BoxVisit<S>& visit) {
         write_tangent<typename decltype(form)::Type>(visit, static_cast<const T*>(tangent));
       });

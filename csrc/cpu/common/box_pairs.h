@@ -36,15 +36,15 @@ struct StoredPairs {
 template <class T>
 class AxisPairs {
  public:
-  template <class Slopes>
-  C10_NOINLINE __attribute__((flatten)) void build(const Slopes& form, BinPlace place, Dim dim, int bins) {
+  template <class Derivatives>
+  C10_NOINLINE __attribute__((flatten)) void build(const Derivatives& form, BinPlace place, Dim dim, int bins) {
     pairs_.clear();
     lists_.clear();
     for (int k = 0; k < bins; ++k, ++(dim == Dim::Y ? place.i : place.j)) {
       const size_t begin = pairs_.size();
       const auto pairs = form.pairs(place, dim);
       pairs.for_each({}, [&](const Pair<T>& pair, int index) {
-        const bool may_merge = !Slopes::kHasWinners && pairs_.size() > begin && index % (kBlockTerms / 2) != 0;
+        const bool may_merge = !Derivatives::kHasArgmax && pairs_.size() > begin && index % (kBlockTerms / 2) != 0;
         Pair<T>* last = may_merge ? &pairs_.back().pair : nullptr;
         if (last != nullptr && last->pixels.low == pair.pixels.low && last->pixels.high == pair.pixels.high) {
           *last = {pair.pixels, last->weights + pair.weights, last->first + pair.first, last->last + pair.last};

@@ -12,7 +12,7 @@ namespace {
 template <class S>
 using Visitor = c10::function_ref<void(const BoxVisit<S>&)>;
 
-// Flags for the cells of a map that boxes read. A cell is a run of pixels in a row, or in a few rows of a vast map.
+// Flags for the cells of a map that boxes read. A cell is a run of pixels in a row, or in a few rows of a huge map.
 class Cells {
  public:
   static constexpr int kWidth = kSquare;
@@ -66,30 +66,30 @@ Block<const S> read_only(Block<S> block) {
 }
 
 template <class S, class T>
-void visit_in_place(const Pooling& pooling, const PoolPlan<T>& plan, Visitor<S> visit) {
+void visit_in_place(const Pooling& pooling, const SortedBoxes<T>& sorted, Visitor<S> visit) {
   // There is one plane, so the slices of a box are its classes, which share no result.
   const int64_t slices = pooling.sections();
   run_tasks<BoxWorkspace<T>>(pooling.boxes.count * slices, [&](int64_t task, BoxWorkspace<T>& workspace) {
     const auto place = static_cast<int>(task / slices);
-    const Box<T> box = plan.box(place);
+    const Box<T> box = sorted.box(place);
     const Slice slice = slice_at(pooling, pooling.class_channels(), task % slices);
-    visit({pooling, plan, place, box, slice, map_block<const S>(pooling, box.map, box.image, slice), workspace});
+    visit({pooling, sorted, place, box, slice, map_block<const S>(pooling, box.map, box.image, slice), workspace});
   });
 }
 
 // Flags the cells that the group's boxes read; all of them where finding out would cost more than it saves.
 template <class T>
-void find_cells(const Pooling& pooling, const PoolPlan<T>& plan, const Group& group, const Section& section, Pass pass,
-                PanelWorkspace<T>& workspace) {
+void find_cells(const Pooling& pooling, const SortedBoxes<T>& sorted, const Group& group, const Section& section,
+                Pass pass, PanelWorkspace<T>& workspace) {
   const PerAxis<int> size = pooling.maps[group.map].size;
   const int64_t bins = int64_t{group.places.size()} * section.bins.y.size() * section.bins.x.size();
   const bool crowded = bins > int64_t{ceil_div(size.x, Cells::kWidth)} * size.y / 2;
   Cells& cells = workspace.cells;
   cells.reset(size, crowded);
   for (int place = group.places.begin; !crowded && place < group.places.end; ++place) {
-    const Box<T> box = plan.box(place);
-    const bool by_taps = pass == Pass::Forward && pooling.sampling.form != BoxForm::Turned;
-    const BoxTaps<T>* taps = by_taps ? plan.taps(place, box, section, section.bins, workspace.box.taps) : nullptr;
+    const Box<T> box = sorted.box(place);
+    const bool by_taps = pass == Pass::Forward && pooling.sampling.form != BoxForm::Rotated;
+    const BoxTaps<T>* taps = by_taps ? sorted.taps(place, box, section, section.bins, workspace.box.taps) : nullptr;
     if (taps == nullptr || taps->streamed()) {
       cells.mark(box.pooled() ? pixels_reached(pooling, box) : PerAxis<Range>{});
       continue;
@@ -118,7 +118,7 @@ void pack_row(Block<S> map, Block<S> panel, int row, int width, int channels, co
 
 // Spreads over threads by itself when it is not called from one.
 template <class S, class T>
-void visit_through_panel(const Pooling& pooling, const PoolPlan<T>& plan, const Group& group, const Slice& slice,
+void visit_through_panel(const Pooling& pooling, const SortedBoxes<T>& sorted, const Group& group, const Slice& slice,
                          Pass pass, Visitor<S> visit, PanelWorkspace<T>& workspace) {
   if (slice.section.bins.y.empty() || slice.section.bins.x.empty()) {
     return;
@@ -127,9 +127,9 @@ void visit_through_panel(const Pooling& pooling, const PoolPlan<T>& plan, const 
   const int channels = slice.channels.size();
   // With few channels a vector runs on into the next pixels; those lanes are dropped.
   const int64_t values = int64_t{size.y} * size.x * channels + kLanes<T>;
-  const Block<S> panel = interleaved_block(workspace.panel.template reserve<S>(values), size.x, channels);
+  const Block<S> panel = channels_last_block(workspace.panel.template reserve<S>(values), size.x, channels);
   if (pooling.images > 0) {
-    find_cells(pooling, plan, group, slice.section, pass, workspace);
+    find_cells(pooling, sorted, group, slice.section, pass, workspace);
     const Block<S> map = map_block<S>(pooling, group.map, group.image, slice);
     parallel_for(size.y, 16, [&](int64_t begin, int64_t end) {
       for (auto row = static_cast<int>(begin); row < end; ++row) {
@@ -139,14 +139,14 @@ void visit_through_panel(const Pooling& pooling, const PoolPlan<T>& plan, const 
   }
   run_tasks<BoxWorkspace<T>>(group.places.size(), [&](int64_t k, BoxWorkspace<T>& box_workspace) {
     const int place = group.places.begin + static_cast<int>(k);
-    visit({pooling, plan, place, plan.box(place), slice, read_only(panel), box_workspace});
+    visit({pooling, sorted, place, sorted.box(place), slice, read_only(panel), box_workspace});
   });
 }
 
 template <class S, class T>
-void visit_through_panels(const Pooling& pooling, PoolPlan<T>& plan, Pass pass, Visitor<S> visit) {
+void visit_through_panels(const Pooling& pooling, SortedBoxes<T>& sorted, Pass pass, Visitor<S> visit) {
   std::vector<int> groups;  // the first place of each
-  for (int place = 0; place < pooling.boxes.count; place = plan.group_at(place).places.end) {
+  for (int place = 0; place < pooling.boxes.count; place = sorted.group_at(place).places.end) {
     groups.push_back(place);
   }
   // Wide slices share the work on taps among more channels; narrow ones keep many threads busy on less memory.
@@ -154,13 +154,13 @@ void visit_through_panels(const Pooling& pooling, PoolPlan<T>& plan, Pass pass, 
   const int width = plenty || pass == Pass::Gradient ? 32 : 16;
   const int64_t slices = slice_count(pooling, width);
   if (slices > pooling.sections()) {
-    plan.remember_taps();
+    sorted.cache_taps();
   }
   const int64_t together = pass == Pass::Gradient ? slices : 1;
   const auto run = [&](int64_t task, PanelWorkspace<T>& workspace) {
     for (int64_t k = task * together; k < (task + 1) * together; ++k) {
-      const Group group = plan.group_at(groups[k / slices]);
-      visit_through_panel(pooling, plan, group, slice_at(pooling, width, k % slices), pass, visit, workspace);
+      const Group group = sorted.group_at(groups[k / slices]);
+      visit_through_panel(pooling, sorted, group, slice_at(pooling, width, k % slices), pass, visit, workspace);
     }
   };
   const int64_t tasks = static_cast<int64_t>(groups.size()) * slices / together;
@@ -176,13 +176,13 @@ void visit_through_panels(const Pooling& pooling, PoolPlan<T>& plan, Pass pass, 
 
 template <class S, class T = Compute<S>>
 void visit_all(const Pooling& pooling, Pass pass, Visitor<S> visit) {
-  PoolPlan<T> plan(pooling);
-  const bool interleaved = std::all_of(pooling.maps, pooling.maps + pooling.map_count,
-                                       [&](const Map& map) { return map.pixels.channel * pooling.planes() == 1; });
-  if (interleaved && pooling.class_channels() >= kLanes<T>) {
-    visit_in_place(pooling, plan, visit);
+  SortedBoxes<T> sorted(pooling);
+  const bool channels_last = std::all_of(pooling.maps, pooling.maps + pooling.map_count,
+                                         [&](const Map& map) { return map.pixels.channel * pooling.planes() == 1; });
+  if (channels_last && pooling.class_channels() >= kLanes<T>) {
+    visit_in_place(pooling, sorted, visit);
   } else {
-    visit_through_panels(pooling, plan, pass, visit);
+    visit_through_panels(pooling, sorted, pass, visit);
   }
 }
 
@@ -194,7 +194,7 @@ void visit_boxes(const Pooling& pooling, Pass pass, Visitor<S> visit) {
   const auto visit_batch = [&](const Pooling& batch) { visit_all<S>(batch, pass, visit); };
   // A few boxes read too little of the map to repay a copy.
   const bool copies = wants_planar_copy(pooling) && 64 * pooling.pooled_elements() >= pooling.map_elements();
-  copies ? through_planar_copy<S>(pooling, /*reads=*/true, visit_batch) : visit_batch(pooling);
+  copies ? through_contiguous_copy<S>(pooling, /*reads=*/true, visit_batch) : visit_batch(pooling);
 }
 
 template void visit_boxes<float>(const Pooling&, Pass, Visitor<float>);

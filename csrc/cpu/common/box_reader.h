@@ -15,15 +15,15 @@ struct BoxWorkspace {
   BoxTaps<T> taps;
   PerAxis<AxisPairs<T>> pairs;
   Scratch pooled;
-  Scratch winners;
+  Scratch argmax;
   std::vector<double> totals;
 };
 
 template <class S, class T = Compute<S>>
 struct BoxVisit {
   const Pooling& pooling;  // the call, or a batch of its channels
-  const PoolPlan<T>& plan;
-  int place;  // of the box in the plan
+  const SortedBoxes<T>& sorted;
+  int place;  // of the box in the sorted
   const Box<T>& box;
   const Slice& slice;
   Block<const S> map;  // a whole vector can be read at each pixel
@@ -41,20 +41,20 @@ enum class Pass : int8_t {
 template <class S>
 void visit_boxes(const Pooling& pooling, Pass pass, c10::function_ref<void(const BoxVisit<S>&)> visit);
 
-// Calls body(patch, values, winners) for patches of the slice's bins. The last two are buffers for those bins, with at
-// least a vector for each. Winners that are given have been read into theirs.
+// Calls body(patch, values, argmax) for patches of the slice's bins. The last two are buffers for those bins, with at
+// least a vector for each. Argmax that are given have been read into theirs.
 template <class S, class T, class Body>
 ROI_OPS_INLINE void through_bin_buffers(const BoxVisit<S, T>& visit, PerAxis<int> size, const Body& body) {
   const int64_t count = int64_t{size.y} * size.x * visit.lanes();
   T* values = visit.workspace.pooled.template reserve<T>(count);
-  auto* numbers = visit.workspace.winners.template reserve<LaneInt<T>>(count);
+  auto* numbers = visit.workspace.argmax.template reserve<LaneInt<T>>(count);
   for_each_patch(visit.slice.section.bins, size, [&](PerAxis<Range> patch) C10_ALWAYS_INLINE_ATTRIBUTE {
-    const auto winners = interleaved_block(numbers, patch.x.size(), visit.lanes());
-    if (visit.pooling.sampling.reduction == Reduction::Select) {
-      copy_block(bins_block<int32_t>(visit.pooling.winners, visit.box.row, visit.slice, patch), winners, patch.y.size(),
+    const auto argmax = channels_last_block(numbers, patch.x.size(), visit.lanes());
+    if (visit.pooling.sampling.reduction == Reduction::GivenArgmax) {
+      copy_block(bins_block<int32_t>(visit.pooling.argmax, visit.box.row, visit.slice, patch), argmax, patch.y.size(),
                  patch.x.size(), visit.slice.channels.size());
     }
-    body(patch, interleaved_block(values, patch.x.size(), visit.lanes()), winners);
+    body(patch, channels_last_block(values, patch.x.size(), visit.lanes()), argmax);
   });
 }
 

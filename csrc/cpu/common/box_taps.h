@@ -23,12 +23,12 @@ PerAxis<double> taps_per_bin(const Pooling& pooling, const Box<T>& box) {
     const double samples = greater<double>(axis.samples, 0);
     return pooling.averages() ? lesser(2 * samples, pixels) : 2 * lesser(samples, pixels + kMaxSamplingRatio);
   };
-  if (sampling.form == BoxForm::Solid) {
-    const SolidBox<T> solid = solid_box(pooling, box);
+  if (sampling.form == BoxForm::Box3d) {
+    const Box3d<T> cuboid = box_3d(pooling, box);
     const Volume& volume = sampling.volume;
-    return {of_axis(solid.z, volume.z.size) * of_axis(solid.y, volume.y.size), of_axis(solid.x, volume.x.size)};
+    return {of_axis(cuboid.z, volume.z.size) * of_axis(cuboid.y, volume.y.size), of_axis(cuboid.x, volume.x.size)};
   }
-  if (sampling.form == BoxForm::Turned || (sampling.has_runs() && !pooling.averages())) {
+  if (sampling.form == BoxForm::Rotated || (sampling.has_runs() && !pooling.averages())) {
     return {0, 0};
   }
   const PerAxis<int> size = pooling.maps[box.map].size;
@@ -51,16 +51,16 @@ bool fits_table(const Pooling& pooling, const Box<T>& box, PerAxis<int> bins) {
   return table_bytes<T>(pooling, taps_per_bin(pooling, box), bins) <= kMaxTableBytes;
 }
 
-// The taps of one box for some of its bins. A turned box has none: its samples are placed as they are used.
+// The taps of one box for some of its bins. A rotated box has none: its samples are placed as they are used.
 template <class T>
 class BoxTaps {
  public:
   void build(const Pooling& pooling, const Box<T>& box, int offset_class, PerAxis<Range> bins) {
-    if (pooling.sampling.form == BoxForm::Turned) {
-      turned_ = turned_box(pooling, box);
+    if (pooling.sampling.form == BoxForm::Rotated) {
+      rotated_ = rotated_box(pooling, box);
       return;
     }
-    // A maximum needs its samples in order. It has few enough, because winners are numbered in int32.
+    // A maximum needs its samples in order. It has few enough, because argmax are numbered in int32.
     const PerAxis<double> likely = taps_per_bin(pooling, box);
     streamed_ = pooling.averages() && table_bytes<T>(pooling, likely, {1, 1}) > kMaxTableBytes;
     if (streamed_) {
@@ -102,14 +102,14 @@ class BoxTaps {
   bool streamed() const { return streamed_; }
   const Taps<T>& y(int i, int j) const { return lists_[per_bin_ ? bin(i, j) : i - first_.y]; }
   const Taps<T>& x(int i, int j) const { return lists_[y_lists_ + (per_bin_ ? bin(i, j) : j - first_.x)]; }
-  const TurnedBox<T>& turned() const { return turned_; }
+  const RotatedBox<T>& rotated() const { return rotated_; }
 
  private:
   int bin(int i, int j) const { return (i - first_.y) * columns_ + j - first_.x; }
 
   std::vector<Tap<T>> taps_;
   std::vector<Taps<T>> lists_;
-  TurnedBox<T> turned_ = {};
+  RotatedBox<T> rotated_ = {};
   PerAxis<int> first_ = {};
   int columns_ = 0;
   int y_lists_ = 0;

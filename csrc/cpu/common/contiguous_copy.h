@@ -34,22 +34,22 @@ void copy_planes(const Pooling& pooling, const Strided& from, const Strided& to)
 
 // Calls body(batch) with the copy in place of the map, which the body reads or else writes.
 template <class S, class Body>
-void through_planar_copy(const Pooling& whole, bool reads, const Body& body) {
+void through_contiguous_copy(const Pooling& whole, bool reads, const Body& body) {
   const int width = whole.maps[0].size.x;
   const int64_t pixels = int64_t{whole.maps[0].size.y} * width;
   const int batch = ceil_div(whole.channels, std::max(2, ceil_div(whole.channels, 32)));
   const int64_t image = pixels * batch * whole.planes();
   Scratch memory;
-  const Strided planar = {memory.reserve<S>(image * whole.images), image, pixels, width, 1};
+  const Strided contiguous = {memory.reserve<S>(image * whole.images), image, pixels, width, 1};
   for (int first = 0; first < whole.channels; first += batch) {
     Pooling pooling = narrowed<S>(whole, {first, std::min(first + batch, whole.channels)});
-    const Strided real = std::exchange(pooling.maps[0].pixels, planar);
+    const Strided real = std::exchange(pooling.maps[0].pixels, contiguous);
     if (reads) {
-      copy_planes<S>(pooling, real, planar);
+      copy_planes<S>(pooling, real, contiguous);
     }
     body(pooling);
     if (!reads) {
-      copy_planes<S>(pooling, planar, real);
+      copy_planes<S>(pooling, contiguous, real);
     }
   }
 }

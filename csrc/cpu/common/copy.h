@@ -117,7 +117,7 @@ struct Block {
 
 // A dense block whose channels lie together.
 template <class S>
-Block<S> interleaved_block(S* data, int64_t columns, int64_t lanes) {
+Block<S> channels_last_block(S* data, int64_t columns, int64_t lanes) {
   return {data, columns * lanes, lanes, 1};
 }
 

@@ -14,15 +14,15 @@ namespace roi_ops::cpu::CPU_CAPABILITY {
 struct Group {
   int map;
   int image;
-  Range places;  // in the order of the plan
+  Range places;  // in the order of the sorted
 };
 
 // Sorts the boxes by group. Those that are not pooled count to the first, where they read nothing. Beyond 8 bytes a
 // box, it keeps only what is small beside the pooled values.
 template <class T>
-class PoolPlan {
+class SortedBoxes {
  public:
-  explicit PoolPlan(const Pooling& pooling) : pooling_(pooling), keys_(pooling.boxes.count) {
+  explicit SortedBoxes(const Pooling& pooling) : pooling_(pooling), keys_(pooling.boxes.count) {
     for (int row = 0; row < pooling.boxes.count; ++row) {
       const Box<T> box = decode_box<T>(pooling, row);
       keys_[row] = first_key(box.map, box.image) + row;
@@ -51,7 +51,7 @@ class PoolPlan {
   }
 
   // Builds all taps now, for engines that visit a box many times, unless they would outweigh the tensors.
-  void remember_taps() {
+  void cache_taps() {
     const int count = pooling_.boxes.count;
     const PerAxis<Range> largest = section_at(pooling_, 0).bins;
     double bytes = 0;
@@ -63,11 +63,11 @@ class PoolPlan {
     if (bytes * pooling_.sections() > static_cast<double>(pooling_.pooled_elements())) {
       return;
     }
-    remembered_.resize(keys_.size() * pooling_.sections());
-    parallel_for(static_cast<int64_t>(remembered_.size()), 32, [&](int64_t begin, int64_t end) {
+    cached_.resize(keys_.size() * pooling_.sections());
+    parallel_for(static_cast<int64_t>(cached_.size()), 32, [&](int64_t begin, int64_t end) {
       for (int64_t k = begin; k < end; ++k) {
         const Section section = section_at(pooling_, static_cast<int>(k / count));
-        remembered_[k].build(pooling_, box(static_cast<int>(k % count)), section.offset_class, section.bins);
+        cached_[k].build(pooling_, box(static_cast<int>(k % count)), section.offset_class, section.bins);
       }
     });
   }
@@ -76,9 +76,9 @@ class PoolPlan {
   // table would be too large.
   const BoxTaps<T>* taps(int place, const Box<T>& box, const Section& section, PerAxis<Range> bins,
                          BoxTaps<T>& spare) const {
-    if (!remembered_.empty()) {
+    if (!cached_.empty()) {
       const size_t index = static_cast<size_t>(section.offset_class) * pooling_.planes() + section.plane;
-      return &remembered_[index * keys_.size() + place];
+      return &cached_[index * keys_.size() + place];
     }
     if (!fits_table(pooling_, box, {bins.y.size(), bins.x.size()})) {
       return nullptr;
@@ -97,7 +97,7 @@ class PoolPlan {
   const Pooling& pooling_;
   std::vector<uint64_t> keys_;  // map, image and row
   std::vector<Box<T>> boxes_;
-  std::vector<BoxTaps<T>> remembered_;
+  std::vector<BoxTaps<T>> cached_;
 };
 
 // A run of one section's channels: the unit that is packed and pooled together.
@@ -154,13 +154,13 @@ ROI_OPS_INLINE void for_each_patch(PerAxis<Range> bins, PerAxis<int> size, const
 template <class T>
 class PatchTaps {
  public:
-  PatchTaps(const Pooling& pooling, const PoolPlan<T>& plan, int place, const Box<T>& box, const Section& section,
+  PatchTaps(const Pooling& pooling, const SortedBoxes<T>& sorted, int place, const Box<T>& box, const Section& section,
             PerAxis<Range> bins, int lanes, BoxTaps<T>& spare)
       : pooling_(pooling),
         box_(box),
         offset_class_(section.offset_class),
         spare_(spare),
-        whole_(plan.taps(place, box, section, bins, spare)),
+        whole_(sorted.taps(place, box, section, bins, spare)),
         size_(patch_size(bins, lanes)) {
     while (whole_ == nullptr && size_.y * size_.x > 1 && !fits_table(pooling, box, size_)) {
       (size_.y > 1 ? size_.y : size_.x) /= 2;

@@ -47,8 +47,8 @@ ROI_OPS_INLINE void store_lanes(S* to, Vec<Compute<S>> values) {
 }
 
 template <class T>
-ROI_OPS_INLINE Vec<T> lanes_won_by(int number, const LaneInt<T>* winners) {
-  return at::vec::cast<T>(Vec<LaneInt<T>>::loadu(winners) == Vec<LaneInt<T>>(number));
+ROI_OPS_INLINE Vec<T> argmax_mask(int number, const LaneInt<T>* argmax) {
+  return at::vec::cast<T>(Vec<LaneInt<T>>::loadu(argmax) == Vec<LaneInt<T>>(number));
 }
 
 // The lanes in which `value` is greater than `best`, or is the first NaN.
@@ -78,12 +78,12 @@ ROI_OPS_INLINE void keep_greater(Vec<T>& best, Vec<T>& best_label, Vec<T> value,
 // Covers `lanes` (at least one vector) with calls body(first lane, integral_constant<vectors>), in runs of up to Most
 // vectors. A ragged end is covered by a vector that overlaps the one before.
 template <class T, int Most, class Body>
-ROI_OPS_INLINE void for_each_run(int lanes, const Body& body, int first = 0) {
+ROI_OPS_INLINE void for_each_vector_group(int lanes, const Body& body, int first = 0) {
   for (; first + Most * kLanes<T> <= lanes; first += Most * kLanes<T>) {
     body(first, std::integral_constant<int, Most>{});
   }
   if constexpr (Most > 1) {
-    for_each_run<T, Most / 2>(lanes, body, first);
+    for_each_vector_group<T, Most / 2>(lanes, body, first);
   } else if (first < lanes) {
     body(lanes - kLanes<T>, std::integral_constant<int, 1>{});
   }

@@ -12,7 +12,7 @@ namespace roi_ops::cpu::CPU_CAPABILITY {
 
 template <class S, class T>
 ROI_OPS_INLINE void average_bin(Block<const S> map, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled) {
-  for_each_run<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+  for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
     Vec<T> sums[vectors];
     for (Vec<T>& sum : sums) {
       sum = Vec<T>(0);
@@ -64,22 +64,22 @@ ROI_OPS_INLINE Vec<T> number_bits(int number) {
 
 template <class S, class T>
 ROI_OPS_INLINE void max_bin(Block<const S> map, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled,
-                            LaneInt<T>* winners) {
-  const Contender<T> opening = opening_contender<T>(y, x);
-  for_each_run<T, 2>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+                            LaneInt<T>* argmax) {
+  const MaxCandidate<T> initial = initial_max<T>(y, x);
+  for_each_vector_group<T, 2>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
     Vec<T> best[vectors];
     Vec<T> winner[vectors];
     for (int k = 0; k < vectors; ++k) {
-      best[k] = Vec<T>(opening.value);
-      winner[k] = number_bits<T>(opening.number);
+      best[k] = Vec<T>(initial.value);
+      winner[k] = number_bits<T>(initial.number);
     }
     for_each_sample(y, x, [&](int number, const Tap<T>* rows, const Tap<T>* columns) C10_ALWAYS_INLINE_ATTRIBUTE {
       for (int k = 0; k < vectors; ++k) {
         const Vec<T> value = interpolate(map, rows, columns, first + k * kLanes<T>);
         Vec<T> wins = beats(value, best[k]);
-        if (number < opening.number) {  // and so does a tie with the later sample off the map
+        if (number < initial.number) {  // and so does a tie with the later sample off the map
           wins = wins | ((value == best[k]) &
-                         at::vec::cast<T>(at::vec::cast<LaneInt<T>>(winner[k]) == Vec<LaneInt<T>>(opening.number)));
+                         at::vec::cast<T>(at::vec::cast<LaneInt<T>>(winner[k]) == Vec<LaneInt<T>>(initial.number)));
         }
         best[k] = Vec<T>::blendv(best[k], value, wins);
         winner[k] = Vec<T>::blendv(winner[k], number_bits<T>(number), wins);
@@ -87,29 +87,29 @@ ROI_OPS_INLINE void max_bin(Block<const S> map, const Taps<T>& y, const Taps<T>&
     });
     for (int k = 0; k < vectors; ++k) {
       store_lanes(pooled + first + k * kLanes<T>, best[k]);
-      at::vec::cast<LaneInt<T>>(winner[k]).store(winners + first + k * kLanes<T>);
+      at::vec::cast<LaneInt<T>>(winner[k]).store(argmax + first + k * kLanes<T>);
     }
   });
 }
 
 template <class S, class T>
 ROI_OPS_INLINE void select_bin(Block<const S> map, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled,
-                               const LaneInt<T>* winners) {
-  for_each_run<T, 1>(lanes, [&](int first, auto /*vectors*/) {
+                               const LaneInt<T>* argmax) {
+  for_each_vector_group<T, 1>(lanes, [&](int first, auto /*vectors*/) {
     Vec<T> chosen(y.scale * x.scale * 0);
     for_each_sample(y, x, [&](int number, const Tap<T>* rows, const Tap<T>* columns) {
-      chosen = Vec<T>::blendv(chosen, interpolate(map, rows, columns, first), lanes_won_by<T>(number, winners + first));
+      chosen = Vec<T>::blendv(chosen, interpolate(map, rows, columns, first), argmax_mask<T>(number, argmax + first));
     });
     store_lanes(pooled + first, chosen);
   });
 }
 
-// The maximum of a run of pixels along each axis. With Given, the pixels that `winners` names instead.
+// The maximum of a run of pixels along each axis. With Given, the pixels that `argmax` names instead.
 template <bool Given, class S, class T>
 ROI_OPS_INLINE void max_of_pixels(Block<const S> map, int width, const Taps<T>& y, const Taps<T>& x, int lanes,
-                                  T* pooled, LaneInt<T>* winners) {
+                                  T* pooled, LaneInt<T>* argmax) {
   const bool blank = Given || y.on_map.empty() || x.on_map.empty();
-  for_each_run<T, 4>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+  for_each_vector_group<T, 4>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
     Vec<T> best[vectors];
     Vec<T> winner[vectors];
     for (int k = 0; k < vectors; ++k) {
@@ -123,7 +123,7 @@ ROI_OPS_INLINE void max_of_pixels(Block<const S> map, int width, const Taps<T>& 
         for (int k = 0; k < vectors; ++k) {
           const Vec<T> value = load_lanes(pixel + k * kLanes<T>);
           if constexpr (Given) {
-            best[k] = Vec<T>::blendv(best[k], value, lanes_won_by<T>(number, winners + first + k * kLanes<T>));
+            best[k] = Vec<T>::blendv(best[k], value, argmax_mask<T>(number, argmax + first + k * kLanes<T>));
           } else {
             keep_greater(best[k], winner[k], value, number_bits<T>(number));
           }
@@ -133,15 +133,15 @@ ROI_OPS_INLINE void max_of_pixels(Block<const S> map, int width, const Taps<T>& 
     for (int k = 0; k < vectors; ++k) {
       store_lanes(pooled + first + k * kLanes<T>, best[k]);
       if constexpr (!Given) {
-        at::vec::cast<LaneInt<T>>(winner[k]).store(winners + first + k * kLanes<T>);
+        at::vec::cast<LaneInt<T>>(winner[k]).store(argmax + first + k * kLanes<T>);
       }
     }
   });
 }
 
 template <class S, class T>
-ROI_OPS_INLINE void average_turned_bin(Block<const S> map, const TurnedBin<T>& bin, int lanes, T* pooled) {
-  for_each_run<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+ROI_OPS_INLINE void average_rotated_bin(Block<const S> map, const RotatedBin<T>& bin, int lanes, T* pooled) {
+  for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
     Vec<T> sums[vectors];
     for (Vec<T>& sum : sums) {
       sum = Vec<T>(0);
@@ -163,8 +163,8 @@ ROI_OPS_INLINE void average_turned_bin(Block<const S> map, const TurnedBin<T>& b
 
 // Adds `values` times the outer product of two lists of taps to the pixels that the tile holds.
 template <int Vectors, class T>
-ROI_OPS_INLINE void spread(const Vec<T>* values, c10::ArrayRef<Tap<T>> y, c10::ArrayRef<Tap<T>> x, TileSums<T> tile,
-                           int lane) {
+ROI_OPS_INLINE void scatter(const Vec<T>* values, c10::ArrayRef<Tap<T>> y, c10::ArrayRef<Tap<T>> x,
+                            TileAccumulator<T> tile, int lane) {
   for (const Tap<T> row : y) {
     if (!tile.pixels.y.contains(row.pixel)) {
       continue;
@@ -182,48 +182,49 @@ ROI_OPS_INLINE void spread(const Vec<T>* values, c10::ArrayRef<Tap<T>> y, c10::A
   }
 }
 
-// `lanes` is a whole number of vectors, here and in spread_winners.
+// `lanes` is a whole number of vectors, here and in scatter_argmax.
 template <class T>
-ROI_OPS_INLINE void spread_average(const T* gradient, const Taps<T>& y, const Taps<T>& x, int lanes, TileSums<T> tile) {
+ROI_OPS_INLINE void scatter_average(const T* gradient, const Taps<T>& y, const Taps<T>& x, int lanes,
+                                    TileAccumulator<T> tile) {
   const Vec<T> scale(y.scale * x.scale);
-  for_each_run<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+  for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
     Vec<T> values[vectors];
     for (int k = 0; k < vectors; ++k) {
       values[k] = load_lanes(gradient + first + k * kLanes<T>) * scale;
     }
-    spread<vectors, T>(values, {y.taps, y.taps + y.count}, {x.taps, x.taps + x.count}, tile, first);
+    scatter<vectors, T>(values, {y.taps, y.taps + y.count}, {x.taps, x.taps + x.count}, tile, first);
   });
 }
 
 template <class T>
-ROI_OPS_INLINE void spread_winners(const T* gradient, const LaneInt<T>* winners, const Taps<T>& y, const Taps<T>& x,
-                                   int lanes, TileSums<T> tile) {
+ROI_OPS_INLINE void scatter_argmax(const T* gradient, const LaneInt<T>* argmax, const Taps<T>& y, const Taps<T>& x,
+                                   int lanes, TileAccumulator<T> tile) {
   for_each_sample(y, x, [&](int number, const Tap<T>* row_taps, const Tap<T>* column_taps) C10_ALWAYS_INLINE_ATTRIBUTE {
     if (!tile.pixels.y.contains(row_taps[0].pixel) && !tile.pixels.y.contains(row_taps[1].pixel)) {
       return;
     }
-    for_each_run<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+    for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
       Vec<T> values[vectors];
       for (int k = 0; k < vectors; ++k) {
         const int lane = first + k * kLanes<T>;
-        values[k] = load_lanes(gradient + lane) & lanes_won_by<T>(number, winners + lane);
+        values[k] = load_lanes(gradient + lane) & argmax_mask<T>(number, argmax + lane);
       }
-      spread<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, tile, first);
+      scatter<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, tile, first);
     });
   });
 }
 
 // Each pixel of the bin takes the lanes that it won.
 template <class T>
-ROI_OPS_INLINE void spread_to_pixels(const T* gradient, const LaneInt<T>* winners, PerAxis<Range> bin, int width,
-                                     int lanes, TileSums<T> tile) {
+ROI_OPS_INLINE void scatter_to_pixels(const T* gradient, const LaneInt<T>* argmax, PerAxis<Range> bin, int width,
+                                      int lanes, TileAccumulator<T> tile) {
   const PerAxis<Range> own = {bin.y & tile.pixels.y, bin.x & tile.pixels.x};
-  for_each_run<T, 4>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+  for_each_vector_group<T, 4>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
     Vec<T> values[vectors];
     Vec<LaneInt<T>> numbers[vectors];
     for (int k = 0; k < vectors; ++k) {
       values[k] = load_lanes(gradient + first + k * kLanes<T>);
-      numbers[k] = Vec<LaneInt<T>>::loadu(winners + first + k * kLanes<T>);
+      numbers[k] = Vec<LaneInt<T>>::loadu(argmax + first + k * kLanes<T>);
     }
     for (int row = own.y.begin; row < own.y.end; ++row) {
       const auto line = tile.row(row);
@@ -241,15 +242,16 @@ ROI_OPS_INLINE void spread_to_pixels(const T* gradient, const LaneInt<T>* winner
 }
 
 template <class T>
-ROI_OPS_INLINE void spread_turned_bin(const T* gradient, const TurnedBin<T>& bin, int lanes, TileSums<T> tile) {
+ROI_OPS_INLINE void scatter_rotated_bin(const T* gradient, const RotatedBin<T>& bin, int lanes,
+                                        TileAccumulator<T> tile) {
   const Vec<T> scale(bin.scale());
   bin.for_each_sample_taps([&](const Tap<T>* row_taps, const Tap<T>* column_taps) C10_ALWAYS_INLINE_ATTRIBUTE {
-    for_each_run<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+    for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
       Vec<T> values[vectors];
       for (int k = 0; k < vectors; ++k) {
         values[k] = load_lanes(gradient + first + k * kLanes<T>) * scale;
       }
-      spread<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, tile, first);
+      scatter<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, tile, first);
     });
   });
 }

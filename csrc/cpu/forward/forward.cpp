@@ -40,11 +40,11 @@ C10_NOINLINE void average_long_bin(const BoxVisit<S, T>& visit, const BoxTaps<T>
 
 template <class S, class T>
 ROI_OPS_INLINE void pool_bin(const BoxVisit<S, T>& visit, const BoxTaps<T>& taps, Block<const S> map, int i, int j,
-                             int lanes, T* pooled, LaneInt<T>* winners) {
+                             int lanes, T* pooled, LaneInt<T>* argmax) {
   const Pooling& pooling = visit.pooling;
   const Sampling& sampling = pooling.sampling;
-  if (ROI_OPS_RARELY(sampling.form == BoxForm::Turned)) {
-    average_turned_bin(map, TurnedBin<T>(pooling, taps.turned(), i, j), lanes, pooled);
+  if (ROI_OPS_RARELY(sampling.form == BoxForm::Rotated)) {
+    average_rotated_bin(map, RotatedBin<T>(pooling, taps.rotated(), i, j), lanes, pooled);
     return;
   }
   if (ROI_OPS_RARELY(taps.streamed())) {
@@ -53,16 +53,16 @@ ROI_OPS_INLINE void pool_bin(const BoxVisit<S, T>& visit, const BoxTaps<T>& taps
   }
   const Taps<T>& y = taps.y(i, j);
   const Taps<T>& x = taps.x(i, j);
-  const bool given = sampling.reduction == Reduction::Select;
+  const bool given = sampling.reduction == Reduction::GivenArgmax;
   if (sampling.reduction == Reduction::Average) {
     ROI_OPS_RARELY(int64_t{y.count} * x.count > kBlockTerms) ? average_long_bin(visit, taps, i, j, pooled)
                                                              : average_bin(map, y, x, lanes, pooled);
   } else if (sampling.has_runs()) {
     const int width = pooling.maps[0].size.x;
-    given ? max_of_pixels<true>(map, width, y, x, lanes, pooled, winners)
-          : max_of_pixels<false>(map, width, y, x, lanes, pooled, winners);
+    given ? max_of_pixels<true>(map, width, y, x, lanes, pooled, argmax)
+          : max_of_pixels<false>(map, width, y, x, lanes, pooled, argmax);
   } else {
-    given ? select_bin(map, y, x, lanes, pooled, winners) : max_bin(map, y, x, lanes, pooled, winners);
+    given ? select_bin(map, y, x, lanes, pooled, argmax) : max_bin(map, y, x, lanes, pooled, argmax);
   }
 }
 
@@ -73,20 +73,20 @@ void pool_box(const BoxVisit<S, T>& visit) {
   const Block<const S> map = visit.map;
   const int channels = slice.channels.size();
   const int lanes = visit.lanes();
-  PatchTaps<T> patches(pooling, visit.plan, visit.place, visit.box, slice.section, slice.section.bins, lanes,
+  PatchTaps<T> patches(pooling, visit.sorted, visit.place, visit.box, slice.section, slice.section.bins, lanes,
                        visit.workspace.taps);
-  through_bin_buffers(visit, patches.size(), [&](PerAxis<Range> patch, Block<T> pooled, Block<LaneInt<T>> winners) {
+  through_bin_buffers(visit, patches.size(), [&](PerAxis<Range> patch, Block<T> pooled, Block<LaneInt<T>> argmax) {
     const BoxTaps<T>& taps = patches.of(patch);
     const int rows = patch.y.size();
     const int columns = patch.x.size();
     for (int i = 0; i < rows; ++i) {
       for (int j = 0; j < columns; ++j) {
-        pool_bin(visit, taps, map, patch.y.begin + i, patch.x.begin + j, lanes, pooled.at(i, j), winners.at(i, j));
+        pool_bin(visit, taps, map, patch.y.begin + i, patch.x.begin + j, lanes, pooled.at(i, j), argmax.at(i, j));
       }
     }
     copy_block(pooled, bins_block<S>(pooling.pooled, visit.box.row, slice, patch), rows, columns, channels);
-    if (pooling.writes_winners()) {
-      copy_block(winners, bins_block<int32_t>(pooling.winners, visit.box.row, slice, patch), rows, columns, channels);
+    if (pooling.writes_argmax()) {
+      copy_block(argmax, bins_block<int32_t>(pooling.argmax, visit.box.row, slice, patch), rows, columns, channels);
     }
   });
 }

@@ -8,27 +8,27 @@
 namespace roi_ops::cuda {
 namespace {
 
-template <class S, class Bin = PlainBin<Compute<S>>>
+template <class S, class Bin = UprightTileBin<Compute<S>>>
 void gather_plain(const Pooling& pooling) {
   const int channels = pooling.class_channels();
   if (!pooling.averages()) {
-    return has_few_channels<S>(pooling) ? gather<FewChannelSums<S, true>, Bin>(pooling)
-                                        : gather<TermSums<ChannelSums<MaxTerms<S>>>, Bin>(pooling);
+    return has_few_channels<S>(pooling) ? gather<FewChannelAccumulator<S, true>, Bin>(pooling)
+                                        : gather<ListAccumulator<WideAccumulator<MaxContributions<S>>>, Bin>(pooling);
   }
   if (has_few_channels<S>(pooling)) {
-    return channels == 1 ? gather<FewChannelSums<S, false, 1>, Bin>(pooling)
-                         : gather<FewChannelSums<S, false>, Bin>(pooling);
+    return channels == 1 ? gather<FewChannelAccumulator<S, false, 1>, Bin>(pooling)
+                         : gather<FewChannelAccumulator<S, false>, Bin>(pooling);
   }
   if (channels <= kWarp || too_small_to_plan(pooling)) {
-    return gather<TermSums<NarrowSums<S>>, Bin>(pooling);
+    return gather<ListAccumulator<NarrowAccumulator<S>>, Bin>(pooling);
   }
   if constexpr (sizeof(S) == 2) {
     constexpr int kPack = 8;
     if (channels % kPack == 0 && (pooling.pooled.channel > 1 || holds_packs(pooling.pooled, kPack, sizeof(S)))) {
-      return gather<TermSums<MatrixSums<S>>, Bin>(pooling);
+      return gather<ListAccumulator<TensorCoreAccumulator<S>>, Bin>(pooling);
     }
   }
-  gather<TermSums<ChannelSums<AverageTerms<S>>>, Bin>(pooling);
+  gather<ListAccumulator<WideAccumulator<AverageContributions<S>>>, Bin>(pooling);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
-// The terms of a tile with many channels. A term is one bin's place in the incoming gradient, with its weights on the
-// tile. Lanes make terms side by side; the warp then goes through them together, with its lanes across channels.
+// The contributions of a tile with many channels. A contribution is one bin's place in the incoming gradient, with its
+// weights on the tile. Lanes make contributions side by side; the warp then goes through them together, with its lanes
+// across channels.
 #pragma once
 
 #include "common/blocked_sum.h"
@@ -8,59 +9,60 @@
 namespace roi_ops::cuda {
 
 template <class T>
-struct alignas(16) AverageTerm {
+struct alignas(16) AverageContribution {
   T weights[kTilePixels];
   int64_t offset;
   unsigned quads;  // a bit for each run of four pixels that has any weight
 
-  // All lanes call emit(whether there is a term, a function that writes it) together.
+  // All lanes call emit(whether there is a contribution, a function that writes it) together.
   template <class Bin, class Emit>
   __device__ static void make(const Bin& bin, const Emit& emit) {
     typename Bin::Weights weights;
-    emit(bin.weigh_average(weights), [&](AverageTerm& to) {
-      AverageTerm term = {{}, bin.offset(), 0};
+    emit(bin.average_weights(weights), [&](AverageContribution& to) {
+      AverageContribution contribution = {{}, bin.offset(), 0};
 #pragma unroll
       for (int pixel = 0; pixel < kTilePixels; ++pixel) {
-        term.weights[pixel] = weights[pixel];
+        contribution.weights[pixel] = weights[pixel];
       }
 #pragma unroll
       for (int quad = 0; quad < kTilePixels / 4; ++quad) {
-        const T* four = term.weights + 4 * quad;
-        term.quads |= (four[0] + four[1]) + (four[2] + four[3]) != 0 ? 1U << quad : 0;
+        const T* four = contribution.weights + 4 * quad;
+        contribution.quads |= (four[0] + four[1]) + (four[2] + four[3]) != 0 ? 1U << quad : 0;
       }
-      to = term;
+      to = contribution;
     });
   }
 };
 
-// The sums of a tile by way of its terms, with the arithmetic of an Adder. Terms wait in shared memory, where they
-// serve the next slice of channels too if all of them fit.
-template <class Adder>
-struct TermSums : Adder {
-  using S = typename Adder::Stored;
-  using T = typename Adder::T;
-  using Term = typename Adder::Term;
+// The sums of a tile by way of its contributions, with the arithmetic of an Inner. Contributions wait in shared memory,
+// where they serve the next slice of channels too if all of them fit.
+template <class Inner>
+struct ListAccumulator : Inner {
+  using S = typename Inner::Stored;
+  using T = typename Inner::T;
+  using Contribution = typename Inner::Contribution;
   static constexpr int kTiles = 1;
-  static constexpr int kTermsPerPart = 64;
+  static constexpr int kContributionsPerPart = 64;
   static constexpr int kBlocksAtOnce = 16;
   static constexpr int kPack = 16 / sizeof(T);
-  // An average's weights are known before there is room for them; other terms are worked out as they are written.
-  static constexpr bool kStashesTerm = !Adder::kMax;
+  // An average's weights are known before there is room for them; other contributions are worked out as they are
+  // written.
+  static constexpr bool kSpillsContribution = !Inner::kMax;
 
   struct Shared {
-    Term terms[Adder::kCapacity];
-    typename Adder::Shared adder;
+    Contribution contributions[Inner::kCapacity];
+    typename Inner::Shared inner;
   };
-  // Sums are set aside in local memory when the list fills up, which leaves the registers to the search.
-  // Their blocked summation (common/blocked_sum.h) works on the stash alone, since registers have no room for it.
-  struct Stash {
-    static constexpr int kPacks = Adder::kValues / kPack;
+  // Accumulator are set aside in local memory when the list fills up, which leaves the registers to the search.
+  // Their blocked summation (common/blocked_sum.h) works on the spill alone, since registers have no room for it.
+  struct Spill {
+    static constexpr int kPacks = Inner::kValues / kPack;
 
     Pack<T, kPack> packs[kPacks];
-    std::conditional_t<kStashesTerm, Term, char> term;  // that found no room
+    std::conditional_t<kSpillsContribution, Contribution, char> contribution;  // that found no room
     int block_terms;
     bool has_totals;
-    Pack<double, 2> totals[Adder::kValues / 2];
+    Pack<double, 2> totals[Inner::kValues / 2];
 
     // Adds the block in `packs` to the totals, and leaves in its place either zeros or the whole sums.
     // Inlined, it would make the common path spill.
@@ -87,8 +89,8 @@ struct TermSums : Adder {
     }
   };
 
-  __device__ TermSums(bool packed_gradient, Shared& shared, Stash& own)
-      : Adder(packed_gradient, shared.adder), terms(shared.terms), stash(kept_whole(&own)) {}
+  __device__ ListAccumulator(bool packed_gradient, Shared& shared, Spill& own)
+      : Inner(packed_gradient, shared.inner), contributions(shared.contributions), spill(opaque_pointer(&own)) {}
 
   // Returns whether the tile's bins must be added.
   __device__ bool start(Range own_channels, int channels_ahead) {
@@ -102,16 +104,16 @@ struct TermSums : Adder {
 
   template <class Bin>
   __device__ __forceinline__ void add(const Bin& bin) {
-    Term::make(bin, [&](bool exists, const auto& write_term) {
+    Contribution::make(bin, [&](bool exists, const auto& write_contribution) {
       const unsigned votes = __ballot_sync(kAllLanes, exists);
-      if (ROI_OPS_RARELY(count + __popc(votes) > Adder::kCapacity)) {
-        if constexpr (kStashesTerm) {
+      if (ROI_OPS_RARELY(count + __popc(votes) > Inner::kCapacity)) {
+        if constexpr (kSpillsContribution) {
           if (exists) {
-            write_term(stash->term);
+            write_contribution(spill->contribution);
           }
           make_room(bin.pooling);
           if (exists) {
-            terms[votes_before(votes)] = stash->term;
+            contributions[votes_before(votes)] = spill->contribution;
           }
           count = __popc(votes);
           return;
@@ -120,9 +122,9 @@ struct TermSums : Adder {
         }
       }
       if (exists) {
-        write_term(terms[count + votes_before(votes)]);
+        write_contribution(contributions[count + votes_before(votes)]);
         const S* gradient = static_cast<const S*>(bin.pooling.pooled.data) + bin.offset() + channels.begin;
-        for (int channel = 0; Adder::kPrefetches && channel < ahead; channel += kLineBytes / sizeof(S)) {
+        for (int channel = 0; Inner::kPrefetches && channel < ahead; channel += kLineBytes / sizeof(S)) {
           prefetch<Cache::L2>(gradient + channel);
         }
       }
@@ -131,18 +133,18 @@ struct TermSums : Adder {
   }
 
   __device__ __forceinline__ void finish(const Pooling& pooling) {
-    if (ROI_OPS_RARELY(!complete) && stash->has_totals) {
-      stash->end_block(true);
+    if (ROI_OPS_RARELY(!complete) && spill->has_totals) {
+      spill->end_block(true);
     }
-    add_listed_terms(pooling);
+    add_listed_contributions(pooling);
   }
 
  private:
-  __device__ __forceinline__ void add_listed_terms(const Pooling& pooling) {
+  __device__ __forceinline__ void add_listed_contributions(const Pooling& pooling) {
     if (ROI_OPS_RARELY(!complete)) {
 #pragma unroll
-      for (int k = 0; k < Adder::kValues; k += kPack) {
-        const Pack<T, kPack> pack = stash->packs[k / kPack];
+      for (int k = 0; k < Inner::kValues; k += kPack) {
+        const Pack<T, kPack> pack = spill->packs[k / kPack];
 #pragma unroll
         for (int v = 0; v < kPack; ++v) {
           this->values[k + v] = pack.values[v];
@@ -152,31 +154,31 @@ struct TermSums : Adder {
       set_to_zero(this->values);
     }
     __syncwarp();
-    Adder::add_terms(pooling, channels, terms, count);
+    Inner::add_contributions(pooling, channels, contributions, count);
     __syncwarp();
   }
 
   __device__ __forceinline__ void make_room(const Pooling& pooling) {
-    add_listed_terms(pooling);
+    add_listed_contributions(pooling);
 #pragma unroll
-    for (int k = 0; k < Adder::kValues; k += kPack) {
-      stash->packs[k / kPack] = packed_as<T, kPack>(this->values + k);
+    for (int k = 0; k < Inner::kValues; k += kPack) {
+      spill->packs[k / kPack] = packed_as<T, kPack>(this->values + k);
     }
-    stash->has_totals = !complete && stash->has_totals;
-    stash->block_terms = (complete ? 0 : stash->block_terms) + count;
-    if (stash->block_terms + Adder::kCapacity > 2 * kBlockTerms) {
-      stash->end_block(false);
+    spill->has_totals = !complete && spill->has_totals;
+    spill->block_terms = (complete ? 0 : spill->block_terms) + count;
+    if (spill->block_terms + Inner::kCapacity > 2 * kBlockTerms) {
+      spill->end_block(false);
     }
     count = 0;
     complete = false;
   }
 
-  Term* terms;
-  Stash* stash;
+  Contribution* contributions;
+  Spill* spill;
   Range channels;
-  int ahead;  // channels that the terms will serve
+  int ahead;  // channels that the contributions will serve
   int count = 0;
-  bool complete = false;  // whether all of the tile's terms so far are on the list
+  bool complete = false;  // whether all of the tile's contributions so far are on the list
 };
 
 }  // namespace roi_ops::cuda

@@ -1,4 +1,4 @@
-// How a lane adds a batch of terms to its sums, which are [pixel][channel] for its own few channels.
+// How a lane adds a batch of contributions to its sums, which are [pixel][channel] for its own few channels.
 #pragma once
 
 #include "cuda/backward/contribution_list.cuh"
@@ -22,7 +22,7 @@ __device__ __forceinline__ void for_each_quad(unsigned quads, const Body& body) 
 }
 
 template <class S>
-struct TermsBase {
+struct ContributionsBase {
   using Stored = S;
   using T = Compute<S>;
   static constexpr int kLaneChannels = 16 / sizeof(T);
@@ -31,29 +31,31 @@ struct TermsBase {
 };
 
 template <class S>
-struct AverageTerms : TermsBase<S> {
+struct AverageContributions : ContributionsBase<S> {
   using T = Compute<S>;
-  using TermsBase<S>::kLaneChannels;
-  using TermsBase<S>::kValues;
+  using ContributionsBase<S>::kLaneChannels;
+  using ContributionsBase<S>::kValues;
   static constexpr bool kMax = false;
-  static constexpr int kCapacity = 64;  // terms that are kept for the next slice
+  static constexpr int kCapacity = 64;  // contributions that are kept for the next slice
   static constexpr int kBatch = 6;
   static constexpr int kStages = 2;  // batches in shared memory
 
-  using Term = AverageTerm<T>;
+  using Contribution = AverageContribution<T>;
   struct Incoming {
     Pack<S, kLaneChannels> gradient[kWarp];
   };
 
-  __device__ static void add(const Term* terms, const Incoming* incoming, int count, T (&sums)[kValues]) {
+  __device__ static void add(const Contribution* contributions, const Incoming* incoming, int count,
+                             T (&sums)[kValues]) {
 #pragma unroll 1
     for (int index = 0; index < count; ++index) {
-      const Term term = terms[index];
+      const Contribution contribution = contributions[index];
       const Pack<S, kLaneChannels> gradient = incoming[index].gradient[lane_id()];
-      for_each_quad(term.quads, [&](int pixel) {
+      for_each_quad(contribution.quads, [&](int pixel) {
 #pragma unroll
         for (int c = 0; c < kLaneChannels; ++c) {
-          sums[pixel * kLaneChannels + c] = fma(term.weights[pixel], gradient[c], sums[pixel * kLaneChannels + c]);
+          sums[pixel * kLaneChannels + c] =
+              fma(contribution.weights[pixel], gradient[c], sums[pixel * kLaneChannels + c]);
         }
       });
     }
@@ -61,25 +63,26 @@ struct AverageTerms : TermsBase<S> {
 };
 
 template <class S>
-struct WinnersIncoming {
-  Pack<S, TermsBase<S>::kLaneChannels> gradient[kWarp];
-  Pack<int, TermsBase<S>::kLaneChannels> winners[kWarp];
+struct ArgmaxIncoming {
+  Pack<S, ContributionsBase<S>::kLaneChannels> gradient[kWarp];
+  Pack<int, ContributionsBase<S>::kLaneChannels> argmax[kWarp];
 };
 
-// A term holds the weights of a few rows and columns of a bin's samples, and each channel looks up its winner's.
+// A contribution holds the weights of a few rows and columns of a bin's samples, and each channel looks up its
+// winner's.
 template <class S>
-struct MaxTerms : TermsBase<S> {
+struct MaxContributions : ContributionsBase<S> {
   using T = Compute<S>;
-  using TermsBase<S>::kLaneChannels;
-  using TermsBase<S>::kValues;
+  using ContributionsBase<S>::kLaneChannels;
+  using ContributionsBase<S>::kValues;
   static constexpr bool kMax = true;
   static constexpr int kCapacity = 32;
   static constexpr int kBatch = 3;
   static constexpr int kStages = 2;
   static constexpr int kSide = 4;
-  static constexpr bool kSharesOffset = true;  // a second one would not fit in the registers that make a term
+  static constexpr bool kSharesOffset = true;  // a second one would not fit in the registers that make a contribution
 
-  struct alignas(16) Term {
+  struct alignas(16) Contribution {
     Pack<T, kTileColumns> columns[kSide];
     Pack<T, kTileRows> rows[kSide];
     int64_t offset;
@@ -93,26 +96,27 @@ struct MaxTerms : TermsBase<S> {
     __device__ static void make(const Bin& bin, const Emit& emit) {
       const Samples<T> y = bin.samples(Dim::Y);
       const Samples<T> x = bin.samples(Dim::X);
-      const PerAxis<Range> near = {bin.stretch(Dim::Y).near(y), bin.stretch(Dim::X).near(x)};
+      const PerAxis<Range> near = {bin.tile_axis(Dim::Y).near(y), bin.tile_axis(Dim::X).near(x)};
       PerAxis<int> first = {near.y.begin, near.x.begin};
       bool exists = bin.exists && !near.y.empty() && !near.x.empty();
       while (__any_sync(kAllLanes, exists)) {
-        emit(exists, [&](Term& term) {
+        emit(exists, [&](Contribution& contribution) {
           const auto tabulate = [&](const Samples<T>& all, Dim dim, auto* table) {
             const int count = lesser(kSide, along(dim, near).end - along(dim, first));
 #pragma unroll 1
             for (int k = 0; k < count; ++k) {
               std::remove_reference_t<decltype(*table)> weights;
-              bin.stretch(dim).weigh(all, {along(dim, first) + k, along(dim, first) + k + 1}, T(1), weights.values);
+              bin.tile_axis(dim).axis_weights(all, {along(dim, first) + k, along(dim, first) + k + 1}, T(1),
+                                              weights.values);
               table[k] = weights;
             }
             return count;
           };
-          term.height = tabulate(y, Dim::Y, term.rows);
-          term.width = tabulate(x, Dim::X, term.columns);
-          term.offset = bin.offset();
-          term.first_number = sample_number(first.y, first.x, x.total);
-          term.samples_a_row = x.total;
+          contribution.height = tabulate(y, Dim::Y, contribution.rows);
+          contribution.width = tabulate(x, Dim::X, contribution.columns);
+          contribution.offset = bin.offset();
+          contribution.first_number = sample_number(first.y, first.x, x.total);
+          contribution.samples_a_row = x.total;
         });
         first = first.x + kSide < near.x.end ? PerAxis<int>{first.y, first.x + kSide}
                                              : PerAxis<int>{first.y + kSide, near.x.begin};
@@ -120,29 +124,30 @@ struct MaxTerms : TermsBase<S> {
       }
     }
   };
-  using Incoming = WinnersIncoming<S>;
+  using Incoming = ArgmaxIncoming<S>;
 
-  __device__ static void add(const Term* terms, const Incoming* incoming, int count, T (&sums)[kValues]) {
+  __device__ static void add(const Contribution* contributions, const Incoming* incoming, int count,
+                             T (&sums)[kValues]) {
 #pragma unroll 1
     for (int index = 0; index < count; ++index) {
-      const Term& term = terms[index];
+      const Contribution& contribution = contributions[index];
       const Pack<S, kLaneChannels> gradient = incoming[index].gradient[lane_id()];
-      const Pack<int, kLaneChannels> winners = incoming[index].winners[lane_id()];
+      const Pack<int, kLaneChannels> argmax = incoming[index].argmax[lane_id()];
 #pragma unroll
       for (int c = 0; c < kLaneChannels; ++c) {
         // Two steps of long division, since the row is below 4 if it is in the table.
         static_assert(kSide == 4);
-        unsigned column = winners.values[c] - term.first_number;
-        unsigned row = column >= 2 * term.samples_a_row ? 2 : 0;
-        column -= row * term.samples_a_row;
-        if (column >= term.samples_a_row) {
+        unsigned column = argmax.values[c] - contribution.first_number;
+        unsigned row = column >= 2 * contribution.samples_a_row ? 2 : 0;
+        column -= row * contribution.samples_a_row;
+        if (column >= contribution.samples_a_row) {
           row += 1;
-          column -= term.samples_a_row;
+          column -= contribution.samples_a_row;
         }
-        const bool won = row < term.height && column < term.width;
+        const bool won = row < contribution.height && column < contribution.width;
         const T value = won ? widened(gradient.values[c]) : 0;
-        const Pack<T, kTileRows> rows = term.rows[won ? row : 0];
-        const Pack<T, kTileColumns> columns = term.columns[won ? column : 0];
+        const Pack<T, kTileRows> rows = contribution.rows[won ? row : 0];
+        const Pack<T, kTileColumns> columns = contribution.columns[won ? column : 0];
 #pragma unroll
         for (int pixel = 0; pixel < kTilePixels; ++pixel) {
           T& sum = sums[pixel * kLaneChannels + c];
@@ -153,53 +158,54 @@ struct MaxTerms : TermsBase<S> {
   }
 };
 
-// For RoIPool, whose winners are the numbers of pixels.
+// For RoIPool, whose argmax are the numbers of pixels.
 template <class S>
-struct PixelTerms : TermsBase<S> {
+struct PixelContributions : ContributionsBase<S> {
   using T = Compute<S>;
-  using TermsBase<S>::kLaneChannels;
-  using TermsBase<S>::kValues;
+  using ContributionsBase<S>::kLaneChannels;
+  using ContributionsBase<S>::kValues;
   static constexpr bool kMax = true;
   static constexpr int kCapacity = 96;
   static constexpr int kBatch = 4;
   static constexpr int kStages = 2;
 
-  struct alignas(16) Term {
+  struct alignas(16) Contribution {
     int64_t offset;
-    int64_t winners_offset;
+    int64_t argmax_offset;
     unsigned row_numbers[kTileRows];  // of the first pixel in each row of the tile
-    unsigned quads;                   // a bit for each run of four pixels that the bin meets
+    unsigned quads;                   // a bit for each pixels of four pixels that the bin meets
 
     template <class Bin, class Emit>
     __device__ static void make(const Bin& bin, const Emit& emit) {
-      const PerAxis<Range> run = {bin.run(Dim::Y), bin.run(Dim::X)};
+      const PerAxis<Range> pixels = {bin.pixels(Dim::Y), bin.pixels(Dim::X)};
       const PerAxis<int> corner = {bin.tile.pixels.y.begin, bin.tile.pixels.x.begin};
       unsigned quads = 0;
 #pragma unroll
       for (int pixel = 0; pixel < kTilePixels; pixel += 4) {
         const int left = corner.x + pixel % kTileColumns;
-        quads |= run.y.contains(corner.y + pixel / kTileColumns) && !(run.x & Range{left, left + 4}).empty()
+        quads |= pixels.y.contains(corner.y + pixel / kTileColumns) && !(pixels.x & Range{left, left + 4}).empty()
                      ? 1U << pixel / 4
                      : 0;
       }
-      emit(bin.exists && quads != 0, [&](Term& term) {
-        term = {bin.offset(), bin.winners_offset(), {bin.row_number(0), bin.row_number(1)}, quads};
+      emit(bin.exists && quads != 0, [&](Contribution& contribution) {
+        contribution = {bin.offset(), bin.argmax_offset(), {bin.row_number(0), bin.row_number(1)}, quads};
       });
     }
   };
-  using Incoming = WinnersIncoming<S>;
+  using Incoming = ArgmaxIncoming<S>;
 
-  __device__ static void add(const Term* terms, const Incoming* incoming, int count, T (&sums)[kValues]) {
+  __device__ static void add(const Contribution* contributions, const Incoming* incoming, int count,
+                             T (&sums)[kValues]) {
 #pragma unroll 1
     for (int index = 0; index < count; ++index) {
-      const Term term = terms[index];
+      const Contribution contribution = contributions[index];
       const Pack<S, kLaneChannels> gradient = incoming[index].gradient[lane_id()];
-      const Pack<int, kLaneChannels> winners = incoming[index].winners[lane_id()];
-      for_each_quad(term.quads, [&](int pixel) {
+      const Pack<int, kLaneChannels> argmax = incoming[index].argmax[lane_id()];
+      for_each_quad(contribution.quads, [&](int pixel) {
 #pragma unroll
         for (int c = 0; c < kLaneChannels; ++c) {
-          if (static_cast<unsigned>(winners.values[c]) ==
-              term.row_numbers[pixel / kTileColumns] + pixel % kTileColumns) {
+          if (static_cast<unsigned>(argmax.values[c]) ==
+              contribution.row_numbers[pixel / kTileColumns] + pixel % kTileColumns) {
             sums[pixel * kLaneChannels + c] += gradient[c];
           }
         }

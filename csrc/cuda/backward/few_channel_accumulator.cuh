@@ -16,7 +16,7 @@ bool has_few_channels(const Pooling& pooling) {
 }
 
 template <class S, bool Max, int Channels = kFewChannels<S>>
-struct FewChannelSums {
+struct FewChannelAccumulator {
   using Stored = S;
   using T = Compute<S>;
   static constexpr bool kMax = Max;
@@ -25,18 +25,18 @@ struct FewChannelSums {
   static constexpr int kChannels = Channels;
   static constexpr int kLaneChannels = 1;
   static constexpr int kValues = ceil_div(Channels * kTilePixels, kWarp);  // that a lane holds in the end
-  static constexpr int kTermsPerPart = 256;
+  static constexpr int kContributionsPerPart = 256;
   static constexpr int kBlocksToPair = 0;
   static constexpr int kBlocksAtOnce = Channels == 1 && sizeof(T) == 4 ? 8 : 4;
 
   struct Shared {};
-  using Stash = BlockTotals<Channels * kTilePixels>;
+  using Spill = BlockTotals<Channels * kTilePixels>;
 
   T values[Channels * kTilePixels];  // [channel][pixel]
   BlockedSums<T, Channels * kTilePixels> blocks;
   Range channels;
 
-  __device__ FewChannelSums(bool /*packed_gradient*/, Shared& /*memory*/, Stash& stash) : blocks(stash) {}
+  __device__ FewChannelAccumulator(bool /*packed_gradient*/, Shared& /*memory*/, Spill& spill) : blocks(spill) {}
 
   // Returns whether the bins must be added.
   __device__ bool start(Range own_channels, int /*channels_ahead*/) {
@@ -54,7 +54,7 @@ struct FewChannelSums {
     const Pack<S, Channels> gradient = read<S>(bin, bin.pooling.pooled);
     bool lands = bin.exists;
     if constexpr (!Max) {
-      lands = bin.weigh_average(weights);
+      lands = bin.average_weights(weights);
     }
     if (!lands) {
       return;
@@ -66,7 +66,7 @@ struct FewChannelSums {
       }
     };
     if constexpr (Max) {
-      bin.weigh_winners(read<int>(bin, bin.pooling.winners), add_channel);
+      bin.for_each_argmax(read<int>(bin, bin.pooling.argmax), add_channel);
     } else {
 #pragma unroll
       for (int c = 0; c < Channels; ++c) {
@@ -94,8 +94,8 @@ struct FewChannelSums {
  private:
   template <class Value>
   __device__ Pack<Value, Channels> read(const TileBin<T>& bin, const Strided& tensor) const {
-    return load_apart<Channels, Cache::L1>(tensor.at<const Value>(bin.box.row, channels.begin, bin.i, bin.j),
-                                           tensor.channel, channels.size());
+    return load_strided<Channels, Cache::L1>(tensor.at<const Value>(bin.box.row, channels.begin, bin.i, bin.j),
+                                             tensor.channel, channels.size());
   }
 };
 

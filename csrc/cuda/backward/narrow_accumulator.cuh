@@ -1,5 +1,5 @@
-// Adds up a tile's terms with one channel in each lane. That is for maps with no more channels than a warp has lanes,
-// and for calls so small that the longest tile sets their time.
+// Adds up a tile's contributions with one channel in each lane. That is for maps with no more channels than a warp has
+// lanes, and for calls so small that the longest tile sets their time.
 #pragma once
 
 #include "cuda/backward/contribution_list.cuh"
@@ -7,10 +7,10 @@
 namespace roi_ops::cuda {
 
 template <class S>
-struct NarrowSums {
+struct NarrowAccumulator {
   using Stored = S;
   using T = Compute<S>;
-  using Term = AverageTerm<T>;
+  using Contribution = AverageContribution<T>;
   static constexpr bool kMax = false;
   static constexpr bool kSharesOffset = false;
   static constexpr int kChannels = kWarp;
@@ -25,9 +25,10 @@ struct NarrowSums {
 
   T values[kValues];
 
-  __device__ NarrowSums(bool /*packed_gradient*/, Shared& /*memory*/) {}
+  __device__ NarrowAccumulator(bool /*packed_gradient*/, Shared& /*memory*/) {}
 
-  __device__ __forceinline__ void add_terms(const Pooling& pooling, Range channels, const Term* terms, int count) {
+  __device__ __forceinline__ void add_contributions(const Pooling& pooling, Range channels,
+                                                    const Contribution* contributions, int count) {
     const S* gradient = pooling.pooled.at<const S>(0, lesser(channels.begin + lane_id(), channels.end - 1), 0, 0);
     __shared__ S incoming[kBatch][kWarp];
 #pragma unroll 1
@@ -35,7 +36,7 @@ struct NarrowSums {
       S loaded[kBatch];
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) {
-        loaded[k] = load_pack<1, Cache::L1>(gradient + terms[lesser(first + k, count - 1)].offset).values[0];
+        loaded[k] = load_pack<1, Cache::L1>(gradient + contributions[lesser(first + k, count - 1)].offset).values[0];
       }
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) {
@@ -43,10 +44,10 @@ struct NarrowSums {
       }
 #pragma unroll 2
       for (int k = 0; k < lesser(kBatch, count - first); ++k) {
-        const Term term = terms[first + k];
+        const Contribution contribution = contributions[first + k];
 #pragma unroll
         for (int pixel = 0; pixel < kTilePixels; ++pixel) {
-          values[pixel] = fma(term.weights[pixel], widened(incoming[k][lane_id()]), values[pixel]);
+          values[pixel] = fma(contribution.weights[pixel], widened(incoming[k][lane_id()]), values[pixel]);
         }
       }
     }

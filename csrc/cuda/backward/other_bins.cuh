@@ -15,51 +15,51 @@ struct PixelWeights {
   __device__ T added(int pixel, T gradient, T sum) const { return fma(values[pixel], gradient, sum); }
 };
 
-// An average over a run of pixels.
+// An average over a pixels of pixels.
 template <class T>
-struct RunBin : TileBin<T> {
+struct PixelAverageTileBin : TileBin<T> {
   using Weights = TileWeights<T>;
 
   // Returns whether the bin exists and lands on the tile.
-  __device__ __forceinline__ bool weigh_average(Weights& weights) const {
-    const bool on_rows = weigh(Dim::Y, this->i, weights.rows);
-    return weigh(Dim::X, this->j, weights.columns) && on_rows && this->exists;
+  __device__ __forceinline__ bool average_weights(Weights& weights) const {
+    const bool on_rows = axis_weights(Dim::Y, this->i, weights.rows);
+    return axis_weights(Dim::X, this->j, weights.columns) && on_rows && this->exists;
   }
 
  private:
   template <int Pixels>
-  __device__ __forceinline__ bool weigh(Dim dim, int bin, T (&weights)[Pixels]) const {
+  __device__ __forceinline__ bool axis_weights(Dim dim, int bin, T (&weights)[Pixels]) const {
     const Range own = along(dim, this->tile.pixels);
-    return with_run(this->pooling, this->box, bin, dim, [&](const auto& run) {
+    return with_pixel_bin(this->pooling, this->box, bin, dim, [&](const auto& pixels) {
 #pragma unroll
       for (int k = 0; k < Pixels; ++k) {
-        weights[k] = run.pixels.contains(own.begin + k) ? run.weight(own.begin + k) * run.scale : 0;
+        weights[k] = pixels.pixels.contains(own.begin + k) ? pixels.weight(own.begin + k) * pixels.scale : 0;
       }
-      return !(run.pixels & own).empty();
+      return !(pixels.pixels & own).empty();
     });
   }
 };
 
-// An average over the samples of a turned or solid box.
+// An average over the samples of a rotated or cuboid box.
 template <class T>
-struct GeneralBin : TileBin<T> {
+struct RotatedOr3dTileBin : TileBin<T> {
   using Weights = PixelWeights<T>;
   using TileBin<T>::pooling;
   using TileBin<T>::tile;
   using TileBin<T>::box;
-  using TileBin<T>::stretch;
+  using TileBin<T>::tile_axis;
 
   __device__ static PerAxis<Range> bins_near(const Pooling& pooling, const Tile& tile, const Box<T>& box) {
     return bins_reaching(pooling, box, tile.section.bins, tile.pixels);
   }
 
   // Returns whether the bin exists and lands on the tile.
-  __device__ __forceinline__ bool weigh_average(Weights& weights) const {
-    if (pooling.sampling.form == BoxForm::Turned) {
-      return weigh_turned(weights) && this->exists;
+  __device__ __forceinline__ bool average_weights(Weights& weights) const {
+    if (pooling.sampling.form == BoxForm::Rotated) {
+      return rotated_weights(weights) && this->exists;
     }
     TileWeights<T> factors;
-    const bool lands = weigh_solid(factors);
+    const bool lands = weights_3d(factors);
 #pragma unroll
     for (int pixel = 0; pixel < kTilePixels; ++pixel) {
       weights.values[pixel] = factors[pixel];
@@ -68,9 +68,9 @@ struct GeneralBin : TileBin<T> {
   }
 
  private:
-  __device__ __forceinline__ bool weigh_solid(TileWeights<T>& weights) const {
+  __device__ __forceinline__ bool weights_3d(TileWeights<T>& weights) const {
     const Sampling& sampling = pooling.sampling;
-    const SolidSamples<T> samples = solid_samples<false>(pooling, box, this->i, this->j);
+    const Samples3d<T> samples = samples_3d<false>(pooling, box, this->i, this->j);
     bool on_rows = false;
     // The rows of a tile may lie in different slices.
 #pragma unroll
@@ -79,26 +79,26 @@ struct GeneralBin : TileBin<T> {
       const int y = tile.pixels.y.begin + k - z * sampling.volume.y.size;
       T of_slice[1];
       T of_row[1];
-      const bool on_slice = Stretch<T>{sampling, {z, z + 1}, sampling.volume.z.size}.weigh_mean(samples.z, of_slice);
-      const bool on_row = Stretch<T>{sampling, {y, y + 1}, sampling.volume.y.size}.weigh_mean(samples.y, of_row);
+      const bool on_slice = TileAxis<T>{sampling, {z, z + 1}, sampling.volume.z.size}.mean_weights(samples.z, of_slice);
+      const bool on_row = TileAxis<T>{sampling, {y, y + 1}, sampling.volume.y.size}.mean_weights(samples.y, of_row);
       weights.rows[k] = of_slice[0] * of_row[0];
       on_rows = on_rows || (on_slice && on_row);
     }
-    return stretch(Dim::X).weigh_mean(samples.x, weights.columns) && on_rows;
+    return tile_axis(Dim::X).mean_weights(samples.x, weights.columns) && on_rows;
   }
 
-  __device__ __forceinline__ bool weigh_turned(Weights& weights) const {
-    const TurnedBox<T> turned = turned_box(pooling, box);
-    const TurnedBin<T> bin(pooling, turned, this->i, this->j,
-                           {stretch(Dim::Y).positions(), stretch(Dim::X).positions()});
+  __device__ __forceinline__ bool rotated_weights(Weights& weights) const {
+    const RotatedBox<T> rotated = rotated_box(pooling, box);
+    const RotatedBin<T> bin(pooling, rotated, this->i, this->j,
+                            {tile_axis(Dim::Y).positions(), tile_axis(Dim::X).positions()});
     bool any = false;
     set_to_zero(weights.values);
     BlockTotals<kTilePixels> totals;
     BlockedSums<T, kTilePixels> blocks(totals);
     bin.for_each_sample([&](PerAxis<T> position) {
       TileWeights<T> sample = {};
-      stretch(Dim::Y).add_sample(position.y, T(1), sample.rows);
-      stretch(Dim::X).add_sample(position.x, T(1), sample.columns);
+      tile_axis(Dim::Y).add_sample(position.y, T(1), sample.rows);
+      tile_axis(Dim::X).add_sample(position.x, T(1), sample.columns);
 #pragma unroll
       for (int pixel = 0; pixel < kTilePixels; ++pixel) {
         weights.values[pixel] = sample.added(pixel, bin.scale(), weights.values[pixel]);
@@ -111,9 +111,9 @@ struct GeneralBin : TileBin<T> {
   }
 };
 
-// The maximum of a run of pixels.
+// The maximum of a pixels of pixels.
 template <class T>
-struct PixelBin : TileBin<T> {
+struct PixelMaxTileBin : TileBin<T> {
   using TileBin<T>::tile;
 
   // All of the gradient goes to one pixel of the tile.
@@ -123,8 +123,8 @@ struct PixelBin : TileBin<T> {
     __device__ T added(int pixel, T gradient, T sum) const { return winner == pixel ? sum + gradient : sum; }
   };
 
-  __device__ Range run(Dim dim) const {
-    return rounded_run(this->pooling.sampling, along(dim, this->box.axes), dim == Dim::Y ? this->i : this->j,
+  __device__ Range pixels(Dim dim) const {
+    return rounded_bin(this->pooling.sampling, along(dim, this->box.axes), dim == Dim::Y ? this->i : this->j,
                        along(dim, tile.map_size));
   }
 
@@ -135,12 +135,12 @@ struct PixelBin : TileBin<T> {
 
   // Calls add(channel, weights) for each channel.
   template <int Channels, class Add>
-  __device__ __forceinline__ void weigh_winners(const Pack<int, Channels>& winners, const Add& add) const {
+  __device__ __forceinline__ void for_each_argmax(const Pack<int, Channels>& argmax, const Add& add) const {
     static_assert(kTileRows == 2);
 #pragma unroll
     for (int c = 0; c < Channels; ++c) {
-      const unsigned upper = winners.values[c] - row_number(0);
-      const unsigned lower = winners.values[c] - row_number(1);
+      const unsigned upper = argmax.values[c] - row_number(0);
+      const unsigned lower = argmax.values[c] - row_number(1);
       add(c, Weights{static_cast<int>(lower < kTileColumns   ? kTileColumns + lower
                                       : upper < kTileColumns ? upper
                                                              : kTilePixels)});

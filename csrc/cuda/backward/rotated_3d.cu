@@ -1,4 +1,4 @@
-// The transpose of pooling for runs of pixels and for turned and solid boxes. They have kernels of their own, so that
+// The transpose of pooling for runs of pixels and for rotated and cuboid boxes. They have kernels of their own, so that
 // their geometry costs RoIAlign no registers.
 #include "cuda/backward/few_channel_accumulator.cuh"
 #include "cuda/backward/gather.cuh"
@@ -9,11 +9,11 @@
 namespace roi_ops::cuda {
 namespace {
 
-template <class Terms, class Bin>
+template <class Contributions, class Bin>
 void gather_with(const Pooling& pooling) {
-  using S = typename Terms::Stored;
-  has_few_channels<S>(pooling) ? gather<FewChannelSums<S, Terms::kMax>, Bin>(pooling)
-                               : gather<TermSums<ChannelSums<Terms>>, Bin>(pooling);
+  using S = typename Contributions::Stored;
+  has_few_channels<S>(pooling) ? gather<FewChannelAccumulator<S, Contributions::kMax>, Bin>(pooling)
+                               : gather<ListAccumulator<WideAccumulator<Contributions>>, Bin>(pooling);
 }
 
 }  // namespace
@@ -23,11 +23,11 @@ void pool_backward_general(const Pooling& pooling, c10::ScalarType dtype) {
     using S = decltype(stored);
     using T = Compute<S>;
     if (!pooling.averages()) {
-      gather_with<PixelTerms<S>, PixelBin<T>>(pooling);
+      gather_with<PixelContributions<S>, PixelMaxTileBin<T>>(pooling);
     } else if (pooling.sampling.has_runs()) {
-      gather_with<AverageTerms<S>, RunBin<T>>(pooling);
+      gather_with<AverageContributions<S>, PixelAverageTileBin<T>>(pooling);
     } else {
-      gather_with<AverageTerms<S>, GeneralBin<T>>(pooling);
+      gather_with<AverageContributions<S>, RotatedOr3dTileBin<T>>(pooling);
     }
   });
 }

@@ -1,6 +1,6 @@
 // Two small kernels plan a backward pass. The first sorts the boxes by image and map, keeping the order of their rows.
-// The second weighs each strip, and lists the crowded ones in parts, so that they start first and share out their
-// work. Atomics only count and hand out places on that list; no sum depends on their order.
+// The second weighs each block_tile, and lists the is_split ones in splits, so that they start first and share out
+// their work. Atomics only count and hand out places on that list; no sum depends on their order.
 #include <algorithm>
 
 #include "cuda/backward/schedule.h"
@@ -12,10 +12,10 @@ namespace roi_ops::cuda {
 namespace {
 
 constexpr int kSortThreads = 1024;
-constexpr int kCensusThreads = 256;
-constexpr int kTeam = 8;  // lanes for each strip
-constexpr int kCensusStrips = kCensusThreads / kTeam;
-constexpr int kMostPartsOfStrip = 256;
+constexpr int kPlanThreads = 256;
+constexpr int kLanesPerTile = 8;  // lanes for each block_tile
+constexpr int kTilesPerBlock = kPlanThreads / kLanesPerTile;
+constexpr int kMaxSplits = 256;
 
 // Numbers the threads of a block that say yes, in order. In shared memory.
 template <int Threads>
@@ -29,7 +29,7 @@ struct Ranks {
       in_warp[threadIdx.x / kWarp] = __popc(votes);
     }
     __syncthreads();
-    const int through = running_total(lane_id() < Threads / kWarp ? in_warp[lane_id()] : 0);
+    const int through = inclusive_scan(lane_id() < Threads / kWarp ? in_warp[lane_id()] : 0);
     const int rank = total + __shfl_sync(kAllLanes, through, threadIdx.x / kWarp) - __popc(votes) + votes_before(votes);
     total += __shfl_sync(kAllLanes, through, kWarp - 1);
     __syncthreads();
@@ -37,22 +37,22 @@ struct Ranks {
   }
 };
 
-// About how many bins land on a strip that shares these pixels with a footprint. Each strip adds a bin along each
-// axis, which its border cuts.
-__device__ float terms_on_strip(PerAxis<int> bins, const Footprint& footprint, PerAxis<Range> shared) {
-  const auto along_axis = [](int count, Range whole, Range part) {
-    return __fdividef(static_cast<float>(count) * static_cast<float>(part.size()), static_cast<float>(whole.size())) +
+// About how many bins land on a block_tile that shares these pixels with a footprint. Each block_tile adds a bin along
+// each axis, which its border cuts.
+__device__ float contributions_on_tile(PerAxis<int> bins, const Footprint& footprint, PerAxis<Range> shared) {
+  const auto along_axis = [](int count, Range whole, Range split) {
+    return __fdividef(static_cast<float>(count) * static_cast<float>(split.size()), static_cast<float>(whole.size())) +
            1;
   };
   return along_axis(bins.y, footprint.pixels.y, shared.y) * along_axis(bins.x, footprint.pixels.x, shared.x);
 }
 
-// The sum of that over all strips.
-__device__ float terms_of_box(PerAxis<int> bins, const Footprint& footprint, int strip_width) {
+// The sum of that over all block_tiles.
+__device__ float contributions_of_box(PerAxis<int> bins, const Footprint& footprint, int tile_width) {
   const auto along_axis = [](int count, Range whole, int side) {
     return static_cast<float>(whole.empty() ? 0 : count + (whole.end - 1) / side - whole.begin / side + 1);
   };
-  return along_axis(bins.y, footprint.pixels.y, kTileRows) * along_axis(bins.x, footprint.pixels.x, strip_width);
+  return along_axis(bins.y, footprint.pixels.y, kTileRows) * along_axis(bins.x, footprint.pixels.x, tile_width);
 }
 
 // A block owns one image of one map. It counts the boxes that sort before its own, then places its own after them.
@@ -61,16 +61,16 @@ __global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant
                                                            const __grid_constant__ Schedule<T> schedule) {
   __shared__ int earlier;
   __shared__ Range own_rows;
-  __shared__ float terms_of_warp[kSortThreads / kWarp];
+  __shared__ float contributions_of_warp[kSortThreads / kWarp];
   __shared__ Ranks<kSortThreads> ranks;
-  let_next_kernel_start();
+  trigger_dependent_launch();
   const int image = blockIdx.x / pooling.map_count;
   const int map = blockIdx.x % pooling.map_count;
   if (threadIdx.x == 0) {
     earlier = 0;
     own_rows = {pooling.boxes.count, 0};
     if (blockIdx.x == 0) {
-      *schedule.part_count = 0;
+      *schedule.split_count = 0;
     }
   }
   __syncthreads();
@@ -101,7 +101,7 @@ __global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant
   __syncthreads();
 
   int next = earlier;
-  float terms = 0;
+  float contributions = 0;
   for (int first = own_rows.begin; first < own_rows.end; first += kSortThreads) {
     const bool exists = first + static_cast<int>(threadIdx.x) < own_rows.end;
     const Box<T> box = decode_box<T>(pooling, exists ? first + threadIdx.x : first);
@@ -115,112 +115,113 @@ __global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant
       }
       const Footprint footprint = {pixels_reached(pooling, box)};
       schedule.footprints[place] = footprint;
-      terms += terms_of_box(pooling.sampling.bins, footprint, schedule.grid.width);
+      contributions += contributions_of_box(pooling.sampling.bins, footprint, schedule.grid.width);
     }
   }
-  sum_across_lanes<1, kWarp>(&terms);
+  sum_across_lanes<1, kWarp>(&contributions);
   if (lane_id() == 0) {
-    terms_of_warp[threadIdx.x / kWarp] = terms;
+    contributions_of_warp[threadIdx.x / kWarp] = contributions;
   }
   __syncthreads();
-  terms = terms_of_warp[lane_id()];
-  sum_across_lanes<1, kWarp>(&terms);
+  contributions = contributions_of_warp[lane_id()];
+  sum_across_lanes<1, kWarp>(&contributions);
   if (threadIdx.x == 0) {
-    schedule.groups[blockIdx.x] = {{earlier, next}, terms};
+    schedule.groups[blockIdx.x] = {{earlier, next}, contributions};
   }
 }
 
-ROI_OPS_INLINE int census_blocks(const StripGrid& grid, const Map& map) {
-  return static_cast<int>(ceil_div<int64_t>(grid.count(map), kCensusStrips));
+ROI_OPS_INLINE int plan_blocks(const TileGrid& grid, const Map& map) {
+  return static_cast<int>(ceil_div<int64_t>(grid.count(map), kTilesPerBlock));
 }
 
-// A team owns a strip, and a block a run of them on one map; it first picks out the boxes that reach their rows.
+// A team owns a block_tile, and a block a run of them on one map; it first picks out the boxes that reach their rows.
 // Parts grow where a group would have more than its boxes' share of the list, so the list cannot overflow.
 template <class T>
-__global__ __launch_bounds__(kCensusThreads) void weigh_strips(const __grid_constant__ Pooling pooling,
-                                                               const __grid_constant__ Schedule<T> schedule,
-                                                               int blocks_per_image, float least_terms) {
+__global__ __launch_bounds__(kPlanThreads) void plan_tiles(const __grid_constant__ Pooling pooling,
+                                                           const __grid_constant__ Schedule<T> schedule,
+                                                           int blocks_per_image, float least_contributions) {
   constexpr int kDepth = 2;
-  __shared__ Ranks<kCensusThreads> ranks;
-  __shared__ Footprint footprints[kDepth * kCensusThreads];
-  __shared__ int places[kDepth * kCensusThreads];
-  let_next_kernel_start();
-  const StripGrid& grid = schedule.grid;
+  __shared__ Ranks<kPlanThreads> ranks;
+  __shared__ Footprint footprints[kDepth * kPlanThreads];
+  __shared__ int places[kDepth * kPlanThreads];
+  trigger_dependent_launch();
+  const TileGrid& grid = schedule.grid;
   const int image = blockIdx.x / blocks_per_image;
   int block = blockIdx.x % blocks_per_image;
   int map = pooling.map_count - 1;
   int index = image * grid.per_image;
-  for (; block >= census_blocks(grid, pooling.maps[map]); --map) {
-    block -= census_blocks(grid, pooling.maps[map]);
+  for (; block >= plan_blocks(grid, pooling.maps[map]); --map) {
+    block -= plan_blocks(grid, pooling.maps[map]);
     index += static_cast<int>(grid.count(pooling.maps[map]));
   }
-  const int first_strip = block * kCensusStrips;
-  const bool exists = first_strip + threadIdx.x / kTeam < grid.count(pooling.maps[map]);
-  index += first_strip + threadIdx.x / kTeam;
-  Strip strip = grid.strip_of_map(pooling, image, map, first_strip + threadIdx.x / kTeam);
-  const PerAxis<Range> area = {{strip.top, strip.top + kTileRows}, {strip.left, strip.left + grid.width}};
-  const Range rows = {grid.strip_of_map(pooling, image, map, first_strip).top,
-                      grid.strip_of_map(pooling, image, map, first_strip + kCensusStrips - 1).top + kTileRows};
+  const int first_tile = block * kTilesPerBlock;
+  const bool exists = first_tile + threadIdx.x / kLanesPerTile < grid.count(pooling.maps[map]);
+  index += first_tile + threadIdx.x / kLanesPerTile;
+  BlockTile block_tile = grid.tile_of_map(pooling, image, map, first_tile + threadIdx.x / kLanesPerTile);
+  const PerAxis<Range> area = {{block_tile.top, block_tile.top + kTileRows},
+                               {block_tile.left, block_tile.left + grid.width}};
+  const Range rows = {grid.tile_of_map(pooling, image, map, first_tile).top,
+                      grid.tile_of_map(pooling, image, map, first_tile + kTilesPerBlock - 1).top + kTileRows};
 
-  await_previous_kernel();
-  const auto [group, group_terms] = schedule.groups[int64_t{image} * pooling.map_count + map];
+  wait_for_previous_kernel();
+  const auto [group, group_contributions] = schedule.groups[int64_t{image} * pooling.map_count + map];
   const PerAxis<int> bins = pooling.sampling.bins;
-  const int member = threadIdx.x % kTeam;
+  const int member = threadIdx.x % kLanesPerTile;
   float weight = 0;
-  for (int first = group.begin; first < group.end; first += kDepth * kCensusThreads) {
+  for (int first = group.begin; first < group.end; first += kDepth * kPlanThreads) {
     Footprint own[kDepth];
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
-      const int place = first + k * kCensusThreads + threadIdx.x;
+      const int place = first + k * kPlanThreads + threadIdx.x;
       own[k] = place < group.end ? load_pack<1, Cache::L1>(schedule.footprints + place).values[0] : Footprint{};
     }
     int count = 0;
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
-      if (first + k * kCensusThreads < group.end) {
+      if (first + k * kPlanThreads < group.end) {
         const bool near = !(own[k].pixels.y & rows).empty();
         const int rank = ranks.next(near, count);
         if (near) {
           footprints[rank] = own[k];
-          places[rank] = first + k * kCensusThreads + threadIdx.x;
+          places[rank] = first + k * kPlanThreads + threadIdx.x;
         }
       }
     }
     __syncthreads();
 #pragma unroll 2
-    for (int base = 0; base < count; base += kTeam) {
+    for (int base = 0; base < count; base += kLanesPerTile) {
       const Footprint footprint = footprints[lesser(base + member, count - 1)];
       const bool meets = exists && base + member < count && footprint.meets(area);
-      const unsigned votes = __ballot_sync(kAllLanes, meets) >> (lane_id() - member) & ((1U << kTeam) - 1);
+      const unsigned votes = __ballot_sync(kAllLanes, meets) >> (lane_id() - member) & ((1U << kLanesPerTile) - 1);
       if (meets) {
-        weight += terms_on_strip(bins, footprint, footprint.within(area));
-        const int rank = strip.box_count + __popc(votes & ((1U << member) - 1));
-        if (schedule.shortlists != nullptr && rank < kWarp) {
-          schedule.shortlists[int64_t{index} * kWarp + rank] = places[base + member];
+        weight += contributions_on_tile(bins, footprint, footprint.within(area));
+        const int rank = block_tile.box_count + __popc(votes & ((1U << member) - 1));
+        if (schedule.box_lists != nullptr && rank < kWarp) {
+          schedule.box_lists[int64_t{index} * kWarp + rank] = places[base + member];
         }
       }
-      strip.box_count += __popc(votes);
+      block_tile.box_count += __popc(votes);
     }
   }
-  sum_across_lanes<1, kTeam>(&weight);
-  strip.boxes = group;
+  sum_across_lanes<1, kLanesPerTile>(&weight);
+  block_tile.boxes = group;
   // The margin covers the rounding of the weights.
-  const float share = 0.9F * static_cast<float>(schedule.most_parts) * static_cast<float>(group.size()) /
+  const float share = 0.9F * static_cast<float>(schedule.max_splits) * static_cast<float>(group.size()) /
                       static_cast<float>(pooling.boxes.count);
-  // One block adds up all parts in the end, so past some number they cost more than they save.
-  const float wanted = lesser(weight / least_terms, std::sqrt(16 * weight / least_terms));
-  const float parts = lesser(wanted, weight / group_terms * share);
-  strip.parts = weight > 0 ? static_cast<int>(lesser<float>(parts, kMostPartsOfStrip)) : 0;
-  const int first_part = member == 0 && strip.parts > 0 ? atomicAdd(schedule.part_count, strip.parts) : 0;
-  strip.first_part = __shfl_sync(kAllLanes, first_part, 0, kTeam);
-  for (int part = member; part < strip.parts; part += kTeam) {
-    schedule.parts[strip.first_part + part] = {index, part};
+  // One block adds up all splits in the end, so past some number they cost more than they save.
+  const float wanted = lesser(weight / least_contributions, std::sqrt(16 * weight / least_contributions));
+  const float splits = lesser(wanted, weight / group_contributions * share);
+  block_tile.splits = weight > 0 ? static_cast<int>(lesser<float>(splits, kMaxSplits)) : 0;
+  const int first_split = member == 0 && block_tile.splits > 0 ? atomicAdd(schedule.split_count, block_tile.splits) : 0;
+  block_tile.first_split = __shfl_sync(kAllLanes, first_split, 0, kLanesPerTile);
+  for (int split = member; split < block_tile.splits; split += kLanesPerTile) {
+    schedule.splits[block_tile.first_split + split] = {index, split};
   }
-  for (int slice = member; strip.parts > 0 && slice < schedule.slices; slice += kTeam) {
-    schedule.arrivals[int64_t{strip.first_part} * schedule.slices + slice] = 0;
+  for (int slice = member; block_tile.splits > 0 && slice < schedule.slices; slice += kLanesPerTile) {
+    schedule.arrivals[int64_t{block_tile.first_split} * schedule.slices + slice] = 0;
   }
   if (exists && member == 0) {
-    schedule.strips[index] = strip;
+    schedule.block_tiles[index] = block_tile;
   }
 }
 
@@ -233,13 +234,13 @@ c10::DataPtr make_schedule(const Pooling& pooling, const StripCost& cost, Schedu
   int blocks_per_image = 0;
   for (int map = 0; map < pooling.map_count; ++map) {
     strips_per_image += schedule.grid.count(pooling.maps[map]);
-    blocks_per_image += census_blocks(schedule.grid, pooling.maps[map]);
+    blocks_per_image += plan_blocks(schedule.grid, pooling.maps[map]);
   }
   const int64_t boxes = pooling.boxes.count;
   const int64_t part_values = int64_t{cost.slices} * cost.part_values;
   const int64_t groups = int64_t{pooling.images} * pooling.map_count;
   schedule.slices = cost.slices;
-  schedule.strip_count = static_cast<int>(grid_of(strips_per_image * pooling.images));
+  schedule.tile_count = static_cast<int>(grid_of(strips_per_image * pooling.images));
   schedule.grid.per_image = static_cast<int>(strips_per_image);
   const auto fits = [&](int64_t count, size_t size, int quarters) {
     return count * static_cast<int64_t>(size) <= cost.spare_bytes / 4 * quarters;
@@ -248,14 +249,14 @@ c10::DataPtr make_schedule(const Pooling& pooling, const StripCost& cost, Schedu
     return {};
   }
   const bool keeps_boxes = fits(boxes, sizeof(Box<T>), 1);
-  const bool weighs = fits(schedule.strip_count, sizeof(Strip), 2);
-  const bool shortlists = cost.tiles == 1 && fits(schedule.strip_count, sizeof(Strip) + kWarp * sizeof(int), 2);
+  const bool weighs = fits(schedule.tile_count, sizeof(BlockTile), 2);
+  const bool box_lists = cost.tiles == 1 && fits(schedule.tile_count, sizeof(BlockTile) + kWarp * sizeof(int), 2);
   const PerAxis<int> bins = pooling.sampling.bins;
-  const int64_t terms = boxes * (bins.y + 3) * (bins.x + 3);
+  const int64_t contributions = boxes * (bins.y + 3) * (bins.x + 3);
   // Parts grow where there is plenty of work to keep the device busy, and each plane takes only its share of the bins.
-  const int64_t terms_per_part =
-      pooling.planes() * std::clamp<int64_t>(terms / pooling.planes() / 8192 * cost.slices, cost.terms_per_part,
-                                             int64_t{2} * cost.terms_per_part);
+  const int64_t contributions_per_part =
+      pooling.planes() * std::clamp<int64_t>(contributions / pooling.planes() / 8192 * cost.slices,
+                                             cost.contributions_per_part, int64_t{2} * cost.contributions_per_part);
 
   const auto lay_out = [&](uintptr_t address) {
     const auto place = [&address](auto*& array, int64_t count) {
@@ -267,29 +268,29 @@ c10::DataPtr make_schedule(const Pooling& pooling, const StripCost& cost, Schedu
     place(schedule.rows, keeps_boxes ? 0 : boxes);
     place(schedule.footprints, boxes);
     place(schedule.groups, groups);
-    place(schedule.strips, weighs ? schedule.strip_count : 0);
-    place(schedule.shortlists, shortlists ? int64_t{schedule.strip_count} * kWarp : 0);
-    place(schedule.parts, schedule.most_parts);
-    place(schedule.part_count, 1);
-    place(schedule.arrivals, int64_t{schedule.most_parts} * cost.slices);
-    place(schedule.partial_sums, schedule.most_parts * part_values);
+    place(schedule.block_tiles, weighs ? schedule.tile_count : 0);
+    place(schedule.box_lists, box_lists ? int64_t{schedule.tile_count} * kWarp : 0);
+    place(schedule.splits, schedule.max_splits);
+    place(schedule.split_count, 1);
+    place(schedule.arrivals, int64_t{schedule.max_splits} * cost.slices);
+    place(schedule.partial_sums, schedule.max_splits * part_values);
     return static_cast<int64_t>(address);
   };
   // Parts get the memory that the rest leaves.
   const auto part_bytes =
-      static_cast<int64_t>(sizeof(StripPart) + sizeof(unsigned) * cost.slices + sizeof(T) * part_values);
-  schedule.most_parts = 0;
+      static_cast<int64_t>(sizeof(TileSplit) + sizeof(unsigned) * cost.slices + sizeof(T) * part_values);
+  schedule.max_splits = 0;
   const int64_t affordable = weighs ? (cost.spare_bytes - lay_out(0)) / part_bytes : 0;
-  schedule.most_parts =
-      static_cast<int>(std::clamp<int64_t>(std::min(2 * terms / terms_per_part, affordable), 0, 1 << 16));
+  schedule.max_splits = static_cast<int>(
+      std::clamp<int64_t>(std::min(2 * contributions / contributions_per_part, affordable), 0, 1 << 16));
   c10::DataPtr memory = allocate(lay_out(0));
   lay_out(reinterpret_cast<uintptr_t>(memory.get()));
 
   sort_boxes<<<grid_of(groups), kSortThreads, 0, current_stream()>>>(pooling, schedule);
   check_launch();
   if (weighs) {
-    launch_overlapping<weigh_strips<T>>(true, grid_of(int64_t{blocks_per_image} * pooling.images), kCensusThreads,
-                                        pooling, schedule, blocks_per_image, static_cast<float>(terms_per_part));
+    launch_dependent<plan_tiles<T>>(true, grid_of(int64_t{blocks_per_image} * pooling.images), kPlanThreads, pooling,
+                                    schedule, blocks_per_image, static_cast<float>(contributions_per_part));
   }
   return memory;
 }

@@ -1,4 +1,4 @@
-// A tile's sums as a product of matrices on the tensor cores: channels by terms, times terms by pixels.
+// A tile's sums as a product of matrices on the tensor cores: channels by contributions, times contributions by pixels.
 //
 // A 16-bit gradient is exact in TF32, each weight is split into two TF32 numbers, and sums are float32. Any channel may
 // stand in any row of the product, so a lane takes neighbouring ones and reads and writes global memory directly.
@@ -12,10 +12,10 @@ namespace roi_ops::cuda {
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
 
 template <class S>
-struct MatrixSums {
+struct TensorCoreAccumulator {
   using Stored = S;
   using T = float;
-  using Term = AverageTerm<float>;
+  using Contribution = AverageContribution<float>;
   static constexpr bool kMax = false;
   static constexpr bool kSharesOffset = false;
   static constexpr int kChannels = 128;
@@ -24,7 +24,8 @@ struct MatrixSums {
   static constexpr int kBlocksToPair = 8192;
   static constexpr int kCapacity = 96;
   static constexpr bool kPrefetches = true;
-  // Four neighbouring lanes share their channels. Each reads two terms of a batch, and sums two columns of the tile.
+  // Four neighbouring lanes share their channels. Each reads two contributions of a batch, and sums two columns of the
+  // tile.
   static constexpr int kQuad = 4;
   static constexpr int kBatch = 2 * kQuad;
   static constexpr int kPackStep = kWarp / kQuad * kLaneChannels;
@@ -34,28 +35,29 @@ struct MatrixSums {
 
   float values[kValues];
 
-  __device__ MatrixSums(bool /*packed_gradient*/, Shared& /*memory*/) {}
+  __device__ TensorCoreAccumulator(bool /*packed_gradient*/, Shared& /*memory*/) {}
 
-  __device__ __forceinline__ void add_terms(const Pooling& pooling, Range channels, const Term* terms, int count) {
-    const S* gradient = kept_whole(static_cast<const S*>(pooling.pooled.data) + channels.begin + first_channel());
+  __device__ __forceinline__ void add_contributions(const Pooling& pooling, Range channels,
+                                                    const Contribution* contributions, int count) {
+    const S* gradient = opaque_pointer(static_cast<const S*>(pooling.pooled.data) + channels.begin + first_channel());
     const int left = channels.size() - first_channel();
 #pragma unroll 1
     for (int first = 0; first < count; first += kBatch) {
-      Loaded<S> incoming[2][kPacks] = {};
+      RawPack<S> incoming[2][kPacks] = {};
       Split weights[kTileRows][2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const int index = first + half * kQuad + lane_id() % kQuad;
         const bool exists = index < count;
-        const Term& term = terms[exists ? index : first];
+        const Contribution& contribution = contributions[exists ? index : first];
 #pragma unroll
         for (int y = 0; y < kTileRows; ++y) {
-          weights[y][half] = split(term.weights[y * kTileColumns + lane_id() / kQuad]);
+          weights[y][half] = split(contribution.weights[y * kTileColumns + lane_id() / kQuad]);
         }
 #pragma unroll
         for (int k = 0; k < kPacks; ++k) {
           if (exists && k * kPackStep < left) {
-            incoming[half][k] = load_whole<Cache::L1>(gradient + term.offset + k * kPackStep);
+            incoming[half][k] = load_raw<Cache::L1>(gradient + contribution.offset + k * kPackStep);
           }
         }
       }
@@ -141,8 +143,8 @@ struct MatrixSums {
 #else
 
 template <class S>
-struct MatrixSums : ChannelSums<AverageTerms<S> > {
-  using ChannelSums<AverageTerms<S> >::ChannelSums;
+struct TensorCoreAccumulator : WideAccumulator<AverageContributions<S> > {
+  using WideAccumulator<AverageContributions<S> >::WideAccumulator;
 };
 
 #endif

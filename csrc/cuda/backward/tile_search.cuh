@@ -7,10 +7,11 @@
 
 namespace roi_ops::cuda {
 
-// The parts of a crowded strip share out its boxes. Parts that have the same boxes take turns with batches of 32 bins.
-struct Turns {
-  int wait;  // batches until this part's next turn
-  int parts;
+// The splits of a is_split block_tile share out its boxes. Parts that have the same boxes take turns with batches of 32
+// bins.
+struct RoundRobin {
+  int wait;  // batches until this split's next turn
+  int splits;
 };
 
 // Only pooled boxes are queued; this lets the compiler know.
@@ -21,22 +22,22 @@ __device__ __forceinline__ Box<T> pooled_box(Box<T> box) {
 }
 
 // Each lane that `has_box` has put one in `boxes`. Their bins near the tile are dealt out to the lanes in order.
-template <class Bin, class T, class Sums>
+template <class Bin, class T, class Accumulator>
 __device__ __forceinline__ void add_boxes(const Pooling& pooling, const Tile& tile, const Box<T>* boxes, bool has_box,
-                                          Turns& turns, Sums& sums) {
+                                          RoundRobin& turns, Accumulator& accumulator) {
   PerAxis<Range> bins = {};
   if (has_box) {
     bins = Bin::bins_near(pooling, tile, pooled_box(boxes[lane_id()]));
   }
   const int own = bins.y.empty() || bins.x.empty() ? 0 : bins.y.size() * bins.x.size();
-  const int start = running_total(own) - own;
+  const int start = inclusive_scan(own) - own;
   const int total = __shfl_sync(kAllLanes, start + own, kWarp - 1);
   static_assert(kMaxBins <= 1 << 16 && kMaxStackedBins <= 1 << 16);
   const unsigned corner = static_cast<unsigned>(bins.y.begin) << 16 | bins.x.begin;
   const int columns = bins.x.size();
   __syncwarp();
 
-  for (; turns.wait * kWarp < total; turns.wait += turns.parts) {
+  for (; turns.wait * kWarp < total; turns.wait += turns.splits) {
     const int wanted = turns.wait * kWarp + lane_id();
     const int index = lesser(wanted, total - 1);
     int owner = 0;  // the last lane that starts at or before `index`
@@ -47,8 +48,8 @@ __device__ __forceinline__ void add_boxes(const Pooling& pooling, const Tile& ti
     const unsigned bin = index - __shfl_sync(kAllLanes, start, owner);
     const unsigned width = __shfl_sync(kAllLanes, columns, owner);
     const unsigned origin = __shfl_sync(kAllLanes, corner, owner);
-    sums.add(Bin{{pooling, tile, pooled_box(boxes[owner]), static_cast<int>((origin >> 16) + bin / width),
-                  static_cast<int>((origin & 0xffff) + bin % width), wanted < total}});
+    accumulator.add(Bin{{pooling, tile, pooled_box(boxes[owner]), static_cast<int>((origin >> 16) + bin / width),
+                         static_cast<int>((origin & 0xffff) + bin % width), wanted < total}});
   }
   turns.wait -= ceil_div(total, kWarp);
   __syncwarp();
@@ -90,27 +91,28 @@ __device__ __forceinline__ void scan_boxes(const Schedule<T>& schedule, const Ti
   __syncwarp();
 }
 
-// Adds this part's share of the tile's bins to `sums`.
-template <class Bin, class T, class Sums>
-__device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<T>& schedule, const Strip& strip,
-                                         const Tile& tile, StripPart part, BoxQueue<T>& queue, Sums& sums) {
-  Turns turns = {part.part, greater(strip.parts, 1)};
-  Range places = strip.boxes;
-  const int shares = clamped(strip.box_count / kBoxesPerShare, 1, turns.parts);
+// Adds this split's share of the tile's bins to `accumulator`.
+template <class Bin, class T, class Accumulator>
+__device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<T>& schedule,
+                                         const BlockTile& block_tile, const Tile& tile, TileSplit split,
+                                         BoxQueue<T>& queue, Accumulator& accumulator) {
+  RoundRobin turns = {split.split, greater(block_tile.splits, 1)};
+  Range places = block_tile.boxes;
+  const int shares = clamped(block_tile.box_count / kBoxesPerShare, 1, turns.splits);
   if (ROI_OPS_RARELY(shares > 1)) {
-    const int share = part.part % shares;
-    turns = {part.part / shares, ceil_div(strip.parts - share, shares)};
+    const int share = split.split % shares;
+    turns = {split.split / shares, ceil_div(block_tile.splits - share, shares)};
     places.begin += share;
   }
   int queued = 0;
   do {
     int place = places.begin + lane_id();
-    int count = strip.box_count;
+    int count = block_tile.box_count;
     if (ROI_OPS_RARELY(!schedule.sorted())) {
       count = places.size();
       places.begin += kWarp;
-    } else if (Sums::kTiles == 1 && count <= kWarp && schedule.shortlists != nullptr) {
-      place = lane_id() < count ? schedule.shortlists[int64_t{part.strip} * kWarp + lane_id()] : 0;
+    } else if (Accumulator::kTiles == 1 && count <= kWarp && schedule.box_lists != nullptr) {
+      place = lane_id() < count ? schedule.box_lists[int64_t{split.block_tile} * kWarp + lane_id()] : 0;
       places.begin = places.end;
     } else {
       scan_boxes(schedule, tile, places, shares, queue, queued);
@@ -121,12 +123,12 @@ __device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<
     bool has_box = lane_id() < count;
     if (has_box && ROI_OPS_RARELY(schedule.boxes == nullptr)) {
       const Box<T> box = decode_box<T>(pooling, schedule.sorted() ? schedule.rows[place] : place);
-      has_box = box.pooled() && box.image == strip.image() && box.map == strip.map();
+      has_box = box.pooled() && box.image == block_tile.image() && box.map == block_tile.map();
       queue.boxes[lane_id()] = box;
     } else if (has_box) {
       queue.boxes[lane_id()] = schedule.boxes[place];
     }
-    add_boxes<Bin>(pooling, tile, queue.boxes, has_box, turns, sums);
+    add_boxes<Bin>(pooling, tile, queue.boxes, has_box, turns, accumulator);
   } while (!places.empty() || queued > 0);
 }
 

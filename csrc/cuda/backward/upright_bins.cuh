@@ -32,7 +32,7 @@ static_assert(kSamplesInBlock * kSamplesInBlock >= kMaxSamplingRatio);  // so th
 
 // A few neighbouring pixels of one axis of a map.
 template <class T>
-struct Stretch {
+struct TileAxis {
   const Sampling& sampling;
   Range pixels;
   int map_size;
@@ -52,7 +52,8 @@ struct Stretch {
 
   // The summed weights of the samples in `range`. Returns whether any of them is near.
   template <int Pixels>
-  __device__ __forceinline__ bool weigh(const Samples<T>& all, Range range, T scale, T (&weights)[Pixels]) const {
+  __device__ __forceinline__ bool axis_weights(const Samples<T>& all, Range range, T scale,
+                                               T (&weights)[Pixels]) const {
     const Interval<T> limits = positions();
     bool any = false;
     set_to_zero(weights);
@@ -68,14 +69,14 @@ struct Stretch {
   }
 
   template <int Pixels>
-  __device__ __forceinline__ bool weigh_mean(const Samples<T>& all, T (&weights)[Pixels]) const {
+  __device__ __forceinline__ bool mean_weights(const Samples<T>& all, T (&weights)[Pixels]) const {
     Range range = ROI_OPS_RARELY(all.on_map.size() > 12) ? near(all) : all.on_map;
     bool any = false;
     set_to_zero(weights);
 #pragma unroll 1
     do {
       T block[Pixels];
-      any |= weigh(all, {range.begin, lesser(range.end, range.begin + kSamplesInBlock)}, all.scale, block);
+      any |= axis_weights(all, {range.begin, lesser(range.end, range.begin + kSamplesInBlock)}, all.scale, block);
 #pragma unroll
       for (int k = 0; k < Pixels; ++k) {
         weights[k] += block[k];
@@ -101,32 +102,32 @@ struct TileBin {
   }
 
   __device__ int64_t offset() const { return pooling.pooled.offset(box.row, 0, i, j); }
-  __device__ int64_t winners_offset() const { return pooling.winners.offset(box.row, 0, i, j); }
-  __device__ Stretch<T> stretch(Dim dim) const {
+  __device__ int64_t argmax_offset() const { return pooling.argmax.offset(box.row, 0, i, j); }
+  __device__ TileAxis<T> tile_axis(Dim dim) const {
     return {pooling.sampling, along(dim, tile.pixels), along(dim, tile.map_size)};
   }
 };
 
 // A bin of a plain sampling.
 template <class T>
-struct PlainBin : TileBin<T> {
+struct UprightTileBin : TileBin<T> {
   using Weights = TileWeights<T>;
-  using TileBin<T>::stretch;
+  using TileBin<T>::tile_axis;
 
   __device__ Samples<T> samples(Dim dim) const {
     return bin_samples<false>(this->pooling, this->box, this->tile.section.offset_class, this->i, this->j, dim);
   }
 
   // Returns whether the bin exists and lands on the tile.
-  __device__ __forceinline__ bool weigh_average(Weights& weights) const {
-    const bool on_rows = stretch(Dim::Y).weigh_mean(samples(Dim::Y), weights.rows);
-    const bool on_columns = stretch(Dim::X).weigh_mean(samples(Dim::X), weights.columns);
+  __device__ __forceinline__ bool average_weights(Weights& weights) const {
+    const bool on_rows = tile_axis(Dim::Y).mean_weights(samples(Dim::Y), weights.rows);
+    const bool on_columns = tile_axis(Dim::X).mean_weights(samples(Dim::X), weights.columns);
     return this->exists && on_rows && on_columns;
   }
 
   // Calls add(channel, weights) for each channel whose winner lands on the tile.
   template <int Channels, class Add>
-  __device__ __forceinline__ void weigh_winners(const Pack<int, Channels>& winners, const Add& add) const {
+  __device__ __forceinline__ void for_each_argmax(const Pack<int, Channels>& argmax, const Add& add) const {
     const Samples<T> y = samples(Dim::Y);
     const Samples<T> x = samples(Dim::X);
     if (x.total == 0) {
@@ -134,11 +135,11 @@ struct PlainBin : TileBin<T> {
     }
 #pragma unroll
     for (int c = 0; c < Channels; ++c) {
-      const int number = clamped(winners.values[c], -1, y.total * x.total);
+      const int number = clamped(argmax.values[c], -1, y.total * x.total);
       const PerAxis<int> q = {number / x.total, number % x.total};
       Weights weights;
-      if (number >= 0 && stretch(Dim::Y).weigh(y, y.on_map & Range{q.y, q.y + 1}, T(1), weights.rows) &&
-          stretch(Dim::X).weigh(x, x.on_map & Range{q.x, q.x + 1}, T(1), weights.columns)) {
+      if (number >= 0 && tile_axis(Dim::Y).axis_weights(y, y.on_map & Range{q.y, q.y + 1}, T(1), weights.rows) &&
+          tile_axis(Dim::X).axis_weights(x, x.on_map & Range{q.x, q.x + 1}, T(1), weights.columns)) {
         add(c, weights);
       }
     }

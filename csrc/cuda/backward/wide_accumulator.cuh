@@ -1,5 +1,6 @@
-// A tile's sums for many channels: a lane owns a few of them, and the warp goes through the tile's terms together.
-// Their incoming gradient is copied to shared memory ahead of its use, which hides its latency at no cost in registers.
+// A tile's sums for many channels: a lane owns a few of them, and the warp goes through the tile's contributions
+// together. Their incoming gradient is copied to shared memory ahead of its use, which hides its latency at no cost in
+// registers.
 #pragma once
 
 #include <cuda_pipeline_primitives.h>
@@ -8,27 +9,27 @@
 
 namespace roi_ops::cuda {
 
-template <class Terms>
-struct ChannelSums {
-  using Stored = typename Terms::Stored;
+template <class Contributions>
+struct WideAccumulator {
+  using Stored = typename Contributions::Stored;
   using S = Stored;
   using T = Compute<S>;
-  using Term = typename Terms::Term;
-  using Incoming = typename Terms::Incoming;
-  static constexpr bool kMax = Terms::kMax;
-  static constexpr bool kSharesOffset = Terms::kSharesOffset;
+  using Contribution = typename Contributions::Contribution;
+  using Incoming = typename Contributions::Incoming;
+  static constexpr bool kMax = Contributions::kMax;
+  static constexpr bool kSharesOffset = Contributions::kSharesOffset;
   static constexpr bool kPrefetches = false;
-  static constexpr int kCapacity = Terms::kCapacity;
-  static constexpr int kLaneChannels = Terms::kLaneChannels;
+  static constexpr int kCapacity = Contributions::kCapacity;
+  static constexpr int kLaneChannels = Contributions::kLaneChannels;
   static constexpr int kChannels = kWarp * kLaneChannels;
-  static constexpr int kValues = Terms::kValues;  // that a lane holds in the end
+  static constexpr int kValues = Contributions::kValues;  // that a lane holds in the end
   static constexpr int kBlocksToPair = 32768;
-  static constexpr int kBatch = Terms::kBatch;
+  static constexpr int kBatch = Contributions::kBatch;
   static constexpr int kQuad = 4;  // pixels in a pack
   static constexpr int kPitch = kTilePixels + kQuad;
 
   union alignas(32) Shared {
-    Incoming incoming[Terms::kStages * kBatch];
+    Incoming incoming[Contributions::kStages * kBatch];
     S planes[kChannels / 2 * kPitch];
   };
 
@@ -36,19 +37,21 @@ struct ChannelSums {
   Shared& shared;
   bool packed;
 
-  __device__ ChannelSums(bool packed_gradient, Shared& memory) : shared(memory), packed(packed_gradient) {}
+  __device__ WideAccumulator(bool packed_gradient, Shared& memory) : shared(memory), packed(packed_gradient) {}
 
-  __device__ __forceinline__ void add_terms(const Pooling& pooling, Range channels, const Term* terms, int count) {
-    constexpr int kLead = (Terms::kStages - 1) * kBatch;
+  __device__ __forceinline__ void add_contributions(const Pooling& pooling, Range channels,
+                                                    const Contribution* contributions, int count) {
+    constexpr int kLead = (Contributions::kStages - 1) * kBatch;
 #pragma unroll 1
     for (int first = -kLead, slot = 0; first < count; first += kBatch, slot = kLead - slot) {
       if (first + kLead < count) {
-        fetch(pooling, channels, terms + first + kLead, count - first - kLead, shared.incoming + slot);
+        fetch(pooling, channels, contributions + first + kLead, count - first - kLead, shared.incoming + slot);
       }
       __pipeline_commit();
-      __pipeline_wait_prior(Terms::kStages - 1);
+      __pipeline_wait_prior(Contributions::kStages - 1);
       if (first >= 0) {
-        Terms::add(terms + first, shared.incoming + (kLead - slot), lesser(kBatch, count - first), values);
+        Contributions::add(contributions + first, shared.incoming + (kLead - slot), lesser(kBatch, count - first),
+                           values);
       }
     }
   }
@@ -73,36 +76,36 @@ struct ChannelSums {
   }
 
  private:
-  __device__ static int64_t winners_offset(const Term& term) {
+  __device__ static int64_t argmax_offset(const Contribution& contribution) {
     if constexpr (kMax && !kSharesOffset) {
-      return term.winners_offset;
+      return contribution.argmax_offset;
     } else {
-      return term.offset;
+      return contribution.offset;
     }
   }
 
-  // Starts to copy the incoming gradient of a batch of terms, each lane its own channels.
-  __device__ __forceinline__ void fetch(const Pooling& pooling, Range channels, const Term* terms, int count,
-                                        Incoming* incoming) const {
+  // Starts to copy the incoming gradient of a batch of contributions, each lane its own channels.
+  __device__ __forceinline__ void fetch(const Pooling& pooling, Range channels, const Contribution* contributions,
+                                        int count, Incoming* incoming) const {
     const int channel = channels.begin + lane_id() * kLaneChannels;
     if (channel < channels.end && packed) {
-      const S* gradient = kept_whole(static_cast<const S*>(pooling.pooled.data) + channel);
-      const int* winners = static_cast<const int*>(pooling.winners.data) + channel;
+      const S* gradient = opaque_pointer(static_cast<const S*>(pooling.pooled.data) + channel);
+      const int* argmax = static_cast<const int*>(pooling.argmax.data) + channel;
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) {
         if (k == 0 || k < count) {
-          fetch_pack(incoming[k].gradient[lane_id()], gradient + terms[k].offset);
+          fetch_pack(incoming[k].gradient[lane_id()], gradient + contributions[k].offset);
           if constexpr (kMax) {
-            fetch_pack(incoming[k].winners[lane_id()], winners + winners_offset(terms[k]));
+            fetch_pack(incoming[k].argmax[lane_id()], argmax + argmax_offset(contributions[k]));
           }
         }
       }
     } else if (ROI_OPS_RARELY(channel < channels.end)) {
 #pragma unroll 1
       for (int k = 0; k < lesser(kBatch, count); ++k) {
-        fetch_each(incoming[k].gradient[lane_id()], pooling.pooled, terms[k].offset, {channel, channels.end});
+        fetch_each(incoming[k].gradient[lane_id()], pooling.pooled, contributions[k].offset, {channel, channels.end});
         if constexpr (kMax) {
-          fetch_each(incoming[k].winners[lane_id()], pooling.winners, winners_offset(terms[k]),
+          fetch_each(incoming[k].argmax[lane_id()], pooling.argmax, argmax_offset(contributions[k]),
                      {channel, channels.end});
         }
       }
@@ -121,7 +124,7 @@ struct ChannelSums {
     const Value* from = tensor.at<const Value>(0, channels.begin, 0, 0) + offset;
     const int count = channels.size();
     if constexpr (sizeof(Value) < 4) {  // too small for an asynchronous copy
-      to = load_apart<kLaneChannels, Cache::L1>(from, step, count);
+      to = load_strided<kLaneChannels, Cache::L1>(from, step, count);
     } else {
 #pragma unroll
       for (int c = 0; c < kLaneChannels; ++c) {

@@ -38,13 +38,13 @@ __device__ const S* channel_start(const Pooling& pooling, const Box<T>& box, int
 }
 
 // Reads 16 bytes at once, and keeps the bin's gradient in registers.
-template <class S, bool HasWinners>
+template <class S, bool HasArgmax>
 class PackedProducts {
  public:
   using T = Compute<S>;
   static constexpr bool kPacked = true;
   static constexpr int kPack = 16 / sizeof(S);
-  static constexpr int kTurns = sizeof(S) == 2 ? 1 : 2;
+  static constexpr int kIterations = sizeof(S) == 2 ? 1 : 2;
 
   __device__ PackedProducts(const Pooling& pooling, const Box<T>& box, LaneChannels channels)
       : pooling_(pooling),
@@ -56,33 +56,33 @@ class PackedProducts {
     const Strided& incoming = pooling_.pooled;
     const bool packed = holds_packs(incoming, kPack, sizeof(S));
 #pragma unroll
-    for (int turn = 0; turn < kTurns && has(turn); ++turn) {
-      const int channel = channels_.first + turn * channels_.step;
+    for (int iteration = 0; iteration < kIterations && has(iteration); ++iteration) {
+      const int channel = channels_.first + iteration * channels_.step;
       const S* gradient = incoming.at<const S>(row_, channel, i, j);
       const Pack<S, kPack> values =
-          packed ? load_pack<kPack>(gradient) : load_apart<kPack>(gradient, incoming.channel, kPack);
+          packed ? load_pack<kPack>(gradient) : load_strided<kPack>(gradient, incoming.channel, kPack);
 #pragma unroll
       for (int k = 0; k < kPack; ++k) {
-        gradient_[turn][k] = values[k];
-        if constexpr (HasWinners) {
-          winners_[turn][k] = *pooling_.winners.at<const int>(row_, channel + k, i, j);
+        gradient_[iteration][k] = values[k];
+        if constexpr (HasArgmax) {
+          argmax_[iteration][k] = *pooling_.argmax.at<const int>(row_, channel + k, i, j);
         }
       }
     }
   }
 
   __device__ Square<T> read(Square<int64_t> offsets, int number) const {
-    Loaded<S> pixels[kTurns][4] = {};
+    RawPack<S> pixels[kIterations][4] = {};
 #pragma unroll
-    for (int k = 0; k < kTurns * 4; ++k) {
+    for (int k = 0; k < kIterations * 4; ++k) {
       if (has(k / 4)) {
-        pixels[k / 4][k % 4] = load_whole(pixels_ + k / 4 * channels_.step + offsets.values[k % 4]);
+        pixels[k / 4][k % 4] = load_raw(pixels_ + k / 4 * channels_.step + offsets.values[k % 4]);
       }
     }
     Square<T> sums = {};
 #pragma unroll
-    for (int k = 0; k < kTurns * kPack; ++k) {
-      if (!HasWinners || winners_[k / kPack][k % kPack] == number) {
+    for (int k = 0; k < kIterations * kPack; ++k) {
+      if (!HasArgmax || argmax_[k / kPack][k % kPack] == number) {
 #pragma unroll
         for (int corner = 0; corner < 4; ++corner) {
           sums.values[corner] =
@@ -94,24 +94,26 @@ class PackedProducts {
   }
 
  private:
-  __device__ bool has(int turn) const { return turn == 0 || channels_.first + turn * channels_.step < channels_.end; }
+  __device__ bool has(int iteration) const {
+    return iteration == 0 || channels_.first + iteration * channels_.step < channels_.end;
+  }
 
   const Pooling& pooling_;
   const S* pixels_;
   int row_;
   LaneChannels channels_;
-  T gradient_[kTurns][kPack] = {};
-  int winners_[kTurns][kPack] = {};
+  T gradient_[kIterations][kPack] = {};
+  int argmax_[kIterations][kPack] = {};
 };
 
 // Goes through the channels one by one, whatever the strides.
-template <class S, bool HasWinners>
+template <class S, bool HasArgmax>
 class StridedProducts {
  public:
   using T = Compute<S>;
   static constexpr bool kPacked = false;
   static constexpr int kPack = 1;
-  static constexpr int kTurns = 256;  // many, since each slice of channels repeats the geometry
+  static constexpr int kIterations = 256;  // many, since each slice of channels repeats the geometry
 
   __device__ StridedProducts(const Pooling& pooling, const Box<T>& box, LaneChannels channels)
       : pooling_(pooling), box_(box), channels_(channels) {}
@@ -124,8 +126,7 @@ class StridedProducts {
     const S* corners[] = {pixels + offsets.values[0], pixels + offsets.values[1], pixels + offsets.values[2],
                           pixels + offsets.values[3]};
     const S* gradient = pooling_.pooled.at<const S>(box_.row, channels_.first, bin_.y, bin_.x);
-    const int* winner =
-        HasWinners ? pooling_.winners.at<const int>(box_.row, channels_.first, bin_.y, bin_.x) : nullptr;
+    const int* winner = HasArgmax ? pooling_.argmax.at<const int>(box_.row, channels_.first, bin_.y, bin_.x) : nullptr;
     Square<T> sums = {};
     const auto add = [&](auto count) {
       S values[count][4];
@@ -140,8 +141,8 @@ class StridedProducts {
         }
         factors[k] = load_pack<1>(gradient).values[0];
         gradient += pooling_.pooled.channel * channels_.step;
-        taken[k] = !HasWinners || __ldg(winner) == number;
-        winner += HasWinners ? pooling_.winners.channel * channels_.step : 0;
+        taken[k] = !HasArgmax || __ldg(winner) == number;
+        winner += HasArgmax ? pooling_.argmax.channel * channels_.step : 0;
       }
 #pragma unroll
       for (int k = 0; k < count; ++k) {
@@ -153,8 +154,8 @@ class StridedProducts {
     };
     int left = ceil_div(channels_.end - channels_.first, channels_.step);
 #pragma unroll 1
-    for (; left >= kTurnsAtOnce; left -= kTurnsAtOnce) {
-      add(std::integral_constant<int, kTurnsAtOnce>{});
+    for (; left >= kUnroll; left -= kUnroll) {
+      add(std::integral_constant<int, kUnroll>{});
     }
 #pragma unroll 1
     for (; left > 0; --left) {
@@ -164,7 +165,7 @@ class StridedProducts {
   }
 
  private:
-  static constexpr int kTurnsAtOnce = 4;
+  static constexpr int kUnroll = 4;
 
   const Pooling& pooling_;
   const Box<T>& box_;

@@ -25,7 +25,7 @@ struct alignas(16) CornerWeights {
 };
 
 template <class T, int Count>
-struct alignas(16) SlopeTerm {
+struct alignas(16) SampleEntry {
   Square<int64_t> offsets;
   int i;
   int j;
@@ -33,18 +33,18 @@ struct alignas(16) SlopeTerm {
   CornerWeights<T> weights[Count];
 };
 
-template <class Slopes, class T>
-__device__ SlopeTerm<T, Slopes::kCount> term_of(const Pooling& pooling, const Box<T>& box, BinPlace place) {
+template <class Derivatives, class T>
+__device__ SampleEntry<T, Derivatives::kCount> sample_entry(const Pooling& pooling, const Box<T>& box, BinPlace place) {
   using Weights = CornerWeights<T>;
-  SlopeTerm<T, Slopes::kCount> term = {{}, place.i, place.j, -1, {}};
+  SampleEntry<T, Derivatives::kCount> entry = {{}, place.i, place.j, -1, {}};
   const auto note = [&](Both<int> y, Both<int> x, int number) {
-    term.offsets = SquareFinder(pooling, box.map, place)(y, x);
-    term.number = number;
+    entry.offsets = SquareFinder(pooling, box.map, place)(y, x);
+    entry.number = number;
     return Square<Weights>{{{1, 0, 0, 0}, {0, 1, 0, 0}, {0, 0, 1, 0}, {0, 0, 0, 1}}};
   };
   ShortSums one_sample;
-  Slopes(pooling, box).add(place, note, term.weights, one_sample);
-  return term;
+  Derivatives(pooling, box).add(place, note, entry.weights, one_sample);
+  return entry;
 }
 
 }  // namespace roi_ops::cuda

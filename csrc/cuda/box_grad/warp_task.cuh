@@ -6,8 +6,8 @@
 namespace roi_ops::cuda {
 
 // An owner is a set of parameters: a box, or a class and part of its offsets. An item is a share of the samples of one
-// of its bins. A piece is a chunk of an owner's items, for a slice of channels.
-struct Split {
+// of its bins. A task is a chunk of an owner's items, for a slice of channels.
+struct BoxGradientTiling {
   PerAxis<int> shares;  // of a bin
   bool by_bins;         // items are numbered bin by bin, rather than row by row as they lie on the map
   int channel_lanes;    // that share an item; a power of two
@@ -18,16 +18,16 @@ struct Split {
   int64_t owners;
 };
 
-class Piece {
+class WarpTask {
  public:
   int row;
 
-  __device__ Piece(const Pooling& pooling, const Split& split) : pooling_(pooling), split_(split) {
+  __device__ WarpTask(const Pooling& pooling, const BoxGradientTiling& tiling) : pooling_(pooling), tiling_(tiling) {
     const int64_t warp = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) / kWarp;
-    const int64_t whole = warp / split.chunks;
-    chunk_ = static_cast<int>(warp - whole * split.chunks);
-    slice_ = static_cast<int>(whole / split.owners);
-    const int64_t owner = whole - slice_ * split.owners;
+    const int64_t whole = warp / tiling.chunks;
+    chunk_ = static_cast<int>(warp - whole * tiling.chunks);
+    slice_ = static_cast<int>(whole / tiling.owners);
+    const int64_t owner = whole - slice_ * tiling.owners;
     row = static_cast<int>(owner);
     if (pooling.deformed()) {
       const int parts = pooling.deformation.parts.y * pooling.deformation.parts.x;
@@ -38,50 +38,50 @@ class Piece {
     }
   }
 
-  __device__ bool exists() const { return slice_ < split_.slices; }
-  __device__ int item_lane() const { return lane_id() >> (__ffs(split_.channel_lanes) - 1); }
-  __device__ int item_lanes() const { return kWarp >> (__ffs(split_.channel_lanes) - 1); }
+  __device__ bool exists() const { return slice_ < tiling_.slices; }
+  __device__ int item_lane() const { return lane_id() >> (__ffs(tiling_.channel_lanes) - 1); }
+  __device__ int item_lanes() const { return kWarp >> (__ffs(tiling_.channel_lanes) - 1); }
 
   __device__ LaneChannels channels(int pack) const {
-    const int first = offset_class_ * pooling_.class_channels() + slice_ * split_.slice_width;
-    return {first + (lane_id() & (split_.channel_lanes - 1)) * pack, split_.channel_lanes * pack,
-            lesser(first + split_.slice_width, (offset_class_ + 1) * pooling_.class_channels())};
+    const int first = offset_class_ * pooling_.class_channels() + slice_ * tiling_.slice_width;
+    return {first + (lane_id() & (tiling_.channel_lanes - 1)) * pack, tiling_.channel_lanes * pack,
+            lesser(first + tiling_.slice_width, (offset_class_ + 1) * pooling_.class_channels())};
   }
 
   __device__ Range items() const {
     const PerAxis<Range> own = bins();
-    const int count = own.y.size() * own.x.size() * split_.shares.y * split_.shares.x;
-    return Range{chunk_ * split_.chunk_items, (chunk_ + 1) * split_.chunk_items} & Range{0, count};
+    const int count = own.y.size() * own.x.size() * tiling_.shares.y * tiling_.shares.x;
+    return Range{chunk_ * tiling_.chunk_items, (chunk_ + 1) * tiling_.chunk_items} & Range{0, count};
   }
 
   __device__ BinPlace place(unsigned item) const {
     const PerAxis<Range> own = bins();
-    const PerAxis<int> shares = split_.shares;
+    const PerAxis<int> shares = tiling_.shares;
     const auto next_digit = [&item](unsigned base) {
       const unsigned digit = item % base;
       item /= base;
       return static_cast<int>(digit);
     };
     const int x = next_digit(shares.x);
-    const int second = next_digit(split_.by_bins ? shares.y : own.x.size());
-    const int third = next_digit(split_.by_bins ? own.x.size() : shares.y);
+    const int second = next_digit(tiling_.by_bins ? shares.y : own.x.size());
+    const int third = next_digit(tiling_.by_bins ? own.x.size() : shares.y);
     return {offset_class_,
             own.y.begin + static_cast<int>(item),
-            own.x.begin + (split_.by_bins ? third : second),
-            {{split_.by_bins ? second : third, shares.y}, {x, shares.x}}};
+            own.x.begin + (tiling_.by_bins ? third : second),
+            {{tiling_.by_bins ? second : third, shares.y}, {x, shares.x}}};
   }
 
-  // Adds up the lanes' slopes. `sums` holds a tensor of the parameters' shape for each chunk and slice.
+  // Adds up the lanes' derivatives. `sums` holds a tensor of the parameters' shape for each chunk and slice.
   template <int Count, class T>
-  __device__ void write(T (&slopes)[Count], T* sums) const {
-    const Parameters parameters = parameters_of(pooling_, row, offset_class_, part_);
-    T* own = sums + (int64_t{slice_} * split_.chunks + chunk_) * pooling_.parameter_elements();
+  __device__ void write(T (&derivatives)[Count], T* sums) const {
+    const BoxGradientIndex parameters = box_gradient_index(pooling_, row, offset_class_, part_);
+    T* own = sums + (int64_t{slice_} * tiling_.chunks + chunk_) * pooling_.box_gradient_elements();
 #pragma unroll
     for (int k = 0; k < Count; ++k) {
       if (k < parameters.count) {
-        sum_across_lanes<1, kWarp>(slopes + k);
+        sum_across_lanes<1, kWarp>(derivatives + k);
         if (lane_id() == 0) {
-          own[parameters.at(k)] = slopes[k];
+          own[parameters.at(k)] = derivatives[k];
         }
       }
     }
@@ -100,7 +100,7 @@ class Piece {
   }
 
   const Pooling& pooling_;
-  const Split& split_;
+  const BoxGradientTiling& tiling_;
   int chunk_;
   int slice_;
   int offset_class_ = 0;

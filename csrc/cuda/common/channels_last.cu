@@ -14,11 +14,11 @@ constexpr int kThreads = 256;
 constexpr int kStep = kThreads / kSide;
 
 template <class Bits>
-__global__ __launch_bounds__(kThreads) void interleave_kernel(Strided from, Bits* __restrict__ to, int channels,
-                                                              int64_t pixels, int width, unsigned channel_squares,
-                                                              unsigned pixel_squares) {
+__global__ __launch_bounds__(kThreads) void channels_last_kernel(Strided from, Bits* __restrict__ to, int channels,
+                                                                 int64_t pixels, int width, unsigned channel_squares,
+                                                                 unsigned pixel_squares) {
   __shared__ Bits square[kSide][kSide + (sizeof(Bits) < 4 ? 2 : 1)];
-  let_next_kernel_start();
+  trigger_dependent_launch();
   const int fast = threadIdx.x % kSide;
   const int slow = threadIdx.x / kSide;
   const int first_channel = blockIdx.x % channel_squares * kSide;
@@ -52,20 +52,21 @@ __global__ __launch_bounds__(kThreads) void interleave_kernel(Strided from, Bits
     }
   }
   if (blockIdx.x == gridDim.x - 1) {
-    await_previous_kernel();
+    wait_for_previous_kernel();
   }
 }
 
 }  // namespace
 
-c10::DataPtr interleave(Strided& tensor, int batch, int channels, PerAxis<int> size, int element_size, bool early) {
+c10::DataPtr copy_to_channels_last(Strided& tensor, int batch, int channels, PerAxis<int> size, int element_size,
+                                   bool early) {
   const int64_t pixels = int64_t{size.y} * size.x;
   c10::DataPtr memory = allocate(pixels * batch * channels * element_size);
   const unsigned channel_squares = ceil_div(channels, kSide);
   const unsigned pixel_squares = grid_of(ceil_div<int64_t>(pixels, kSide));
   const unsigned grid = grid_of(int64_t{batch} * channel_squares * pixel_squares);
   const auto launch = [&](auto* to) {
-    launch_overlapping<interleave_kernel<std::remove_pointer_t<decltype(to)>>>(
+    launch_dependent<channels_last_kernel<std::remove_pointer_t<decltype(to)>>>(
         early, grid, kThreads, tensor, to, channels, pixels, size.x, channel_squares, pixel_squares);
   };
   if (element_size == 2) {
@@ -90,13 +91,14 @@ ReadableMaps::ReadableMaps(const Pooling& call, int element_size) : pooling(call
     for (int index = 0; index < call.map_count; ++index) {
       Map& map = pooling.maps[index];
       if (!is_packed(map)) {
-        copies_[index] = interleave(map.pixels, call.images, call.channels, map.size, element_size, follows_copy);
+        copies_[index] =
+            copy_to_channels_last(map.pixels, call.images, call.channels, map.size, element_size, follows_copy);
         follows_copy = true;
       }
     }
   }
   const auto all_maps = [&](auto test) { return std::all_of(pooling.maps, pooling.maps + call.map_count, test); };
-  interleaved = may_interleave && all_maps([](const Map& map) { return map.pixels.channel == 1; });
+  channels_last = may_interleave && all_maps([](const Map& map) { return map.pixels.channel == 1; });
   packed = may_pack && all_maps(is_packed);
 }
 

@@ -20,7 +20,8 @@ inline bool same_strides(const Strided& a, const Strided& b) {
 
 // Copies `tensor` into channels_last memory and points it there. The result owns that memory. With `early`, the copy
 // may overlap the engine's kernels before it, which must neither write `tensor` nor use memory that has been released.
-c10::DataPtr interleave(Strided& tensor, int batch, int channels, PerAxis<int> size, int element_size, bool early);
+c10::DataPtr copy_to_channels_last(Strided& tensor, int batch, int channels, PerAxis<int> size, int element_size,
+                                   bool early);
 
 // A call whose maps are copied to channels_last if that repays.
 class ReadableMaps {
@@ -28,8 +29,8 @@ class ReadableMaps {
   ReadableMaps(const Pooling& call, int element_size);
 
   Pooling pooling;
-  bool interleaved;  // there are several channels, and they lie together
-  bool packed;       // and they can be read 16 bytes at once
+  bool channels_last;  // there are several channels, and they lie together
+  bool packed;         // and they can be read 16 bytes at once
 
  private:
   c10::DataPtr copies_[kMaxMaps];

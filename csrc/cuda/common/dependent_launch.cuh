@@ -5,22 +5,22 @@
 
 namespace roi_ops::cuda {
 
-__device__ __forceinline__ void let_next_kernel_start() {
+__device__ __forceinline__ void trigger_dependent_launch() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-__device__ __forceinline__ void await_previous_kernel() {
+__device__ __forceinline__ void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-// With `early`, the kernel must call await_previous_kernel before it reads what that wrote, and before it ends. It must
-// not read those data through the read-only cache.
+// With `early`, the kernel must call wait_for_previous_kernel before it reads what that wrote, and before it ends. It
+// must not read those data through the read-only cache.
 template <auto Kernel, class... Arguments>
-void launch_overlapping(bool early, unsigned grid, int threads, const Arguments&... arguments) {
+void launch_dependent(bool early, unsigned grid, int threads, const Arguments&... arguments) {
   // Code that was compiled for an older GPU does not wait, whatever it runs on.
   cudaFuncAttributes compiled = {};
   early = early && cudaFuncGetAttributes(&compiled, Kernel) == cudaSuccess && compiled.ptxVersion >= 90;

@@ -33,7 +33,7 @@ struct alignas(sizeof(S) * N < 16 ? sizeof(S) * N : 16) Pack {
 // Sixteen bytes, kept as they were read. As 16-bit values they would be taken apart at once, and the next read would
 // have to wait for that.
 template <class S>
-struct Loaded {
+struct RawPack {
   uint4 bits;
 
   __device__ Compute<S> operator[](int k) const {
@@ -68,7 +68,7 @@ __device__ __forceinline__ Bits load_word(const Bits* address) {
 }
 
 template <Cache From = Cache::ReadOnly, class S>
-__device__ __forceinline__ Loaded<S> load_whole(const S* from) {
+__device__ __forceinline__ RawPack<S> load_raw(const S* from) {
   return {load_word<From>(reinterpret_cast<const uint4*>(from))};
 }
 
@@ -83,7 +83,7 @@ __device__ __forceinline__ Pack<S, N> load_pack(const S* from) {
 
 // Hides how a pointer was made, so that the compiler finds each address from it with one multiply-add.
 template <class S>
-__device__ __forceinline__ S* kept_whole(S* pointer) {
+__device__ __forceinline__ S* opaque_pointer(S* pointer) {
   asm("" : "+l"(pointer));
   return pointer;
 }
@@ -99,7 +99,7 @@ __device__ __forceinline__ void prefetch(const void* address) {
 
 // N values that lie `step` apart. The last of `count` stands in for those beyond.
 template <int N, Cache From = Cache::ReadOnly, class S>
-__device__ __forceinline__ Pack<S, N> load_apart(const S* from, int64_t step, int count) {
+__device__ __forceinline__ Pack<S, N> load_strided(const S* from, int64_t step, int count) {
   Pack<S, N> pack;
 #pragma unroll
   for (int k = 0; k < N; ++k) {
@@ -148,7 +148,7 @@ __device__ __forceinline__ int votes_before(unsigned votes) {
 }
 
 // The sum of `value` over this lane and those before it.
-__device__ __forceinline__ int running_total(int value) {
+__device__ __forceinline__ int inclusive_scan(int value) {
 #pragma unroll
   for (int distance = 1; distance < kWarp; distance *= 2) {
     const int earlier = __shfl_up_sync(kAllLanes, value, distance);

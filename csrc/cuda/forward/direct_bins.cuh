@@ -11,11 +11,11 @@ namespace roi_ops::cuda {
 template <class T>
 struct BlockBox {
   Box<T> box;
-  TurnedBox<T> turned;
+  RotatedBox<T> rotated;
 };
 
 template <class ReaderType>
-struct PixelMaxBin : Contest<Compute<typename ReaderType::Stored>, ReaderType::kChannels> {
+struct PixelMaxBin : RunningMax<Compute<typename ReaderType::Stored>, ReaderType::kChannels> {
   using Reader = ReaderType;
   using T = Compute<typename Reader::Stored>;
   static constexpr bool kTabulated = false;
@@ -25,25 +25,23 @@ struct PixelMaxBin : Contest<Compute<typename ReaderType::Stored>, ReaderType::k
 
   __device__ void pool(const Reader& reader, const Pooling& pooling, const BlockBox<T>& source, int i, int j) {
     const Map& map = pooling.maps[0];
-    const Range y = rounded_run(pooling.sampling, source.box.axes.y, i, map.size.y);
-    const Range x = rounded_run(pooling.sampling, source.box.axes.x, j, map.size.x);
+    const Range y = rounded_bin(pooling.sampling, source.box.axes.y, i, map.size.y);
+    const Range x = rounded_bin(pooling.sampling, source.box.axes.x, j, map.size.x);
     const bool blank = !source.box.pooled() || y.empty() || x.empty();
 #pragma unroll
     for (int k = 0; k < Reader::kChannels; ++k) {
-      this->values[k] = blank || this->winners_given ? source.box.blank() : T(-INFINITY);
-      this->winners[k] = this->winners_given ? this->winners[k]
-                         : blank             ? -1
-                                             : sample_number(y.begin, x.begin, map.size.x);
+      this->values[k] = blank || this->argmax_given ? source.box.blank() : T(-INFINITY);
+      this->argmax[k] = this->argmax_given ? this->argmax[k] : blank ? -1 : sample_number(y.begin, x.begin, map.size.x);
     }
     if (!blank) {
-      ROI_OPS_RARELY(this->winners_given) ? offer_all<true>(reader, map, y, x) : offer_all<false>(reader, map, y, x);
+      ROI_OPS_RARELY(this->argmax_given) ? scan<true>(reader, map, y, x) : scan<false>(reader, map, y, x);
     }
   }
 
  private:
   // Goes through the pixels in row-major order. Rows that are narrow enough are read two at a time.
   template <bool Given>
-  __device__ __forceinline__ void offer_all(const Reader& reader, const Map& map, Range y, Range x) {
+  __device__ __forceinline__ void scan(const Reader& reader, const Map& map, Range y, Range x) {
     const bool narrow = x.size() <= kColumnsAtOnce;
     int64_t offset = map.pixels.offset(0, 0, y.begin, x.begin);
     const int64_t second_half = narrow ? map.pixels.row : kColumnsAtOnce * map.pixels.column;
@@ -73,8 +71,8 @@ struct PixelMaxBin : Contest<Compute<typename ReaderType::Stored>, ReaderType::k
           for (int v = 0; v < kColumnsAtOnce && (half + v == 0 || v < counts[half]); ++v) {
 #pragma unroll
             for (int k = 0; k < Reader::kChannels; ++k) {
-              this->template offer<Given>(k, pixels[half][v][k],
-                                          first_number + half * (narrow ? map.size.x : kColumnsAtOnce) + v);
+              this->template update<Given>(k, pixels[half][v][k],
+                                           first_number + half * (narrow ? map.size.x : kColumnsAtOnce) + v);
             }
           }
         }
@@ -84,22 +82,22 @@ struct PixelMaxBin : Contest<Compute<typename ReaderType::Stored>, ReaderType::k
 };
 
 template <class ReaderType>
-struct TurnedAverageBin {
+struct RotatedAverageBin {
   using Reader = ReaderType;
   using T = Compute<typename Reader::Stored>;
   static constexpr int kChannels = Reader::kChannels;
-  static constexpr bool kHasWinners = false;
+  static constexpr bool kHasArgmax = false;
   static constexpr bool kTabulated = false;
 
   T values[kChannels];
 
   __device__ static void prepare(const Pooling& pooling, BlockBox<T>& source) {
-    source.turned = turned_box(pooling, source.box);
+    source.rotated = rotated_box(pooling, source.box);
   }
 
   __device__ void pool(const Reader& reader, const Pooling& pooling, const BlockBox<T>& source, int i, int j) {
     const Strided& map = pooling.maps[0].pixels;
-    const TurnedBin<T> bin(pooling, source.turned, i, j);
+    const RotatedBin<T> bin(pooling, source.rotated, i, j);
     set_to_zero(values);
     BlockTotals<kChannels> totals;
     BlockedSums<T, kChannels> blocks(totals);

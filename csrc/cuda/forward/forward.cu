@@ -3,7 +3,7 @@
 // A block owns a patch of one box's bins and a slice of channels. It picks the map and builds the taps in shared
 // memory, then its threads share out bins and channels in the way that makes a warp's reads neighbours: across
 // channels where those lie together, and across the bins of a row where they do not. Pixels that neighbouring bins
-// share are re-read from L1. Blocks run slice by slice, so that overlapping boxes find each other's pixels in L2.
+// share are re-read from L1. Blocks segment slice by slice, so that overlapping boxes find each other's pixels in L2.
 #include <c10/util/ArrayRef.h>
 
 #include <algorithm>
@@ -61,9 +61,9 @@ __global__ __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2
   const BlockMemory<Bin> shared = {
       {&source, reinterpret_cast<TapList<T>*>(memory), reinterpret_cast<Tap<T>*>(memory + tiling.taps_offset),
        tiling.list_capacity},
-      {reinterpret_cast<S*>(memory + tiling.staging_offset), tiling.slots, pitch},
-      {reinterpret_cast<int*>(memory + tiling.staged_winners_offset), tiling.slots, pitch}};
-  const Seat seat = seat_of_thread(tiling);
+      {reinterpret_cast<S*>(memory + tiling.staging_offset), tiling.vectors, pitch},
+      {reinterpret_cast<int*>(memory + tiling.staged_argmax_offset), tiling.vectors, pitch}};
+  const ThreadCoord coord = thread_coord(tiling);
   if constexpr (!Bin::kTabulated) {
     if (threadIdx.x == 0) {
       source.box = decode_box<T>(pooling, patch.row);
@@ -72,26 +72,26 @@ __global__ __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2
     __syncthreads();
   } else if (ROI_OPS_RARELY(tiling.list_capacity == 0 ||
                             __syncthreads_or(shared.table.template fill<Uniform>(pooling, patch)) != 0)) {
-    pool_without_table<S, Uniform, Bin::kHasWinners>(pooling, patch);
+    pool_without_table<S, Uniform, Bin::kHasArgmax>(pooling, patch);
     return;
   }
-  const int first = patch.channels.begin + seat.slot * tiling.slot_step;
-  const bool seated = seat.slot < tiling.slots && seat.column < patch.bins.x.size();
+  const int first = patch.channels.begin + coord.vector * tiling.vector_step;
+  const bool active = coord.vector < tiling.vectors && coord.column < patch.bins.x.size();
   if constexpr (Bin::Reader::kPacked) {
-    if (seated && first < patch.channels.end) {
-      pool_run<Bin, Uniform>(pooling, tiling, patch, shared, seat, first);
+    if (active && first < patch.channels.end) {
+      pool_segment<Bin, Uniform>(pooling, tiling, patch, shared, coord, first);
     }
     if (tiling.staged) {
       __syncthreads();
       shared.staged.write(pooling.pooled, patch);
-      if (Bin::kHasWinners && tiling.stages_winners) {
-        shared.staged_winners.write(pooling.winners, patch);
+      if (Bin::kHasArgmax && tiling.stages_argmax) {
+        shared.staged_argmax.write(pooling.argmax, patch);
       }
     }
   } else {
 #pragma unroll 1
-    for (int channel = first; seated && channel < patch.channels.end; channel += tiling.slots * Bin::kChannels) {
-      pool_run<Bin, Uniform>(pooling, tiling, patch, shared, seat, channel);
+    for (int channel = first; active && channel < patch.channels.end; channel += tiling.vectors * Bin::kChannels) {
+      pool_segment<Bin, Uniform>(pooling, tiling, patch, shared, coord, channel);
     }
   }
 }
@@ -107,14 +107,14 @@ int wanted_taps(const Pooling& pooling) {
   const auto of_axis = [&](int size, int bins, int ratio) -> int64_t {
     return ratio > 0 ? 2 * ratio : (size * 3 / 2 / bins + 4) * (pooling.averages() ? 1 : 2);
   };
-  const auto of_solid = [&](const SolidAxis& axis) { return of_axis(axis.size, axis.bins, axis.ratio); };
+  const auto of_solid = [&](const VolumeAxis& axis) { return of_axis(axis.size, axis.bins, axis.ratio); };
   int64_t taps = 0;
   for (const Map& map : c10::ArrayRef(pooling.maps, pooling.map_count)) {
     const int64_t span = map.pixels.offset(0, int64_t{pooling.channels} * pooling.planes(), map.size.y, map.size.x);
     if (span > std::numeric_limits<int>::max()) {
       return 0;
     }
-    const int64_t rows = sampling.form == BoxForm::Solid
+    const int64_t rows = sampling.form == BoxForm::Box3d
                              ? of_solid(sampling.volume.z) * (of_solid(sampling.volume.y) + 1)
                              : of_axis(map.size.y, sampling.bins.y, sampling.ratio.y);
     taps = std::max({taps, rows, of_axis(map.size.x, sampling.bins.x, sampling.ratio.x)});
@@ -123,41 +123,41 @@ int wanted_taps(const Pooling& pooling) {
 }
 
 template <class Bin>
-Tiling choose_tiling(const Pooling& pooling, bool interleaved) {
+Tiling choose_tiling(const Pooling& pooling, bool channels_last) {
   using S = typename Bin::Reader::Stored;
   const PerAxis<int> bins = pooling.sampling.bins;
   const int needed_slots = ceil_div(pooling.class_channels(), Bin::kChannels);
   const int seats = kMaxThreads;
   const int64_t box_count = pooling.boxes.count;
   Tiling tiling = {};
-  tiling.slots_adjacent = interleaved;
-  tiling.stages_winners =
-      Bin::Reader::kPacked && pooling.writes_winners() && !holds_packs(pooling.winners, Bin::kChannels, sizeof(int));
+  tiling.channels_fastest = channels_last;
+  tiling.stages_argmax =
+      Bin::Reader::kPacked && pooling.writes_argmax() && !holds_packs(pooling.argmax, Bin::kChannels, sizeof(int));
   tiling.staged =
-      tiling.stages_winners || (Bin::Reader::kPacked && !holds_packs(pooling.pooled, Bin::kChannels, sizeof(S)));
+      tiling.stages_argmax || (Bin::Reader::kPacked && !holds_packs(pooling.pooled, Bin::kChannels, sizeof(S)));
   // A staged result leaves fastest in whole rows.
   const int most_slots = tiling.staged && bins.x > 8 ? kWarp / 2 : kWarp;
-  tiling.slots = interleaved ? even_piece(needed_slots, most_slots) : 1;
-  tiling.patch.x = even_piece(bins.x, std::min(seats / tiling.slots, kWarp));
+  tiling.vectors = channels_last ? even_piece(needed_slots, most_slots) : 1;
+  tiling.patch.x = even_piece(bins.x, std::min(seats / tiling.vectors, kWarp));
   tiling.patches.x = ceil_div(bins.x, tiling.patch.x);
   int rounds = 1;  // of channels, for each thread
-  if (!interleaved) {
-    // Short runs ask for all rows of a plane at once, which hides more latency than long ones save in reads.
-    const int runs = std::min(bins.y, 4);
-    tiling.slots = std::clamp(seats / (tiling.patch.x * runs), 1, needed_slots);
-    const int turns = ceil_div(needed_slots, tiling.slots);
+  if (!channels_last) {
+    // Short segments ask for all rows of a plane at once, which hides more latency than long ones save in reads.
+    const int segments = std::min(bins.y, 4);
+    tiling.vectors = std::clamp(seats / (tiling.patch.x * segments), 1, needed_slots);
+    const int turns = ceil_div(needed_slots, tiling.vectors);
     rounds = even_piece(turns, static_cast<int>(std::min<int64_t>(box_count * turns / kEnoughBlocks, 4)));
   }
-  tiling.slice_width = rounds * tiling.slots * Bin::kChannels;
+  tiling.slice_width = rounds * tiling.vectors * Bin::kChannels;
   tiling.slices = ceil_div(pooling.class_channels(), tiling.slice_width);
 
-  const int most_runs = seats / (tiling.slots * tiling.patch.x);
+  const int most_runs = seats / (tiling.vectors * tiling.patch.x);
   int most_rows = pooling.deformed() ? kMaxLists / 2 / tiling.patch.x : kMaxLists / 2;
   if (tiling.staged) {
-    const int bin_bytes = tiling.slice_width * static_cast<int>(sizeof(S) + (tiling.stages_winners ? sizeof(int) : 0));
+    const int bin_bytes = tiling.slice_width * static_cast<int>(sizeof(S) + (tiling.stages_argmax ? sizeof(int) : 0));
     most_rows = std::min(most_rows, (kStagingBytes / bin_bytes - 1) / tiling.patch.x);
   }
-  if (pooling.sampling.form == BoxForm::Solid) {  // its lists are long
+  if (pooling.sampling.form == BoxForm::Box3d) {  // its lists are long
     most_rows = std::min<int>(most_rows,
                               kTableBytes / sizeof(Tap<typename Bin::T>) / (wanted_taps(pooling) + 2) - tiling.patch.x);
   }
@@ -166,18 +166,18 @@ Tiling choose_tiling(const Pooling& pooling, bool interleaved) {
   most_rows = static_cast<int>(std::min<int64_t>(most_rows, std::max<int64_t>(most_runs, block_rows / kEnoughBlocks)));
   tiling.patch.y = even_piece(bins.y, most_rows);
   tiling.patches.y = ceil_div(bins.y, tiling.patch.y);
-  tiling.run_length = ceil_div(tiling.patch.y, most_runs);
-  tiling.runs = ceil_div(tiling.patch.y, tiling.run_length);
+  tiling.segment_length = ceil_div(tiling.patch.y, most_runs);
+  tiling.segments = ceil_div(tiling.patch.y, tiling.segment_length);
 
-  const bool alternating = interleaved && !Bin::Reader::kPacked;
-  tiling.slot_step = alternating ? 1 : Bin::kChannels;
-  tiling.channel_step = alternating ? tiling.slots : 1;
+  const bool alternating = channels_last && !Bin::Reader::kPacked;
+  tiling.vector_step = alternating ? 1 : Bin::kChannels;
+  tiling.channel_step = alternating ? tiling.vectors : 1;
   return tiling;
 }
 
 template <class Bin, bool Uniform = true, class T = typename Bin::T>
-void launch(const Pooling& pooling, bool interleaved) {
-  Tiling tiling = choose_tiling<Bin>(pooling, interleaved);
+void launch(const Pooling& pooling, bool channels_last) {
+  Tiling tiling = choose_tiling<Bin>(pooling, channels_last);
   const PerAxis<int> counts = list_counts(pooling, tiling.patch.y, tiling.patch.x);
   const int lists = Bin::kTabulated ? counts.y + counts.x : 0;
   const int wanted = std::min<int>(wanted_taps(pooling), kTableBytes / sizeof(Tap<T>) / (counts.y + counts.x) - 1);
@@ -185,12 +185,12 @@ void launch(const Pooling& pooling, bool interleaved) {
   tiling.taps_offset = ceil_div<int>(lists * sizeof(TapList<T>), sizeof(Tap<T>)) * sizeof(Tap<T>);
   tiling.staging_offset = tiling.taps_offset + sizeof(Tap<T>) * lists * tiling.list_capacity;
   const size_t staged = tiling.staged ? tiling.slice_width * (tiling.patch.y * tiling.patch.x + 1) : 0;
-  tiling.staged_winners_offset = tiling.staging_offset + staged * sizeof(typename Bin::Reader::Stored);
+  tiling.staged_argmax_offset = tiling.staging_offset + staged * sizeof(typename Bin::Reader::Stored);
 
   const unsigned grid = grid_of(int64_t{pooling.boxes.count} * tiling.patches.y * tiling.patches.x * tiling.slices *
                                 pooling.deformation.classes);
-  const int threads = ceil_div(tiling.runs * tiling.patch.x * tiling.slots, kWarp) * kWarp;
-  const size_t bytes = tiling.staged_winners_offset + (tiling.stages_winners ? staged * sizeof(int) : 0);
+  const int threads = ceil_div(tiling.segments * tiling.patch.x * tiling.vectors, kWarp) * kWarp;
+  const size_t bytes = tiling.staged_argmax_offset + (tiling.stages_argmax ? staged * sizeof(int) : 0);
   pool_kernel<Bin, Uniform><<<grid, threads, bytes, current_stream()>>>(pooling, tiling);
   check_launch();
 }
@@ -198,24 +198,24 @@ void launch(const Pooling& pooling, bool interleaved) {
 template <class S>
 void pool(const ReadableMaps& maps) {
   const Pooling& pooling = maps.pooling;
-  const bool interleaved = maps.interleaved;
+  const bool channels_last = maps.channels_last;
   const bool packed = maps.packed;
   using Packed = PackedReader<S>;
   using Four = StridedReader<S, 4>;
-  if (pooling.sampling.form == BoxForm::Turned) {
-    packed ? launch<TurnedAverageBin<Packed>>(pooling, true) : launch<TurnedAverageBin<Four>>(pooling, interleaved);
+  if (pooling.sampling.form == BoxForm::Rotated) {
+    packed ? launch<RotatedAverageBin<Packed>>(pooling, true) : launch<RotatedAverageBin<Four>>(pooling, channels_last);
   } else if (!pooling.averages() && pooling.sampling.has_runs()) {
-    packed ? launch<PixelMaxBin<Packed>>(pooling, true) : launch<PixelMaxBin<Four>>(pooling, interleaved);
+    packed ? launch<PixelMaxBin<Packed>>(pooling, true) : launch<PixelMaxBin<Four>>(pooling, channels_last);
   } else if (!pooling.averages()) {
-    packed ? launch<MaxBin<Packed>>(pooling, true) : launch<MaxBin<Four>>(pooling, interleaved);
+    packed ? launch<MaxBin<Packed>>(pooling, true) : launch<MaxBin<Four>>(pooling, channels_last);
   } else if (!pooling.sampling.plain() || pooling.deformed() || pooling.planes() > 1) {
-    packed ? launch<AverageBin<Packed>, false>(pooling, true) : launch<AverageBin<Four>, false>(pooling, interleaved);
+    packed ? launch<AverageBin<Packed>, false>(pooling, true) : launch<AverageBin<Four>, false>(pooling, channels_last);
   } else if (packed) {
     launch<AverageBin<Packed>>(pooling, true);
   } else if (pooling.class_channels() == 1) {
     launch<AverageBin<StridedReader<S, 1>>>(pooling, false);
   } else {
-    launch<AverageBin<Four>>(pooling, interleaved);
+    launch<AverageBin<Four>>(pooling, channels_last);
   }
 }
 

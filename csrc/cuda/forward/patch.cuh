@@ -12,20 +12,21 @@ struct Tiling {
   PerAxis<int> patches;  // blocks for one box and slice
   int slice_width;       // channels in a block
   int slices;            // in one offset class
-  // Threads form a grid of runs by columns by slots. Each pools a run of bins down its column, for a few channels.
-  int runs;
-  int run_length;
-  int slots;
-  bool slots_adjacent;  // whether neighbouring threads differ in slot, rather than in column
-  int slot_step;        // in channels, from slot to slot
-  int channel_step;     // among the channels of one slot
-  bool staged;          // the result passes through shared memory, to leave in planes
-  bool stages_winners;
+  // Threads form a grid of segments by columns by vectors. Each pools a segment of bins down its column, for a few
+  // channels.
+  int segments;
+  int segment_length;
+  int vectors;
+  bool channels_fastest;  // whether neighbouring threads differ in vector, rather than in column
+  int vector_step;        // in channels, from vector to vector
+  int channel_step;       // among the channels of one vector
+  bool staged;            // the result passes through shared memory, to leave in planes
+  bool stages_argmax;
   // Shared memory holds the tap lists, their taps, and the staged result.
   int list_capacity;
   int taps_offset;
   int staging_offset;
-  int staged_winners_offset;
+  int staged_argmax_offset;
 };
 
 struct Patch {
@@ -51,7 +52,7 @@ struct TapTable {
   __device__ Taps<T> operator[](int list) const { return {lists[list], taps + list * capacity}; }
 
   // Returns whether a list of this thread's did not fit.
-  template <bool Plain>
+  template <bool Upright>
   __device__ bool fill(const Pooling& pooling, const Patch& patch) const {
     const int columns = patch.bins.x.size();
     const PerAxis<int> counts = list_counts(pooling, patch.bins.y.size(), columns);
@@ -68,7 +69,7 @@ struct TapTable {
       const int j = patch.bins.x.begin + (pooling.deformed() ? k % columns : k);
       const Map& map = pooling.maps[box.map];
       Tap<T>* own = taps + list * capacity;
-      const TapList<T> written = write_bin_taps<Plain>(pooling, box, patch.offset_class, i, j, dim, own, capacity);
+      const TapList<T> written = write_bin_taps<Upright>(pooling, box, patch.offset_class, i, j, dim, own, capacity);
       lists[list] = written;
       overflows = overflows || written.count > capacity;
       for (int tap = 0; !overflows && tap < written.count; ++tap) {
@@ -79,34 +80,34 @@ struct TapTable {
   }
 };
 
-struct Seat {
-  int run;
+struct ThreadCoord {
+  int segment;
   int column;
-  int slot;
+  int vector;
 };
 
-__device__ inline Seat seat_of_thread(const Tiling& tiling) {
+__device__ inline ThreadCoord thread_coord(const Tiling& tiling) {
   const unsigned index = threadIdx.x;
-  const unsigned inner = tiling.slots_adjacent ? tiling.slots : tiling.runs * tiling.patch.x;
-  const unsigned bin = tiling.slots_adjacent ? index / inner : index % inner;
-  const unsigned slot = tiling.slots_adjacent ? index % inner : index / inner;
-  const unsigned run = bin / tiling.patch.x;
-  return {static_cast<int>(run), static_cast<int>(bin - run * tiling.patch.x), static_cast<int>(slot)};
+  const unsigned inner = tiling.channels_fastest ? tiling.vectors : tiling.segments * tiling.patch.x;
+  const unsigned bin = tiling.channels_fastest ? index / inner : index % inner;
+  const unsigned vector = tiling.channels_fastest ? index % inner : index / inner;
+  const unsigned segment = bin / tiling.patch.x;
+  return {static_cast<int>(segment), static_cast<int>(bin - segment * tiling.patch.x), static_cast<int>(vector)};
 }
 
-// A block's results in shared memory, as [channel of a slot][slot][bin]. An odd pitch spreads both passes over the
+// A block's results in shared memory, as [channel of a vector][vector][bin]. An odd pitch spreads both passes over the
 // banks.
 template <class Value, int Channels>
 struct Staging {
   Value* values;
-  int slots;
+  int vectors;
   int pitch;
 
   template <class T>
-  __device__ void put(int slot, int bin, const T* results) const {
+  __device__ void put(int vector, int bin, const T* results) const {
 #pragma unroll
     for (int k = 0; k < Channels; ++k) {
-      values[(k * slots + slot) * pitch + bin] = static_cast<Value>(results[k]);
+      values[(k * vectors + vector) * pitch + bin] = static_cast<Value>(results[k]);
     }
   }
 
@@ -122,10 +123,10 @@ struct Staging {
                                        patch.bins.y.begin + bin / columns, patch.bins.x.begin + bin % columns);
       const Value* staged = values + team * pitch + bin;
 #pragma unroll 2
-      for (unsigned slot = team; static_cast<int>(slot * Channels) < patch.channels.size(); slot += teams) {
+      for (unsigned vector = team; static_cast<int>(vector * Channels) < patch.channels.size(); vector += teams) {
 #pragma unroll
         for (int k = 0; k < Channels; ++k) {
-          const int place = k * slots * pitch;
+          const int place = k * vectors * pitch;
           __stcg(reinterpret_cast<Word<sizeof(Value)>*>(result + k * tensor.channel),
                  reinterpret_cast<const Word<sizeof(Value)>&>(staged[place]));
         }
@@ -140,7 +141,7 @@ template <class Bin>
 struct BlockMemory {
   TapTable<typename Bin::T> table;
   Staging<typename Bin::Reader::Stored, Bin::kChannels> staged;
-  Staging<int, Bin::kChannels> staged_winners;
+  Staging<int, Bin::kChannels> staged_argmax;
 };
 
 // `count` of the thread's channels exist.
@@ -162,42 +163,43 @@ __device__ __forceinline__ void write_channels(const Tiling& tiling, Value* resu
 // One thread's bins, for its channels from `channel` on.
 // Uniform: all bins of a column have the same column taps and read the same channels.
 template <class Bin, bool Uniform, class T = typename Bin::T, class S = typename Bin::Reader::Stored>
-__device__ __forceinline__ void pool_run(const Pooling& pooling, const Tiling& tiling, const Patch& patch,
-                                         const BlockMemory<Bin>& memory, Seat seat, int channel) {
+__device__ __forceinline__ void pool_segment(const Pooling& pooling, const Tiling& tiling, const Patch& patch,
+                                             const BlockMemory<Bin>& memory, ThreadCoord coord, int channel) {
   const TapTable<T>& table = memory.table;
   const int rows = patch.bins.y.size();
   const int columns = patch.bins.x.size();
   const int left = patch.channels.end - channel;
   const int count = Bin::Reader::kPacked || tiling.channel_step == 1 ? left : ceil_div(left, tiling.channel_step);
-  const int j = patch.bins.x.begin + seat.column;
+  const int j = patch.bins.x.begin + coord.column;
   const Strided& map = pooling.maps[table.source->box.map].pixels;
   const int planes = Uniform ? 1 : pooling.planes();
   const auto reader_of = [&](int plane) {
     return typename Bin::Reader(map.at<const S>(table.source->box.image, channel * planes + plane, 0, 0),
                                 tiling.channel_step * map.channel * planes, count);
   };
-  const Range run = Range{seat.run * tiling.run_length, (seat.run + 1) * tiling.run_length} & Range{0, rows};
+  const Range segment =
+      Range{coord.segment * tiling.segment_length, (coord.segment + 1) * tiling.segment_length} & Range{0, rows};
   const bool per_bin = !Uniform && pooling.deformed();
   typename Bin::Reader reader = reader_of(0);
-  Taps<T> x = Bin::kTabulated ? table[rows + seat.column] : Taps<T>{};
-  int64_t offset = pooling.pooled.offset(patch.row, channel, patch.bins.y.begin + run.begin, j);
+  Taps<T> x = Bin::kTabulated ? table[rows + coord.column] : Taps<T>{};
+  int64_t offset = pooling.pooled.offset(patch.row, channel, patch.bins.y.begin + segment.begin, j);
   Bin bin;
 
 #pragma unroll 1
-  for (int row = run.begin; row < run.end; ++row, offset += pooling.pooled.row) {
+  for (int row = segment.begin; row < segment.end; ++row, offset += pooling.pooled.row) {
     const int i = patch.bins.y.begin + row;
-    const int own = row * columns + seat.column;
+    const int own = row * columns + coord.column;
     if constexpr (!Uniform) {
       if (per_bin || planes > 1) {
         reader = reader_of(plane_of_bin(pooling.sampling, i, j));
-        x = table[per_bin ? rows * columns + own : rows + seat.column];
+        x = table[per_bin ? rows * columns + own : rows + coord.column];
         bin.forget_rows();
       }
     }
-    if constexpr (Bin::kHasWinners) {
-      if (pooling.sampling.reduction == Reduction::Select) {
-        bin.give_winners(pooling.winners.at<const int>(patch.row, channel, i, j),
-                         tiling.channel_step * pooling.winners.channel, count);
+    if constexpr (Bin::kHasArgmax) {
+      if (pooling.sampling.reduction == Reduction::GivenArgmax) {
+        bin.load_argmax(pooling.argmax.at<const int>(patch.row, channel, i, j),
+                        tiling.channel_step * pooling.argmax.channel, count);
       }
     }
     if constexpr (Bin::kTabulated) {
@@ -207,17 +209,17 @@ __device__ __forceinline__ void pool_run(const Pooling& pooling, const Tiling& t
     }
 
     if (Bin::Reader::kPacked && tiling.staged) {
-      memory.staged.put(seat.slot, own, bin.values);
+      memory.staged.put(coord.vector, own, bin.values);
     } else {
       write_channels<Bin>(tiling, static_cast<S*>(pooling.pooled.data) + offset, pooling.pooled.channel, count,
                           bin.values);
     }
-    if constexpr (Bin::kHasWinners) {
-      if (Bin::Reader::kPacked && tiling.stages_winners) {
-        memory.staged_winners.put(seat.slot, own, bin.winners);
-      } else if (pooling.writes_winners()) {
-        write_channels<Bin>(tiling, pooling.winners.at<int>(patch.row, channel, i, j), pooling.winners.channel, count,
-                            bin.winners);
+    if constexpr (Bin::kHasArgmax) {
+      if (Bin::Reader::kPacked && tiling.stages_argmax) {
+        memory.staged_argmax.put(coord.vector, own, bin.argmax);
+      } else if (pooling.writes_argmax()) {
+        write_channels<Bin>(tiling, pooling.argmax.at<int>(patch.row, channel, i, j), pooling.argmax.channel, count,
+                            bin.argmax);
       }
     }
   }

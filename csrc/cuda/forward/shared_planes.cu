@@ -41,7 +41,7 @@ __device__ void copy_planes(const Pooling& pooling, int image, Range channels, i
   }
 }
 
-template <class S, bool Runs, class T = Compute<S>>
+template <class S, bool PixelBins, class T = Compute<S>>
 __global__ __launch_bounds__(kThreads,
                              sizeof(T) == 4 ? 3 : 1) void pool_planes_kernel(const __grid_constant__ Pooling pooling) {
   extern __shared__ __align__(16) unsigned char memory[];
@@ -66,8 +66,8 @@ __global__ __launch_bounds__(kThreads,
 #pragma unroll 1
       for (int j = section.bins.x.begin; j < section.bins.x.end; ++j) {
         T averages[kPlanes];
-        if constexpr (Runs) {
-          average_of(run_axes<RoundedRun>(pooling, box, i, j), read, averages);
+        if constexpr (PixelBins) {
+          average_of(pixel_axes<RoundedBin>(pooling, box, i, j), read, averages);
         } else {
           average_of(sampled_axes(pooling, box, section.offset_class, i, j), read, averages);
         }

@@ -18,10 +18,10 @@ struct PackedReader {
   const S* first;
 
   __device__ PackedReader(const S* first_channel, int64_t /*step*/, int /*channels*/)
-      : first(kept_whole(first_channel)) {}
+      : first(opaque_pointer(first_channel)) {}
   template <class Offset>
-  __device__ Loaded<S> read(Offset pixel) const {
-    return load_whole(first + pixel);
+  __device__ RawPack<S> read(Offset pixel) const {
+    return load_raw(first + pixel);
   }
 };
 
@@ -37,7 +37,7 @@ struct StridedReader {
   __device__ StridedReader(const S* first_channel, int64_t step, int channels) {
 #pragma unroll
     for (int k = 0; k < Channels; ++k) {
-      channel[k] = kept_whole(first_channel + lesser(k, channels - 1) * step);
+      channel[k] = opaque_pointer(first_channel + lesser(k, channels - 1) * step);
     }
   }
   template <class Offset>
@@ -58,7 +58,7 @@ struct AverageBin {
   using Reader = ReaderType;
   using T = Compute<typename Reader::Stored>;
   static constexpr int kChannels = Reader::kChannels;
-  static constexpr bool kHasWinners = false;
+  static constexpr bool kHasArgmax = false;
   static constexpr bool kTabulated = true;
   static constexpr int kTapsAtOnce = 4;
 
@@ -188,63 +188,63 @@ __device__ __forceinline__ T interpolate(const Tap<T>* y, const Tap<T>* x, const
   return value;
 }
 
-// The greatest value of each channel so far, and its number. Winners that are given are looked up instead.
+// The greatest value of each channel so far, and its number. Argmax that are given are looked up instead.
 template <class T, int Channels>
-struct Contest {
+struct RunningMax {
   static constexpr int kChannels = Channels;
-  static constexpr bool kHasWinners = true;
+  static constexpr bool kHasArgmax = true;
 
   T values[kChannels];
-  int winners[kChannels];
-  bool winners_given = false;
+  int argmax[kChannels];
+  bool argmax_given = false;
 
-  __device__ void give_winners(const int* given, int64_t step, int channels) {
-    winners_given = true;
+  __device__ void load_argmax(const int* given, int64_t step, int channels) {
+    argmax_given = true;
 #pragma unroll
     for (int k = 0; k < kChannels; ++k) {
-      winners[k] = given[lesser(k, channels - 1) * step];
+      argmax[k] = given[lesser(k, channels - 1) * step];
     }
   }
 
   // Contenders come in order, so the first wins a tie. The first NaN beats everything.
   template <bool Given>
-  __device__ void offer(int k, T value, int number) {
-    if (Given ? number == winners[k] : !(value <= values[k]) && !isnan(values[k])) {
+  __device__ void update(int k, T value, int number) {
+    if (Given ? number == argmax[k] : !(value <= values[k]) && !isnan(values[k])) {
       values[k] = value;
-      winners[k] = number;
+      argmax[k] = number;
     }
   }
 };
 
 template <class ReaderType>
-struct MaxBin : Contest<Compute<typename ReaderType::Stored>, ReaderType::kChannels> {
+struct MaxBin : RunningMax<Compute<typename ReaderType::Stored>, ReaderType::kChannels> {
   using Reader = ReaderType;
   using T = Compute<typename Reader::Stored>;
-  using Base = Contest<T, Reader::kChannels>;
+  using Base = RunningMax<T, Reader::kChannels>;
+  using Base::argmax;
+  using Base::argmax_given;
   using Base::kChannels;
   using Base::values;
-  using Base::winners;
-  using Base::winners_given;
   static constexpr bool kTabulated = true;
 
   __device__ void open(const TapList<T>& y, const TapList<T>& x) {
 #pragma unroll
     for (int k = 0; k < kChannels; ++k) {
-      values[k] = winners_given ? y.scale * x.scale * 0 : T(-INFINITY);
-      winners[k] = winners_given ? winners[k] : sample_number(y.on_map.begin, x.on_map.begin, x.total);
+      values[k] = argmax_given ? y.scale * x.scale * 0 : T(-INFINITY);
+      argmax[k] = argmax_given ? argmax[k] : sample_number(y.on_map.begin, x.on_map.begin, x.total);
     }
   }
 
   // Lets the samples off the map compete.
   __device__ void close(const TapList<T>& y, const TapList<T>& x) {
     if (ROI_OPS_RARELY(y.on_map.size() * x.on_map.size() != y.total * x.total || y.total * x.total == 0) &&
-        !winners_given) {
-      const Contender<T> outside = opening_contender(y, x);
+        !argmax_given) {
+      const MaxCandidate<T> outside = initial_max(y, x);
 #pragma unroll
       for (int k = 0; k < kChannels; ++k) {
-        if (outside.number < 0 || values[k] < 0 || (values[k] == 0 && outside.number < winners[k])) {
+        if (outside.number < 0 || values[k] < 0 || (values[k] == 0 && outside.number < argmax[k])) {
           values[k] = outside.value;
-          winners[k] = outside.number;
+          argmax[k] = outside.number;
         }
       }
     }
@@ -252,13 +252,13 @@ struct MaxBin : Contest<Compute<typename ReaderType::Stored>, ReaderType::kChann
 
   __device__ void pool(const Reader& reader, const Taps<T>& y, const Taps<T>& x) {
     open(y, x);
-    ROI_OPS_RARELY(winners_given) ? offer_all<true>(reader, y, x) : offer_all<false>(reader, y, x);
+    ROI_OPS_RARELY(argmax_given) ? scan<true>(reader, y, x) : scan<false>(reader, y, x);
     close(y, x);
   }
 
  private:
   template <bool Given>
-  __device__ __forceinline__ void offer_all(const Reader& reader, const Taps<T>& y, const Taps<T>& x) {
+  __device__ __forceinline__ void scan(const Reader& reader, const Taps<T>& y, const Taps<T>& x) {
     constexpr int kSamplesAtOnce = Given ? 1 : 2;
 #pragma unroll 1
     for (int u = 0; u < y.count; u += 2) {
@@ -274,8 +274,8 @@ struct MaxBin : Contest<Compute<typename ReaderType::Stored>, ReaderType::kChann
         const int number = sample_number(y.on_map.begin + u / 2, x.on_map.begin + v / 2, x.total);
 #pragma unroll
         for (int k = 0; k < kChannels; ++k) {
-          this->template offer<Given>(k, interpolate(rows, columns, [&](int corner) { return pixels[corner][k]; }),
-                                      number);
+          this->template update<Given>(k, interpolate(rows, columns, [&](int corner) { return pixels[corner][k]; }),
+                                       number);
         }
       }
     }

@@ -46,7 +46,7 @@ __device__ __forceinline__ void find_maximum(const PerAxis<SampledAxis<T>>& axes
     axes.x.for_each([&](const Tap<T>* columns) {
       const T value = interpolate(
           rows, columns, [&](int corner) { return read(rows[corner / 2].pixel, columns[corner % 2].pixel)[0]; });
-      best.winners_given ? best.template offer<true>(0, value, number) : best.template offer<false>(0, value, number);
+      best.argmax_given ? best.template update<true>(0, value, number) : best.template update<false>(0, value, number);
       ++number;
     });
   });
@@ -54,7 +54,7 @@ __device__ __forceinline__ void find_maximum(const PerAxis<SampledAxis<T>>& axes
 }
 
 // For bins with more taps than a table holds, and images too large for its offsets: an element a thread.
-template <class S, bool Plain, bool Max, class T = Compute<S>>
+template <class S, bool Upright, bool Max, class T = Compute<S>>
 __device__ __noinline__ void pool_without_table(const Pooling& pooling, Patch patch) {
   const Box<T> box = decode_box<T>(pooling, patch.row);
   const int bins = patch.bins.y.size() * patch.bins.x.size();
@@ -67,19 +67,19 @@ __device__ __noinline__ void pool_without_table(const Pooling& pooling, Patch pa
     const auto read = [&](int y, int x) { return load_pack<1>(map.at<const S>(box.image, plane, y, x)); };
     if (!Max) {
       T average[1];
-      with_axes<Plain>(pooling, box, patch.offset_class, i, j,
-                       [&](const auto& axes) { average_of(axes, read, average); });
+      with_axes<Upright>(pooling, box, patch.offset_class, i, j,
+                         [&](const auto& axes) { average_of(axes, read, average); });
       *pooling.pooled.at<S>(patch.row, channel, i, j) = static_cast<S>(average[0]);
       continue;
     }
     MaxBin<StridedReader<S, 1>> best;
-    if (pooling.sampling.reduction == Reduction::Select) {
-      best.give_winners(pooling.winners.at<const int>(patch.row, channel, i, j), 0, 1);
+    if (pooling.sampling.reduction == Reduction::GivenArgmax) {
+      best.load_argmax(pooling.argmax.at<const int>(patch.row, channel, i, j), 0, 1);
     }
     find_maximum(sampled_axes(pooling, box, patch.offset_class, i, j), read, best);
     *pooling.pooled.at<S>(patch.row, channel, i, j) = static_cast<S>(best.values[0]);
-    if (pooling.writes_winners()) {
-      *pooling.winners.at<int>(patch.row, channel, i, j) = best.winners[0];
+    if (pooling.writes_argmax()) {
+      *pooling.argmax.at<int>(patch.row, channel, i, j) = best.argmax[0];
     }
   }
 }

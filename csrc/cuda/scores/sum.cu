@@ -10,19 +10,19 @@ constexpr int kThreads = 128;
 constexpr int kDepth = 4;  // packs that a thread has in flight
 
 // Sums of a few terms each go on in float64, so that a long one does not drift.
-// A member takes the same elements whether or not the row is aligned, so the sum does not depend on addresses.
-template <int Team, class S, class T = Compute<S>>
-__device__ __forceinline__ double sum_row(const S* row, int64_t length, int64_t step, int member) {
+// A thread takes the same elements whether or not the row is aligned, so the sum does not depend on addresses.
+template <int Threads, class S, class T = Compute<S>>
+__device__ __forceinline__ double sum_row(const S* row, int64_t length, int64_t step, int thread) {
   constexpr int kPack = 16 / sizeof(S);
-  constexpr int kRound = kDepth * Team * kPack;
+  constexpr int kRound = kDepth * Threads * kPack;
   const bool aligned = step == 1 && reinterpret_cast<uintptr_t>(row) % 16 == 0 && length % kPack == 0;
   double total = 0;
-  for (int64_t first = int64_t{member} * kPack; first < length; first += kRound) {
+  for (int64_t first = int64_t{thread} * kPack; first < length; first += kRound) {
     const auto left = static_cast<int>(lesser<int64_t>(length - first, kRound));
     Pack<S, kPack> packs[kDepth] = {};
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) {
-      const int at = d * Team * kPack;
+      const int at = d * Threads * kPack;
       if (aligned && at < left) {
         packs[d] = load_pack<kPack>(row + first + at);
       }
@@ -30,7 +30,7 @@ __device__ __forceinline__ double sum_row(const S* row, int64_t length, int64_t 
     if (!aligned) {
 #pragma unroll
       for (int k = 0; k < kDepth * kPack; ++k) {
-        const int at = k / kPack * Team * kPack + k % kPack;
+        const int at = k / kPack * Threads * kPack + k % kPack;
         packs[k / kPack].values[k % kPack] = at < left ? row[(first + at) * step] : S{};
       }
     }
@@ -44,21 +44,21 @@ __device__ __forceinline__ double sum_row(const S* row, int64_t length, int64_t 
   return total;
 }
 
-template <class S, int Team, class T = Compute<S>>
+template <class S, int Threads, class T = Compute<S>>
 __global__ __launch_bounds__(kThreads) void sum_pieces(const __grid_constant__ ScoreSums sums) {
-  const int64_t piece = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / Team;
+  const int64_t piece = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / Threads;
   if (piece >= sums.images * sums.classes * sums.parts) {
     return;
   }
-  const int member = threadIdx.x % Team;
+  const int thread = threadIdx.x % Threads;
   const int64_t sum = piece / sums.parts;
   double own = 0;
   for (int index = 0; index < sums.input_count; ++index) {
     const ScoreInput& input = sums.inputs[index];
     const ScoreShare share = score_share(sums, input, sum / sums.classes, sum % sums.classes, piece % sums.parts);
     const S* first = static_cast<const S*>(input.data) + share.offset;
-    if (share.length < Team && share.rows > 1) {  // short rows are dealt out whole
-      for (int64_t row = member; row < share.rows; row += Team) {
+    if (share.length < Threads && share.rows > 1) {  // short rows are dealt out whole
+      for (int64_t row = thread; row < share.rows; row += Threads) {
         T of_row = 0;
         for (int k = 0; k < share.length; ++k) {
           of_row += widened(first[row * share.row_stride + k * input.step]);
@@ -67,33 +67,33 @@ __global__ __launch_bounds__(kThreads) void sum_pieces(const __grid_constant__ S
       }
     } else {
       for (int64_t row = 0; row < share.rows; ++row) {
-        own += sum_row<Team>(first + row * share.row_stride, share.length, input.step, member);
+        own += sum_row<Threads>(first + row * share.row_stride, share.length, input.step, thread);
       }
     }
   }
   auto total = static_cast<T>(own);
-  sum_across_lanes<1, lesser(Team, kWarp)>(&total);
-  if constexpr (Team > kWarp) {
-    __shared__ T of_warp[Team / kWarp];
+  sum_across_lanes<1, lesser(Threads, kWarp)>(&total);
+  if constexpr (Threads > kWarp) {
+    __shared__ T of_warp[Threads / kWarp];
     if (lane_id() == 0) {
-      of_warp[member / kWarp] = total;
+      of_warp[thread / kWarp] = total;
     }
     __syncthreads();
-    for (int warp = 1; warp < Team / kWarp; ++warp) {
+    for (int warp = 1; warp < Threads / kWarp; ++warp) {
       total += of_warp[warp];
     }
   }
-  if (member == 0 && sums.final) {
+  if (thread == 0 && sums.final) {
     static_cast<S*>(sums.pieces)[piece] = static_cast<S>(total);
-  } else if (member == 0) {
+  } else if (thread == 0) {
     static_cast<T*>(sums.pieces)[piece] = total;
   }
 }
 
-template <class S, int Team>
+template <class S, int Threads>
 void launch(const ScoreSums& sums) {
-  const unsigned grid = grid_of(ceil_div<int64_t>(sums.images * sums.classes * sums.parts, kThreads / Team));
-  sum_pieces<S, Team><<<grid, kThreads, 0, current_stream()>>>(sums);
+  const unsigned grid = grid_of(ceil_div<int64_t>(sums.images * sums.classes * sums.parts, kThreads / Threads));
+  sum_pieces<S, Threads><<<grid, kThreads, 0, current_stream()>>>(sums);
   check_launch();
 }
 

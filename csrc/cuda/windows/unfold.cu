@@ -29,12 +29,12 @@ constexpr int kMostPlanes = 16;
 
 // Takes a number apart into mixed-radix digits, least significant first.
 template <class Index>
-struct Radix {
+struct FastDivmod {
   using Unsigned = std::make_unsigned_t<Index>;
   at::cuda::detail::IntDivider<Unsigned> divider = {1};
 
-  Radix() = default;
-  explicit Radix(int64_t base) : divider(static_cast<Unsigned>(base)) {}
+  FastDivmod() = default;
+  explicit FastDivmod(int64_t base) : divider(static_cast<Unsigned>(base)) {}
 
   __device__ Index take(Index& number) const {
     const auto split = divider.divmod(number);
@@ -49,13 +49,13 @@ struct PlaneGroup {
 };
 
 // A block takes one piece of each plane in a group.
-struct Sharing {
+struct PlaneGrid {
   unsigned pieces;
   int planes_per_group;
 
-  Sharing() = default;
+  PlaneGrid() = default;
   // Groups are whole multiples of `unit`, and as large as leaves enough blocks to fill the device.
-  Sharing(int64_t planes, int64_t plane_pieces, int unit)
+  PlaneGrid(int64_t planes, int64_t plane_pieces, int unit)
       : pieces(grid_of(plane_pieces)),
         planes_per_group(unit * static_cast<int>(std::clamp<int64_t>(planes * pieces / kEnoughBlocks / unit, 1,
                                                                      kMostPlanes / unit))) {}
@@ -70,7 +70,7 @@ struct Sharing {
   // The blocks of a group ask for its planes between them, and work out their offsets while those arrive. Planes much
   // larger than what the blocks write are mostly skipped by the windows, so they are left alone.
   template <class S>
-  __device__ void ask_ahead(const void* tensor, int64_t plane_size, PlaneGroup group) const {
+  __device__ void prefetch_planes(const void* tensor, int64_t plane_size, PlaneGroup group) const {
     constexpr int kStep = 64 / sizeof(S);
     const int64_t step = int64_t{pieces} * kThreads * kStep;
     const int64_t end = plane_size <= step ? group.count * plane_size : 0;
@@ -83,43 +83,43 @@ struct Sharing {
 // Elements are numbered (group of windows, tap, window in the group, depth). A group is one window, or a block's worth
 // where the same tap of neighbouring windows lies together.
 template <class Index>
-struct Numbering {
-  Radix<Index> depth;
-  Radix<Index> group;
-  Radix<Index> taps[kWindowAxes];
-  Radix<Index> windows[kWindowAxes];
+struct UnfoldIndexing {
+  FastDivmod<Index> depth;
+  FastDivmod<Index> group;
+  FastDivmod<Index> taps[kWindowAxes];
+  FastDivmod<Index> windows[kWindowAxes];
   Index group_size;
   Index window_count;
-  Sharing sharing;
+  PlaneGrid grid;
 };
 
-// A thread writes Run neighbouring elements at once.
-template <class Bits, class Index, int FirstAxis, int Run>
+// A thread writes Vector neighbouring elements at once.
+template <class Bits, class Index, int FirstAxis, int Vector>
 __global__ __launch_bounds__(kThreads) void copy_windows(const __grid_constant__ Windows<Index> call,
-                                                         const __grid_constant__ Numbering<Index> numbering) {
-  const Index first = static_cast<Index>(numbering.sharing.piece()) * (kThreads * kElementsPerThread);
-  const auto [first_plane, planes] = numbering.sharing.own_planes(call.planes);
-  numbering.sharing.template ask_ahead<Bits>(call.image, call.image_plane, {first_plane, planes});
+                                                         const __grid_constant__ UnfoldIndexing<Index> indexing) {
+  const Index first = static_cast<Index>(indexing.grid.piece()) * (kThreads * kElementsPerThread);
+  const auto [first_plane, planes] = indexing.grid.own_planes(call.planes);
+  indexing.grid.template prefetch_planes<Bits>(call.image, call.image_plane, {first_plane, planes});
   Index sources[kElementsPerThread];  // -1 for padding
   Index targets[kElementsPerThread];  // -1 past the end
 #pragma unroll
   for (int k = 0; k < kElementsPerThread; ++k) {
-    Index number = first + (k / Run * kThreads + threadIdx.x) * Run + k % Run;
-    Index source = call.depth == 1 ? 0 : numbering.depth.take(number);
+    Index number = first + (k / Vector * kThreads + threadIdx.x) * Vector + k % Vector;
+    Index source = call.depth == 1 ? 0 : indexing.depth.take(number);
     Index target = source;
-    const Index in_group = numbering.group.take(number);
+    const Index in_group = indexing.group.take(number);
     Index taps[kWindowAxes];
 #pragma unroll
     for (int a = kWindowAxes - 1; a >= FirstAxis; --a) {
-      taps[a] = numbering.taps[a].take(number);
+      taps[a] = indexing.taps[a].take(number);
     }
-    number = number * numbering.group_size + in_group;
-    const bool exists = number < numbering.window_count;
+    number = number * indexing.group_size + in_group;
+    const bool exists = number < indexing.window_count;
     bool inside = exists;
 #pragma unroll
     for (int a = kWindowAxes - 1; a >= FirstAxis; --a) {
       const WindowAxis<Index>& axis = call.axes[a];
-      const Index window = a == FirstAxis ? number : numbering.windows[a].take(number);
+      const Index window = a == FirstAxis ? number : indexing.windows[a].take(number);
       const Index pixel = axis.pixel(exists ? window : 0, taps[a]);
       inside = inside && axis.holds(pixel);
       source += inside ? pixel * axis.pixel_stride : 0;
@@ -139,21 +139,21 @@ __global__ __launch_bounds__(kThreads) void copy_windows(const __grid_constant__
       values[k] = sources[k] >= 0 ? __ldg(image + sources[k]) : Bits{};
     }
 #pragma unroll
-    for (int k = 0; k < kElementsPerThread; k += Run) {
+    for (int k = 0; k < kElementsPerThread; k += Vector) {
       if (targets[k] >= 0) {
-        store_pack<Run>(windows + targets[k], values + k);
+        store_pack<Vector>(windows + targets[k], values + k);
       }
     }
-    image = kept_whole(image + call.image_plane);
-    windows = kept_whole(windows + call.windows_plane);
+    image = opaque_pointer(image + call.image_plane);
+    windows = opaque_pointer(windows + call.windows_plane);
   }
 }
 
 template <class Index>
-struct PixelNumbering {
-  Radix<Index> depth;
-  Radix<Index> sizes[kWindowAxes];
-  Sharing sharing;
+struct FoldIndexing {
+  FastDivmod<Index> depth;
+  FastDivmod<Index> sizes[kWindowAxes];
+  PlaneGrid grid;
 };
 
 // A thread adds up several planes at a time to keep reads in flight; more if Sparse, where a pixel has about one term.
@@ -162,21 +162,21 @@ constexpr int kPlanesAtOnce = Sparse ? 4 : 2;
 
 template <class S, class Sum, class Index, int FirstAxis, bool Sparse, int Planes = kPlanesAtOnce<Sparse>>
 __global__ __launch_bounds__(kThreads) void sum_windows(const __grid_constant__ Windows<Index> call,
-                                                        const __grid_constant__ PixelNumbering<Index> numbering) {
-  const Index element = static_cast<Index>(numbering.sharing.piece()) * kThreads + threadIdx.x;
-  const auto [first_plane, planes] = numbering.sharing.own_planes(call.planes);
+                                                        const __grid_constant__ FoldIndexing<Index> indexing) {
+  const Index element = static_cast<Index>(indexing.grid.piece()) * kThreads + threadIdx.x;
+  const auto [first_plane, planes] = indexing.grid.own_planes(call.planes);
   if constexpr (Sparse) {
-    numbering.sharing.template ask_ahead<S>(call.windows, call.windows_plane, {first_plane, planes});
+    indexing.grid.template prefetch_planes<S>(call.windows, call.windows_plane, {first_plane, planes});
   }
   if (element >= call.image_plane) {
     return;
   }
   Index number = element;
-  Index first = call.depth == 1 ? 0 : numbering.depth.take(number);
+  Index first = call.depth == 1 ? 0 : indexing.depth.take(number);
   Index counts[kWindowAxes] = {1, 1, 1};
 #pragma unroll
   for (int a = kWindowAxes - 1; a >= FirstAxis; --a) {
-    const Cover<Index> cover = call.axes[a].cover(a == FirstAxis ? number : numbering.sizes[a].take(number));
+    const Cover<Index> cover = call.axes[a].cover(a == FirstAxis ? number : indexing.sizes[a].take(number));
     first += call.axes[a].offset(cover.window, cover.tap);
     counts[a] = cover.count;
   }
@@ -187,8 +187,8 @@ __global__ __launch_bounds__(kThreads) void sum_windows(const __grid_constant__ 
     const S* windows[Planes];
 #pragma unroll
     for (int p = 0; p < Planes; ++p) {  // the last plane stands in for those beyond
-      windows[p] = kept_whole(static_cast<const S*>(call.windows) +
-                              (first_plane + lesser(done + p, planes - 1)) * call.windows_plane + first);
+      windows[p] = opaque_pointer(static_cast<const S*>(call.windows) +
+                                  (first_plane + lesser(done + p, planes - 1)) * call.windows_plane + first);
     }
     Sum sums[Planes] = {};
 #pragma unroll 1
@@ -229,8 +229,8 @@ __global__ __launch_bounds__(kThreads) void sum_windows(const __grid_constant__ 
 
 template <class S>
 __global__ __launch_bounds__(kThreads) void divide_pixels(const __grid_constant__ Windows<int64_t> call,
-                                                          const Sharing sharing, S* result) {
-  const int64_t element = int64_t{sharing.piece()} * kThreads + threadIdx.x;
+                                                          const PlaneGrid grid, S* result) {
+  const int64_t element = int64_t{grid.piece()} * kThreads + threadIdx.x;
   if (element >= call.image_plane) {
     return;
   }
@@ -238,7 +238,7 @@ __global__ __launch_bounds__(kThreads) void divide_pixels(const __grid_constant_
   for (const WindowAxis<int64_t>& axis : call.axes) {
     count *= axis.cover(element / axis.pixel_stride % axis.size).count;
   }
-  const auto [first_plane, planes] = sharing.own_planes(call.planes);
+  const auto [first_plane, planes] = grid.own_planes(call.planes);
   for (int plane = 0; plane < planes; ++plane) {
     const int64_t offset = (first_plane + plane) * call.image_plane + element;
     result[offset] = static_cast<S>(widened(static_cast<const S*>(call.image)[offset]) /
@@ -248,42 +248,42 @@ __global__ __launch_bounds__(kThreads) void divide_pixels(const __grid_constant_
 
 template <class Bits, class Index, int FirstAxis>
 void launch_copy(const Windows<Index>& call) {
-  Numbering<Index> numbering = {};
-  numbering.window_count = 1;
+  UnfoldIndexing<Index> indexing = {};
+  indexing.window_count = 1;
   int64_t taps = 1;
   for (int a = 0; a < kWindowAxes; ++a) {
-    numbering.taps[a] = Radix<Index>(call.axes[a].kernel);
-    numbering.windows[a] = Radix<Index>(call.axes[a].windows);
-    numbering.window_count *= call.axes[a].windows;
+    indexing.taps[a] = FastDivmod<Index>(call.axes[a].kernel);
+    indexing.windows[a] = FastDivmod<Index>(call.axes[a].windows);
+    indexing.window_count *= call.axes[a].windows;
     taps *= call.axes[a].kernel;
   }
-  numbering.group_size = call.taps_outermost ? lesser<Index>(numbering.window_count, kThreads) : 1;
-  numbering.group = Radix<Index>(numbering.group_size);
-  numbering.depth = Radix<Index>(call.depth);
-  const int64_t groups = ceil_div(numbering.window_count, numbering.group_size);
-  numbering.sharing =
-      Sharing(call.planes,
-              ceil_div<int64_t>(groups * numbering.group_size * taps * call.depth, kThreads * kElementsPerThread), 1);
+  indexing.group_size = call.taps_outermost ? lesser<Index>(indexing.window_count, kThreads) : 1;
+  indexing.group = FastDivmod<Index>(indexing.group_size);
+  indexing.depth = FastDivmod<Index>(call.depth);
+  const int64_t groups = ceil_div(indexing.window_count, indexing.group_size);
+  indexing.grid =
+      PlaneGrid(call.planes,
+                ceil_div<int64_t>(groups * indexing.group_size * taps * call.depth, kThreads * kElementsPerThread), 1);
   // Runs of windows would scatter a warp's reads too widely, unless the windows are next to each other.
   const bool in_runs =
-      call.taps_outermost ? numbering.window_count % 4 == 0 && call.axes[2].stride == 1 : call.windows_plane % 4 == 0;
+      call.taps_outermost ? indexing.window_count % 4 == 0 && call.axes[2].stride == 1 : call.windows_plane % 4 == 0;
   auto* kernel = copy_windows<Bits, Index, FirstAxis, 1>;
   if constexpr (sizeof(Index) == 4) {
     kernel = in_runs ? copy_windows<Bits, Index, FirstAxis, 4> : kernel;
   }
-  kernel<<<numbering.sharing.grid(call.planes), kThreads, 0, current_stream()>>>(call, numbering);
+  kernel<<<indexing.grid.grid(call.planes), kThreads, 0, current_stream()>>>(call, indexing);
   check_launch();
 }
 
 template <class S, class Index, int FirstAxis, bool Sparse, class Sum = WindowSum<S>>
 void launch_sum(const Windows<Index>& call) {
-  PixelNumbering<Index> numbering = {Radix<Index>(call.depth)};
+  FoldIndexing<Index> indexing = {FastDivmod<Index>(call.depth)};
   for (int a = 0; a < kWindowAxes; ++a) {
-    numbering.sizes[a] = Radix<Index>(call.axes[a].size);
+    indexing.sizes[a] = FastDivmod<Index>(call.axes[a].size);
   }
-  numbering.sharing = Sharing(call.planes, ceil_div<int64_t>(call.image_plane, kThreads), kPlanesAtOnce<Sparse>);
+  indexing.grid = PlaneGrid(call.planes, ceil_div<int64_t>(call.image_plane, kThreads), kPlanesAtOnce<Sparse>);
   sum_windows<S, Sum, Index, FirstAxis, Sparse>
-      <<<numbering.sharing.grid(call.planes), kThreads, 0, current_stream()>>>(call, numbering);
+      <<<indexing.grid.grid(call.planes), kThreads, 0, current_stream()>>>(call, indexing);
   check_launch();
 }
 
@@ -354,10 +354,10 @@ void windows_transpose(const Windows<int64_t>& call, c10::ScalarType dtype) {
 }
 
 void divide_by_cover(const Windows<int64_t>& call, void* result, c10::ScalarType dtype) {
-  const Sharing sharing(call.planes, ceil_div<int64_t>(call.image_plane, kThreads), 1);
+  const PlaneGrid grid(call.planes, ceil_div<int64_t>(call.image_plane, kThreads), 1);
   with_float_type(dtype, [&](auto stored) {
-    divide_pixels<<<sharing.grid(call.planes), kThreads, 0, current_stream()>>>(call, sharing,
-                                                                                static_cast<decltype(stored)*>(result));
+    divide_pixels<<<grid.grid(call.planes), kThreads, 0, current_stream()>>>(call, grid,
+                                                                             static_cast<decltype(stored)*>(result));
     check_launch();
   });
 }

@@ -8,10 +8,10 @@ namespace roi_ops {
 void check_boxes(const at::Tensor& boxes, const OptionalTensor& levels, const at::Tensor& other,
                  std::string_view other_name, BoxForm form) {
   const auto columns = static_cast<int64_t>(form);
-  const char* shape = form == BoxForm::Upright ? "(K, 5)" : form == BoxForm::Turned ? "(K, 6)" : "(K, 7)";
-  const char* row = form == BoxForm::Upright  ? "x1, y1, x2, y2"
-                    : form == BoxForm::Turned ? "centre x, centre y, width, height, angle"
-                                              : "x1, y1, z1, x2, y2, z2";
+  const char* shape = form == BoxForm::Upright ? "(K, 5)" : form == BoxForm::Rotated ? "(K, 6)" : "(K, 7)";
+  const char* row = form == BoxForm::Upright   ? "x1, y1, x2, y2"
+                    : form == BoxForm::Rotated ? "centre x, centre y, width, height, angle"
+                                               : "x1, y1, z1, x2, y2, z2";
   check_rank(boxes, "boxes", 2, shape);
   TORCH_CHECK_VALUE(holds(boxes.sym_size(1).sym_eq(columns)), "boxes must have shape ", shape, ", with rows (image, ",
                     row, "), but has shape ", boxes.sym_sizes());

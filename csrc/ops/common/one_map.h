@@ -46,11 +46,11 @@ struct OneMap<Describe, Rank> {
   static void define_derivatives(torch::Library& library, const RegionSchema& schema) {
     schema.define_backward(library, TORCH_FN(backward));
     if (schema.parameter == "boxes") {
-      schema.define_slopes(library, TORCH_FN((slopes<parameter_gradient, false>)),
-                           TORCH_FN((slopes<parameter_tangent, false>)));
+      schema.define_box_derivatives(library, TORCH_FN((derivatives<box_gradient, false>)),
+                                    TORCH_FN((derivatives<box_tangent, false>)));
     } else if (schema.parameter == "offsets") {
-      schema.define_slopes(library, TORCH_FN((slopes<parameter_gradient, true>)),
-                           TORCH_FN((slopes<parameter_tangent, true>)));
+      schema.define_box_derivatives(library, TORCH_FN((derivatives<box_gradient, true>)),
+                                    TORCH_FN((derivatives<box_tangent, true>)));
     }
   }
 
@@ -69,7 +69,7 @@ struct OneMap<Describe, Rank> {
   }
 
   template <auto Derivative, bool OfOffsets>
-  static at::Tensor slopes(const at::Tensor& factor, Shared... shared, const at::Tensor& input) {
+  static at::Tensor derivatives(const at::Tensor& factor, Shared... shared, const at::Tensor& input) {
     const Regions regions = Describe(input, shared...);
     TORCH_CHECK_TYPE(!OfOffsets || given(regions.offsets), "offsets must be a tensor, but is None");
     return Derivative(regions, input, factor);

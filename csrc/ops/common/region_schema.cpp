@@ -22,7 +22,7 @@ int place_of(const RegionSchema& schema, const std::string& argument) {
 }
 
 // Calls a derivative of the parameter with the shared ones of `arguments` between the other two.
-auto slopes_call(const RegionSchema& schema, const char* suffix) {
+auto derivatives_call(const RegionSchema& schema, const char* suffix) {
   return [name = c10::str("roi_ops::", schema.name, "_", schema.parameter, suffix), common = common_arguments(schema)](
              c10::IValue factor, Stack arguments, c10::IValue maps) {
     arguments.resize(common);
@@ -42,10 +42,10 @@ LinearRule RegionSchema::forward_rule() const {
             append_map_arguments(arguments, maps.isTensor() ? std::vector{maps.toTensor()} : maps.toTensorVector());
           },
           place_of(*this, parameter),
-          [call = slopes_call(*this, "_backward")](const Stack& transposed, const c10::IValue& maps) {
+          [call = derivatives_call(*this, "_backward")](const Stack& transposed, const c10::IValue& maps) {
             return call(transposed.front(), transposed, maps);
           },
-          [call = slopes_call(*this, "_tangent")](const Stack& arguments, const at::Tensor& tangent) {
+          [call = derivatives_call(*this, "_tangent")](const Stack& arguments, const at::Tensor& tangent) {
             return call(tangent, arguments, arguments.front());
           },
           place_of(*this, "indices")};
@@ -60,7 +60,7 @@ LinearRule RegionSchema::backward_rule() const {
           },
           place_of(*this, parameter),
           // <grad, pool(maps)> is symmetric in the two, so one operator serves the operator and its transpose.
-          [call = slopes_call(*this, "_backward")](const Stack& transposed, const c10::IValue& grad) {
+          [call = derivatives_call(*this, "_backward")](const Stack& transposed, const c10::IValue& grad) {
             return call(grad, transposed, transposed.front());
           }};
 }

@@ -18,7 +18,7 @@ namespace roi_ops {
 
 struct RegionSchema {
   std::string name;
-  // The declarations of the shared arguments, which start with the boxes. One called `indices` takes the winners that
+  // The declarations of the shared arguments, which start with the boxes. One called `indices` takes the argmax that
   // are the second result of max mode.
   std::string shared;
   std::string parameter;  // the shared argument that has a derivative, if one has
@@ -51,7 +51,7 @@ struct RegionSchema {
 
   // Differentiating either of these raises.
   template <class Gradient, class Tangent>
-  void define_slopes(torch::Library& library, Gradient gradient, Tangent tangent) const {
+  void define_box_derivatives(torch::Library& library, Gradient gradient, Tangent tangent) const {
     const std::string rest = c10::str(shared, ", ", maps(), ") -> Tensor");
     define_operator(library, c10::str(name, "_", parameter, "_backward(Tensor grad, ", rest), gradient,
                     torch::autograd::autogradNotImplementedFallback());

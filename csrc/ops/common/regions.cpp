@@ -34,7 +34,7 @@ void check_limits(const Sampling& sampling, const at::Tensor& map, const std::st
   if (sampling.reduction == Reduction::Average) {
     return;
   }
-  // Winners are numbered in int32: among the pixels of the map, or among the samples of a bin.
+  // Argmax are numbered in int32: among the pixels of the map, or among the samples of a bin.
   if (sampling.has_runs()) {
     TORCH_CHECK_VALUE(rows * map.size(3) <= std::numeric_limits<int>::max(), name,
                       " must have fewer than 2^31 pixels for max mode, but has shape ", map.sizes());
@@ -72,9 +72,9 @@ class EngineCall {
       volume.y.size = static_cast<int>(maps[0].size(3));
       volume.x.size = static_cast<int>(maps[0].size(4));
     }
-    if (given(regions.winners)) {
-      pooling.winners = strided(regions.winners.value_or(at::Tensor()),
-                                regions.sampling.reduction == Reduction::Max ? Access::Write : Access::Read);
+    if (given(regions.argmax)) {
+      pooling.argmax = strided(regions.argmax.value_or(at::Tensor()),
+                               regions.sampling.reduction == Reduction::Max ? Access::Write : Access::Read);
     }
     pooling.boxes = boxes_.table();
     pooling.pooled = strided(pooled_, pooled_access);
@@ -98,12 +98,12 @@ class EngineCall {
   at::Tensor offsets_;
 };
 
-void check_winners_given(const Regions& regions) {
+void check_argmax_given(const Regions& regions) {
   TORCH_CHECK_VALUE(regions.sampling.reduction != Reduction::Max, "indices must be given when mode is 'max'");
 }
 
 at::Tensor checked_parameters(const Regions& regions) {
-  check_winners_given(regions);
+  check_argmax_given(regions);
   if (given(regions.offsets)) {
     return regions.offsets.value_or(at::Tensor());
   }
@@ -157,13 +157,15 @@ void sample_as_roi_align(Sampling& sampling, bool aligned) {
 void choose_reduction(Regions& regions, std::string_view mode, const OptionalTensor& indices,
                       const c10::SymInt& channels) {
   TORCH_CHECK_VALUE(mode == "avg" || mode == "max", "mode must be 'avg' or 'max', but is '", mode, "'");
-  regions.sampling.reduction = mode == "avg" ? Reduction::Average : given(indices) ? Reduction::Select : Reduction::Max;
+  regions.sampling.reduction = mode == "avg"    ? Reduction::Average
+                               : given(indices) ? Reduction::GivenArgmax
+                                                : Reduction::Max;
   if (given(indices)) {
     TORCH_CHECK_VALUE(mode == "max", "indices must be None unless mode is 'max'");
     check_shape(*indices, "indices", pooled_shape(regions, channels));
     check_dtype(*indices, "indices", at::kInt);
     check_same_device(*indices, "indices", regions.boxes, "boxes");
-    regions.winners = indices;
+    regions.argmax = indices;
   }
 }
 
@@ -222,19 +224,19 @@ at::Tensor pool(const Regions& regions, at::TensorList maps, at::MemoryFormat fo
   return pooled;
 }
 
-std::tuple<at::Tensor, at::Tensor> pool_with_winners(Regions regions, at::TensorList maps, at::MemoryFormat format,
-                                                     at::MemoryFormat winners_format) {
+std::tuple<at::Tensor, at::Tensor> pool_with_argmax(Regions regions, at::TensorList maps, at::MemoryFormat format,
+                                                    at::MemoryFormat argmax_format) {
   const at::TensorOptions options = maps[0].options().dtype(at::kInt);
   if (regions.sampling.reduction != Reduction::Max) {
     return {pool(regions, maps, format), allocate_result({0}, options)};
   }
-  at::Tensor winners = allocate_result(pooled_shape(regions, maps[0].sym_size(1)), options, winners_format);
-  regions.winners = winners;
-  return {pool(regions, maps, format), std::move(winners)};
+  at::Tensor argmax = allocate_result(pooled_shape(regions, maps[0].sym_size(1)), options, argmax_format);
+  regions.argmax = argmax;
+  return {pool(regions, maps, format), std::move(argmax)};
 }
 
 void pool_transposed(const Regions& regions, at::TensorList map_gradients, const at::Tensor& gradient) {
-  check_winners_given(regions);
+  check_argmax_given(regions);
   check_shape(gradient, "grad", pooled_shape(regions, map_gradients[0].sym_size(1)));
   if (gradient.is_meta()) {
     return;
@@ -245,7 +247,7 @@ void pool_transposed(const Regions& regions, at::TensorList map_gradients, const
   }
 }
 
-at::Tensor parameter_gradient(const Regions& regions, at::TensorList maps, const at::Tensor& gradient) {
+at::Tensor box_gradient(const Regions& regions, at::TensorList maps, const at::Tensor& gradient) {
   const at::Tensor parameters = checked_parameters(regions);
   check_shape(gradient, "grad", pooled_shape(regions, maps[0].sym_size(1)));
   check_dtype(gradient, "grad", maps[0].scalar_type());
@@ -258,12 +260,12 @@ at::Tensor parameter_gradient(const Regions& regions, at::TensorList maps, const
   if (gradient.numel() == 0) {
     sums.zero_();
   } else {
-    ROI_OPS_ENGINE(gradient, parameter_gradient)(call.pooling, sums.mutable_data_ptr(), gradient.scalar_type());
+    ROI_OPS_ENGINE(gradient, box_gradient)(call.pooling, sums.mutable_data_ptr(), gradient.scalar_type());
   }
   return sums.to(parameters.scalar_type());
 }
 
-at::Tensor parameter_tangent(const Regions& regions, at::TensorList maps, const at::Tensor& tangent) {
+at::Tensor box_tangent(const Regions& regions, at::TensorList maps, const at::Tensor& tangent) {
   const at::Tensor parameters = checked_parameters(regions);
   check_shape(tangent, "tangent", parameters.sym_sizes());
   check_floating(tangent, "tangent");
@@ -274,7 +276,7 @@ at::Tensor parameter_tangent(const Regions& regions, at::TensorList maps, const 
     const EngineCall call(regions, maps, Access::Read, result, Access::Write);
     if (result.numel() > 0) {
       const at::Tensor dense = tangent.to(compute_dtype(result)).contiguous();
-      ROI_OPS_ENGINE(result, parameter_tangent)(call.pooling, dense.const_data_ptr(), result.scalar_type());
+      ROI_OPS_ENGINE(result, box_tangent)(call.pooling, dense.const_data_ptr(), result.scalar_type());
     }
   }
   return result;

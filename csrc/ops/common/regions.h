@@ -17,7 +17,7 @@ struct Regions {
   c10::SmallVector<double, kMaxMaps> smallest_sides = {0};
   OptionalTensor offsets;
   double offset_scale = 0;
-  OptionalTensor winners;  // written by Max if given, and read by Select
+  OptionalTensor argmax;  // written by Max if given, and read by GivenArgmax
 };
 
 // Checks that the maps are (N, C, H, W) and agree in all but H and W, or that there is one (N, C, D, H, W).
@@ -32,7 +32,7 @@ PerAxis<int> checked_sampling_ratio(at::IntArrayRef sampling_ratio);
 // The grid of torchvision's RoIAlign.
 void sample_as_roi_align(Sampling& sampling, bool aligned);
 
-// Sets the reduction, once the rest of `regions` is known. In max mode, `indices` fixes the winners.
+// Sets the reduction, once the rest of `regions` is known. In max mode, `indices` fixes the argmax.
 void choose_reduction(Regions& regions, std::string_view mode, const OptionalTensor& indices,
                       const c10::SymInt& channels);
 
@@ -53,14 +53,14 @@ std::vector<at::Tensor> allocate_map_gradients(const at::Tensor& gradient, c10::
 
 // These compute nothing on meta tensors.
 at::Tensor pool(const Regions& regions, at::TensorList maps, at::MemoryFormat format);
-// Also returns the winners that max mode finds, or else an empty tensor.
-std::tuple<at::Tensor, at::Tensor> pool_with_winners(Regions regions, at::TensorList maps, at::MemoryFormat format,
-                                                     at::MemoryFormat winners_format);
+// Also returns the argmax that max mode finds, or else an empty tensor.
+std::tuple<at::Tensor, at::Tensor> pool_with_argmax(Regions regions, at::TensorList maps, at::MemoryFormat format,
+                                                    at::MemoryFormat argmax_format);
 void pool_transposed(const Regions& regions, at::TensorList map_gradients, const at::Tensor& gradient);
 
 // The parameters are the offsets if there are any, or else the boxes.
-at::Tensor parameter_gradient(const Regions& regions, at::TensorList maps, const at::Tensor& gradient);
+at::Tensor box_gradient(const Regions& regions, at::TensorList maps, const at::Tensor& gradient);
 // The change of the result as the parameters move along `tangent`.
-at::Tensor parameter_tangent(const Regions& regions, at::TensorList maps, const at::Tensor& tangent);
+at::Tensor box_tangent(const Regions& regions, at::TensorList maps, const at::Tensor& tangent);
 
 }  // namespace roi_ops
