@@ -11,6 +11,8 @@ import re
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +28,8 @@ PORTABLE_ARCHITECTURES = "7.5;8.0;9.0+PTX"
 
 # Contraction would move coordinates across floor, ceil and border tests; the engines fuse their sums explicitly.
 CXX_FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno", "-fvisibility=hidden"]
-# The vector headers of ATen and GCC raise the first two warnings, and Clang does not know the second.
-CXX_FLAGS += ["-Wno-unknown-pragmas", "-Wno-maybe-uninitialized", "-Wno-unknown-warning-option"]
+# The vector headers of ATen and GCC raise the first three warnings, and Clang does not know the second.
+CXX_FLAGS += ["-Wno-unknown-pragmas", "-Wno-maybe-uninitialized", "-Wno-uninitialized", "-Wno-unknown-warning-option"]
 NVCC_FLAGS = ["-O3", "-fmad=false", "-Xcompiler=-ffp-contract=off,-fvisibility=hidden"]
 # The library finds torch's when it is copied among them, or in site-packages. Elsewhere the program loads them.
 LINK_FLAGS = ["-Wl,-soname,libroi_ops.so", "-Wl,-rpath,$ORIGIN:$ORIGIN/../torch/lib"]
@@ -91,8 +93,35 @@ FACTS = {
 }
 
 
+@dataclass
+class Job:
+    """One run of a compiler. It takes several sources as one, so that torch's headers are parsed once for all."""
+
+    name: str
+    sources: list[str]
+    flags: list[str]
+
+    def cost(self) -> tuple[bool, int]:
+        """A guess, so that the longest jobs can start first."""
+        return self.name == "cuda", sum((ROOT / source).stat().st_size for source in self.sources)
+
+
+def library_jobs() -> list[Job]:
+    """In the order in which they are linked."""
+    cuda_host = files("cuda/**/*.cpp") if WITH_CUDA else []
+    jobs = [
+        Job("binding", files("binding/*.cpp"), []),
+        Job("ops", files("library.cpp", "ops/**/*.cpp"), []),
+        Job("host", files("select/*.cpp", "cpu/*.cpp") + cuda_host, []),
+    ]
+    for name, flags in INSTRUCTION_SETS.items():
+        defines = [f"-DCPU_CAPABILITY={name}", f"-DCPU_CAPABILITY_{name}"]
+        jobs += [Job(name, [source], flags + defines) for source in files("cpu/*/*.cpp")]
+    return jobs + [Job("cuda", [source], []) for source in files("cuda/**/*.cu") if WITH_CUDA]
+
+
 class Build(cpp_extension.BuildExtension):
-    """Also compiles the CPU engines once for each instruction set, and records what the build is for."""
+    """Runs all jobs of the library in one pool, whatever their flags, and records what the build is for."""
 
     build_temp: str
 
@@ -110,22 +139,30 @@ class Build(cpp_extension.BuildExtension):
         return str(super().get_ext_filename(ext_name))  # type: ignore[no-untyped-call]
 
     def build_extension(self, ext: Any) -> None:
-        if ext.name == LIBRARY:
-            ext.extra_objects = [path for name in INSTRUCTION_SETS for path in self.compile_engines(ext, name)]
-        else:
+        if ext.name != LIBRARY:
             ext.library_dirs = [str(Path(self.get_ext_fullpath(LIBRARY)).parent)]
-        super().build_extension(ext)
-
-    def compile_engines(self, ext: Any, instruction_set: str) -> list[str]:
-        defines = [f"-DCPU_CAPABILITY={instruction_set}", f"-DCPU_CAPABILITY_{instruction_set}"]
-        flags = ext.extra_compile_args["cxx"] + INSTRUCTION_SETS[instruction_set] + defines
-        objects: list[str] = self.compiler.compile(
-            files("cpu/*/*.cpp"),
-            output_dir=str(Path(self.build_temp, instruction_set)),
-            include_dirs=ext.include_dirs,
-            extra_postargs={"cxx": flags, "nvcc": []},
+            super().build_extension(ext)
+            return
+        jobs = library_jobs()
+        with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))) as pool:
+            order = sorted(range(len(jobs)), key=lambda k: jobs[k].cost(), reverse=True)
+            objects = dict(zip(order, pool.map(lambda k: self.compile(ext, jobs[k]), order), strict=True))
+        self.compiler.link_shared_object(
+            [objects[k] for k in range(len(jobs))],
+            self.get_ext_fullpath(LIBRARY),
+            libraries=ext.libraries,
+            library_dirs=ext.library_dirs,
+            extra_postargs=ext.extra_link_args,
+            target_lang="c++",
         )
-        return objects
+
+    def compile(self, ext: Any, job: Job) -> str:
+        *others, source = job.sources
+        included = [flag for other in others for flag in ("-include", other.removeprefix("csrc/"))]
+        flags = ext.extra_compile_args | {"cxx": ext.extra_compile_args["cxx"] + job.flags + included}
+        folder = Path(self.build_temp, job.name, Path(source).with_suffix(""))
+        objects = self.compiler.compile([source], str(folder), include_dirs=ext.include_dirs, extra_postargs=flags)
+        return str(objects[0])
 
     def run(self) -> None:
         super().run()
@@ -133,16 +170,13 @@ class Build(cpp_extension.BuildExtension):
 
 
 def library() -> Extension:
-    sources = files("*.cpp", "binding/*.cpp", "ops/**/*.cpp", "cpu/*.cpp")
-    sources.remove(MODULE_SOURCE)
     defines = ["-DROI_OPS_WITH_AVX"] if "AVX2" in INSTRUCTION_SETS else []
     if WITH_CUDA:
-        sources += files("cuda/**/*.cpp", "cuda/**/*.cu")
         defines.append("-DROI_OPS_WITH_CUDA")
     kind: Any = cpp_extension.CUDAExtension if WITH_CUDA else cpp_extension.CppExtension
     built: Extension = kind(
         LIBRARY,
-        sources,
+        [source for job in library_jobs() for source in job.sources],
         include_dirs=[str(ROOT / "csrc")],
         extra_compile_args={"cxx": CXX_FLAGS + SANITIZER_FLAGS + defines, "nvcc": NVCC_FLAGS},
         extra_link_args=LINK_FLAGS + SANITIZER_FLAGS,
@@ -157,7 +191,7 @@ def module() -> Extension:
         [MODULE_SOURCE],
         include_dirs=cpp_extension.include_paths(),
         libraries=["roi_ops"],
-        extra_compile_args={"cxx": CXX_FLAGS},
+        extra_compile_args={"cxx": [*CXX_FLAGS, "-O0"]},  # which builds sooner, and it is called once
         extra_link_args=["-Wl,-rpath,$ORIGIN"],
     )
 

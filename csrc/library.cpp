@@ -4,6 +4,7 @@
 #include <torch/library.h>
 
 #include "cpu/engines.h"
+#include "select/variants.h"
 
 TORCH_LIBRARY(roi_ops, library) {
   static_cast<void>(library);
@@ -16,6 +17,10 @@ namespace roi_ops {
 
 CpuFacts cpu_facts() {
   return {cpu::engines().instruction_set, cpu::built_instruction_sets()};
+}
+
+std::vector<std::string> kernel_variants() {
+  return select::all_variants();
 }
 
 }  // namespace roi_ops

@@ -14,5 +14,6 @@ struct CpuFacts {
 };
 
 C10_EXPORT CpuFacts cpu_facts();
+C10_EXPORT std::vector<std::string> kernel_variants();
 
 }  // namespace roi_ops

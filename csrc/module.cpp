@@ -7,4 +7,5 @@
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.def("cpu_capability", [] { return roi_ops::cpu_facts().instruction_set; });
   module.def("cpu_capabilities", [] { return roi_ops::cpu_facts().built_instruction_sets; });
+  module.def("kernel_variants", roi_ops::kernel_variants);
 }

@@ -7,13 +7,6 @@
 
 #include "binding/legacy_vmap.h"
 
-// The engine of this name for the device of `tensor`. It needs cpu/engines.h and cuda/engines.h.
-#ifdef ROI_OPS_WITH_CUDA
-#define ROI_OPS_ENGINE(tensor, name) ((tensor).is_cuda() ? ::roi_ops::cuda::name : ::roi_ops::cpu::engines().name)
-#else
-#define ROI_OPS_ENGINE(tensor, name) (::roi_ops::cpu::engines().name)
-#endif
-
 namespace roi_ops {
 
 // The CUDA kernel of every operator in a CPU-only build.

@@ -66,7 +66,7 @@ class BlockedSums {
  private:
   static constexpr int kLaterBlock = INT32_MIN;  // the sign bit of `terms_`, which saves a register
 
-  // The compiler keeps out of registers what it cannot follow.
+  // Hiding the pointer from the compiler keeps the totals in local memory.
   ROI_OPS_INLINE double* in_memory() const {
     double* values = totals_.values;
 #ifdef __CUDA_ARCH__

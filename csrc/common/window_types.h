@@ -1,9 +1,7 @@
 // The types that the window engines move and add up.
 #pragma once
 
-#include "common/blocked_sum.h"
 #include "common/dtype.h"
-#include "geometry/windows.h"
 
 namespace roi_ops {
 
@@ -11,16 +9,6 @@ namespace roi_ops {
 template <class S>
 using WindowSum =
     std::conditional_t<std::is_same_v<S, bool>, uint8_t, std::conditional_t<std::is_integral_v<S>, S, Compute<S>>>;
-
-// Whether so many windows can read one pixel that a float32 sum would drift. They then add up in float64.
-template <class Index>
-bool has_long_sums(const Windows<Index>& call) {
-  int64_t terms = 1;
-  for (const WindowAxis<Index>& axis : call.axes) {
-    terms *= lesser(ceil_div(axis.kernel, axis.tap_step), axis.windows);
-  }
-  return terms > 2 * kBlockTerms;  // this is the only sum on the way to the result, so it may be longer than a block
-}
 
 template <class Sum, class S>
 C10_HOST_DEVICE inline Sum added(Sum sum, S value) {

@@ -4,7 +4,7 @@
 
 namespace roi_ops::cpu {
 
-// Each is defined by its own build of engines/table.cpp.
+// Each is defined by its own build of common/entry_points.cpp.
 namespace DEFAULT {
 extern const Engines kEngines;
 }

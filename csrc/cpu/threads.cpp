@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <torch/csrc/stable/c/shim.h>
 
-#include <algorithm>
 #include <atomic>
 #include <exception>
 
@@ -36,11 +35,11 @@ void run_share(int64_t begin, int64_t end, void* context) {
 
 }  // namespace
 
-SerialIfSmall::SerialIfSmall(int64_t input_elements, int64_t result_elements) : was_serial_(serial) {
-  serial = serial || std::max(input_elements, result_elements) <= kGrain;
+SerialScope::SerialScope(bool is_serial) : was_serial_(serial) {
+  serial = serial || is_serial;
 }
 
-SerialIfSmall::~SerialIfSmall() {
+SerialScope::~SerialScope() {
   serial = was_serial_;
 }
 

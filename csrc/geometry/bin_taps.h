@@ -6,7 +6,7 @@
 
 namespace roi_ops {
 
-// The `on_map` of a pixel_bin holds its pixels.
+// The `on_map` of a pixel bin holds its pixels.
 template <class PixelBin, class T>
 ROI_OPS_INLINE TapList<T> write_pixel_taps(const PixelBin& pixel_bin, Tap<T>* taps, int capacity) {
   const int count = greater(pixel_bin.pixels.size(), 0);
@@ -53,21 +53,27 @@ ROI_OPS_INLINE TapList<T> write_stacked_taps(const Sampling& sampling, const Sam
   return list;
 }
 
-// A count above `capacity` means that the taps did not fit. Upright promises a plain sampling.
+// A count above `capacity` means that the taps did not fit. Upright promises has_upright_samples().
 template <bool Upright = false, class T>
 ROI_OPS_INLINE TapList<T> write_bin_taps(const Pooling& pooling, const Box<T>& box, int offset_class, int i, int j,
                                          Dim dim, Tap<T>* taps, int capacity) {
   const Sampling& sampling = pooling.sampling;
   const int size = along(dim, pooling.maps[box.map].size);
-  if (Upright || sampling.plain()) {
+  const BinKind kind = Upright ? BinKind::Upright : sampling.kind;
+  if (has_upright_samples(kind)) {
     return write_taps(sampling, size, bin_samples(pooling, box, offset_class, i, j, dim), taps, capacity);
   }
-  if (sampling.has_runs()) {
+  if (has_whole_pixels(kind)) {
     return with_pixel_bin(pooling, box, dim == Dim::Y ? i : j, dim,
-                          [&](const auto& pixel_bin) { return write_pixel_taps(pixel_bin, taps, capacity); });
+                          [&](const auto& bin) { return write_pixel_taps(bin, taps, capacity); });
   }
   return dim == Dim::Y ? write_stacked_taps(sampling, samples_3d(pooling, box, i, 0), taps, capacity)
                        : write_taps(sampling, size, samples_3d(pooling, box, 0, j).x, taps, capacity);
+}
+
+// How many tap lists `bins` need: one for each row and each column of them, or two for each bin if they are deformable.
+ROI_OPS_INLINE PerAxis<int> list_counts(const Pooling& pooling, PerAxis<int> bins) {
+  return pooling.is(BinKind::Deformable) ? PerAxis<int>{bins.y * bins.x, bins.y * bins.x} : bins;
 }
 
 // The same taps, for engines with no memory to hold them. An axis has two ways to go through them:
@@ -180,18 +186,22 @@ ROI_OPS_INLINE Axes3d<T> axes_3d(const Pooling& pooling, const Box<T>& box, int 
           {sampling, sampling.volume.x.size, samples.x}};
 }
 
-// Calls body(axes) with the y and the x axis of bin (i, j). Upright promises a plain sampling.
+// Calls body(axes) with the y and the x axis of bin (i, j). Upright promises has_upright_samples().
 template <bool Upright = false, class T, class Body>
 ROI_OPS_INLINE void with_axes(const Pooling& pooling, const Box<T>& box, int offset_class, int i, int j,
                               const Body& body) {
-  if (Upright || pooling.sampling.plain()) {
-    body(sampled_axes(pooling, box, offset_class, i, j));
-  } else if (pooling.sampling.convention == Convention::Precise) {
-    body(pixel_axes<PreciseBin>(pooling, box, i, j));
-  } else if (pooling.sampling.has_runs()) {
-    body(pixel_axes<RoundedBin>(pooling, box, i, j));
-  } else {
-    body(axes_3d(pooling, box, i, j));
+  switch (Upright ? BinKind::Upright : pooling.sampling.kind) {
+    case BinKind::Upright:
+    case BinKind::Deformable:
+      return body(sampled_axes(pooling, box, offset_class, i, j));
+    case BinKind::Pixels:
+      return body(pixel_axes<RoundedBin>(pooling, box, i, j));
+    case BinKind::Precise:
+      return body(pixel_axes<PreciseBin>(pooling, box, i, j));
+    case BinKind::Volume:
+      return body(axes_3d(pooling, box, i, j));
+    case BinKind::Rotated:  // which is not separable
+      return;
   }
 }
 

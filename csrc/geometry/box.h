@@ -13,12 +13,12 @@ struct alignas(16) Axis {
   T start;
   T extent;
   T bin;
-  T samples;  // in each bin; an adaptive count can pass any integer type
+  T samples;  // in each bin; an adaptive count can overflow any integer type
 };
 
 template <class T>
 struct Box {
-  PerAxis<Axis<T>> axes;  // of an upright box; turned.h and cuboid.h place the other forms
+  PerAxis<Axis<T>> axes;  // of an upright box; rotated.h and box_3d.h place the other forms
   int row;
   int image;
   int map;
@@ -80,7 +80,7 @@ ROI_OPS_INLINE Axis<T> divided_axis(T start, T extent, int bins, int ratio) {
 template <class T>
 ROI_OPS_INLINE Axis<T> place_axis(const Sampling& sampling, int bins, int ratio, T low, T high, T scale) {
   const Convention convention = sampling.convention;
-  if (ROI_OPS_RARELY(convention == Convention::Deformable)) {
+  if (ROI_OPS_RARELY(convention == Convention::DeformPs)) {
     low = std::round(low);
     high = std::round(high) + 1;
   } else if (convention == Convention::MmcvPool) {
@@ -111,9 +111,10 @@ ROI_OPS_INLINE Box<T> decode_box(const Pooling& pooling, int row) {
     finite = finite && std::isfinite(value);
     corners[k] = saturated(static_cast<T>(value));
   }
-  if (ROI_OPS_RARELY(pooling.sampling.form != BoxForm::Upright)) {
+  const BoxForm form = box_form(pooling.sampling.kind);
+  if (ROI_OPS_RARELY(form != BoxForm::Upright)) {
     finite = finite && std::isfinite(box_entry(pooling.boxes, row, 5)) &&
-             std::isfinite(box_entry(pooling.boxes, row, static_cast<int>(pooling.sampling.form) - 1));
+             std::isfinite(box_entry(pooling.boxes, row, box_columns(form) - 1));
   }
   if (!box.pooled()) {
     return box;

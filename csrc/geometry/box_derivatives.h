@@ -1,12 +1,12 @@
 // How a bin changes with the parameters that place it: its offsets if it has any, or else the coordinates of its box.
 //
-// Each form has kCount parameters, and add(place, read, derivatives, blocks) adds the bin's derivative with respect to
-// each, as a blocked sum. It is linear in what read(rows, columns, sample number) returns for a square of pixels. So a
-// reader that returns pixels gives the derivatives of a channel, and one that returns their products with a gradient,
-// summed over channels, gives the gradient of the parameters. The level of a box and the size of an adaptive grid count
-// as constants.
+// There is a class for each kind of bin. It has kCount parameters, and add(place, read, derivatives, blocks) adds the
+// bin's derivative with respect to each. For each sample it calls read(rows, columns, sample index) for a square of 2 ×
+// 2 pixels, and is linear in what that returns. So a reader that returns pixels gives the derivatives of one channel. A
+// reader that returns their dot products with the incoming gradient gives the gradient of the parameters. The level of
+// a box and the size of an adaptive grid count as constants.
 //
-// Two traits allow shortcuts. A kSeparable form has pairs(place, dim), and a bin is the outer product of those. With
+// Two traits allow shortcuts. With kSeparable, a bin is the outer product of pairs(place, dim) along each axis. With
 // kOneSquarePerSample, each sample calls the reader once at most.
 #pragma once
 
@@ -42,8 +42,7 @@ ROI_OPS_INLINE V mixed(const V& low, const V& high, Both<T> weights, const V& on
   return weighted_sum(weighted_sum(onto, low, weights.low), high, weights.high);
 }
 
-// The derivatives are ordered as the columns of a box are: those of the first parameters, x before y, then Axes places
-// on those of the last.
+// `derivatives` is ordered as the columns of a box: x1 and y1 first, and x2 and y2 from index Axes on.
 template <int Axes, class V, class T>
 ROI_OPS_INLINE void add_square(const Square<V>& square, const Pair<T>& y, const Pair<T>& x, V* derivatives) {
   const V* values = square.values;
@@ -78,7 +77,7 @@ struct BinPlace {
   PerAxis<Stride> share = {};
 };
 
-// In max mode the reader gives zeros for the channels that a sample has not won.
+// In max mode the reader gives zeros for the channels whose argmax is another sample.
 template <class T, bool Averages>
 class UprightDerivatives {
  public:
@@ -90,9 +89,10 @@ class UprightDerivatives {
   ROI_OPS_INLINE UprightDerivatives(const Pooling& pooling, const Box<T>& box) : pooling_(pooling), box_(box) {
     const auto share = static_cast<T>(pooling.deformation.scale);
     const double scale = pooling.maps[box.map].scale;
-    rates_ = pooling.deformed() ? PerAxis<Rates<T>>{{share * box.axes.y.extent, 0}, {share * box.axes.x.extent, 0}}
-                                : PerAxis<Rates<T>>{rates_of_sides<T>(pooling, box.row, {2, 4}, scale),
-                                                    rates_of_sides<T>(pooling, box.row, {1, 3}, scale)};
+    rates_ = pooling.is(BinKind::Deformable)
+                 ? PerAxis<Rates<T>>{{share * box.axes.y.extent, 0}, {share * box.axes.x.extent, 0}}
+                 : PerAxis<Rates<T>>{rates_of_sides<T>(pooling, box.row, {2, 4}, scale),
+                                     rates_of_sides<T>(pooling, box.row, {1, 3}, scale)};
   }
 
   template <class V, class Read, class Blocks>
@@ -268,23 +268,26 @@ struct TypeTag {
   using Type = Derivatives;
 };
 
-// Calls body(TypeTag). Each form is for boxes that are pooled.
+// Calls body(TypeTag) with the class for the call's bins. None of them is for padding or bad boxes.
 template <class T, class Body>
 void with_derivatives(const Sampling& sampling, const Body& body) {
-  if (sampling.form == BoxForm::Rotated) {
-    body(TypeTag<RotatedDerivatives<T>>{});
-  } else if (sampling.form == BoxForm::Box3d) {
-    body(TypeTag<Derivatives3d<T>>{});
-  } else if (sampling.convention == Convention::Precise) {
-    body(TypeTag<PreciseDerivatives<T>>{});
-  } else if (sampling.reduction == Reduction::Average) {
-    body(TypeTag<UprightDerivatives<T, true>>{});
-  } else {
-    body(TypeTag<UprightDerivatives<T, false>>{});
+  switch (sampling.kind) {
+    case BinKind::Upright:
+    case BinKind::Deformable:
+      return sampling.reduction == Reduction::Average ? body(TypeTag<UprightDerivatives<T, true>>{})
+                                                      : body(TypeTag<UprightDerivatives<T, false>>{});
+    case BinKind::Rotated:
+      return body(TypeTag<RotatedDerivatives<T>>{});
+    case BinKind::Volume:
+      return body(TypeTag<Derivatives3d<T>>{});
+    case BinKind::Precise:
+      return body(TypeTag<PreciseDerivatives<T>>{});
+    case BinKind::Pixels:  // which have no derivative
+      return;
   }
 }
 
-// Where the parameters of a part of a box lie in a contiguous tensor of the shape of the offsets, or else of the boxes.
+// Where the gradient of one box, or of one of its offsets, lies in a contiguous tensor of their shape.
 struct BoxGradientIndex {
   int64_t first;
   int step;
@@ -295,10 +298,11 @@ struct BoxGradientIndex {
 
 ROI_OPS_INLINE BoxGradientIndex box_gradient_index(const Pooling& pooling, int row, int offset_class, int part) {
   const Deformation& deformation = pooling.deformation;
-  const int columns = static_cast<int>(pooling.sampling.form);
-  return pooling.deformed() ? BoxGradientIndex{offset_plane_start(deformation, row, offset_class, Dim::X) + part,
-                                               deformation.parts.y * deformation.parts.x, 2}
-                            : BoxGradientIndex{int64_t{row} * columns + 1, 1, columns - 1};
+  const int columns = box_columns(box_form(pooling.sampling.kind));
+  return pooling.is(BinKind::Deformable)
+             ? BoxGradientIndex{offset_plane_start(deformation, row, offset_class, Dim::X) + part,
+                                deformation.parts.y * deformation.parts.x, 2}
+             : BoxGradientIndex{int64_t{row} * columns + 1, 1, columns - 1};
 }
 
 }  // namespace roi_ops

@@ -1,4 +1,4 @@
-// The bins of RoIPool and of precise pooling: along each axis, a pixel_bin of whole pixels.
+// The bins of RoIPool and of precise pooling: along each axis, a range of whole pixels.
 #pragma once
 
 #include "geometry/taps.h"
@@ -27,7 +27,7 @@ ROI_OPS_INLINE Range rounded_bin(const Sampling& sampling, const Axis<T>& axis, 
 template <class T>
 struct RoundedBin {
   Range pixels = {0, 0};
-  T scale;  // of every weight; NaN poisons the bin
+  T scale;  // of every weight; NaN makes the bin NaN
 
   ROI_OPS_INLINE RoundedBin(const Pooling& pooling, const Box<T>& box, int bin, Dim dim) : scale(box.blank()) {
     if (box.pooled()) {
@@ -86,8 +86,8 @@ class PreciseBin {
 // Returns body(pixel_bin).
 template <class T, class Body>
 ROI_OPS_INLINE auto with_pixel_bin(const Pooling& pooling, const Box<T>& box, int bin, Dim dim, const Body& body) {
-  return pooling.sampling.convention == Convention::Precise ? body(PreciseBin<T>(pooling, box, bin, dim))
-                                                            : body(RoundedBin<T>(pooling, box, bin, dim));
+  return pooling.is(BinKind::Precise) ? body(PreciseBin<T>(pooling, box, bin, dim))
+                                      : body(RoundedBin<T>(pooling, box, bin, dim));
 }
 
 }  // namespace roi_ops

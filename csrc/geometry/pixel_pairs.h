@@ -28,12 +28,12 @@ struct Pair {
 template <class T>
 ROI_OPS_INLINE Pair<T> pair_at(const Sampling& sampling, int size, T position) {
   const Neighbours<T> taps = neighbours(sampling, size, position);
-  // Exactly on a pixel, Deformable has no slope and the others have the one to the right.
+  // Exactly on a pixel, the derivative is 0 for DeformPs, and the one from the right for the others.
   const bool within = position >= 0 && position < static_cast<T>(size - 1);
   Both<bool> moves = {within, within};
   if (ROI_OPS_RARELY(sampling.convention == Convention::MegEngine)) {
     moves = {position >= 0 && position < static_cast<T>(size), position < static_cast<T>(size - 1)};
-  } else if (sampling.convention == Convention::Deformable) {
+  } else if (sampling.convention == Convention::DeformPs) {
     moves = {taps.high.weight > 0, taps.high.weight > 0};
   }
   return {{taps.low.pixel, taps.high.pixel},
@@ -66,7 +66,7 @@ struct Rates {
   T stretch;  // of the far end of the box, by the last parameter; the first takes as much away
 };
 
-// A box that is held at the least extent follows its first side alone.
+// A box that is clamped to the minimum extent moves with its first side alone.
 template <class T>
 ROI_OPS_INLINE Rates<T> rates_of_sides(const Pooling& pooling, int row, Both<int> columns, double scale) {
   const auto placed = [&](int column) {

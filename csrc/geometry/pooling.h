@@ -16,20 +16,45 @@ constexpr int kMaxCount = 1 << 28;    // of boxes, images or channels
 enum class Convention : int8_t {
   Torchvision,  // samples within a pixel of the map are clamped onto it
   MegEngine,    // the map is padded with zeros
-  Deformable,   // rounded boxes; samples off the map are left out of the mean
-  // The bins of the others are runs of pixels, and have no samples.
+  DeformPs,     // corners are rounded, and samples off the map are left out of the mean
+  // The others say which whole pixels a bin holds.
   Pool,      // the corners are rounded, and the far one is included
   PsPool,    // the far corner is left out, and so are the last row and column of the map
   MmcvPool,  // only the edges of the bins are rounded, outwards
-  Precise,   // a pixel weighs as much of its tent as lies in the bin
 };
 
-// The value is the number of columns in the box table.
-enum class BoxForm : int8_t {
-  Upright = 5,  // image, x1, y1, x2, y2
-  Rotated = 6,  // image, centre x, centre y, width, height, angle
-  Solid = 7,    // image, x1, y1, z1, x2, y2, z2
+// What a bin is made of. Geometry and the choice of a kernel both branch on this.
+enum class BinKind : int8_t {
+  Upright,     // RoIAlign's grid of bilinear samples
+  Deformable,  // the same, with each bin moved by an offset
+  Rotated,     // the grid of a rotated box
+  Volume,      // a 3-D grid of trilinear samples
+  Pixels,      // whole pixels of equal weight, as in RoIPool
+  Precise,     // whole pixels, each weighted by the integral of its bilinear tent over the bin
 };
+
+ROI_OPS_INLINE constexpr bool has_upright_samples(BinKind kind) {
+  return kind <= BinKind::Deformable;
+}
+
+ROI_OPS_INLINE constexpr bool has_whole_pixels(BinKind kind) {
+  return kind >= BinKind::Pixels;
+}
+
+// The columns of the box table.
+enum class BoxForm : int8_t {
+  Upright,  // image, x1, y1, x2, y2
+  Rotated,  // image, centre x, centre y, width, height, angle
+  Box3d,    // image, x1, y1, z1, x2, y2, z2
+};
+
+ROI_OPS_INLINE constexpr BoxForm box_form(BinKind kind) {
+  return kind == BinKind::Rotated ? BoxForm::Rotated : kind == BinKind::Volume ? BoxForm::Box3d : BoxForm::Upright;
+}
+
+ROI_OPS_INLINE constexpr int box_columns(BoxForm form) {
+  return form == BoxForm::Rotated ? 6 : form == BoxForm::Box3d ? 7 : 5;
+}
 
 // A volume is pooled as a tall map, its slices one below the other, and so are its bins.
 struct VolumeAxis {
@@ -68,6 +93,17 @@ struct Strided {
   }
 };
 
+// Whether `count` channels, from any multiple of `count` on, can be moved with aligned vector instructions.
+ROI_OPS_INLINE bool holds_packs(const Strided& tensor, int count, int element_size) {
+  const int bytes = lesser(count * element_size, 16);
+  return tensor.channel == 1 && reinterpret_cast<uintptr_t>(tensor.data) % bytes == 0 && tensor.batch % count == 0 &&
+         tensor.row % count == 0 && tensor.column % count == 0;
+}
+
+inline Strided channels_last_strides(void* data, int channels, PerAxis<int> size) {
+  return {data, int64_t{size.y} * size.x * channels, 1, int64_t{size.x} * channels, channels};
+}
+
 struct Map {
   Strided pixels;
   PerAxis<int> size;
@@ -93,21 +129,17 @@ struct Deformation {
 
 // The rule that turns boxes into bins and samples.
 struct Sampling {
-  BoxForm form = BoxForm::Upright;
+  BinKind kind = BinKind::Upright;
   Convention convention = Convention::Torchvision;
   Reduction reduction = Reduction::Average;
   PerAxis<int> bins = {1, 1};
   PerAxis<int> ratio = {0, 0};  // samples a bin; 0 is adaptive
   double offset = 0;
   double min_extent = 0;         // of a box on the map; -infinity lets inverted boxes through
-  bool counts = false;           // makes a map of ones pool to the number of each bin's samples on it
+  bool counts = false;           // a map of ones then pools to each bin's number of samples on the map
   PerAxis<int> groups = {1, 1};  // position-sensitive ones
   double radians_per_unit = 1;   // of a rotated box's angle; negative for clockwise
-  Volume volume = {};            // of cuboid boxes
-
-  ROI_OPS_INLINE bool has_runs() const { return convention >= Convention::Pool; }
-  // Whether bins are the samples of RoIAlign: the case that the engines are tuned for first.
-  ROI_OPS_INLINE bool plain() const { return form == BoxForm::Upright && !has_runs(); }
+  Volume volume = {};            // for 3-D boxes
 };
 
 struct Pooling {
@@ -115,7 +147,7 @@ struct Pooling {
   Deformation deformation;
   BoxTable boxes;
   Strided pooled;  // [K, channels, bins.y, bins.x]: the result, or the gradient that comes in for it
-  Strided argmax;  // like `pooled`, int32; null for Average, and for a Max whose argmax are not wanted
+  Strided argmax;  // like `pooled`, int32; null for Average, and for a Max whose argmax is not wanted
   int images;
   int channels;  // of `pooled`; the maps have as many for each plane
   int map_count;
@@ -124,7 +156,7 @@ struct Pooling {
   ROI_OPS_INLINE bool averages() const { return sampling.reduction == Reduction::Average; }
   ROI_OPS_INLINE bool has_argmax() const { return argmax.data != nullptr; }
   ROI_OPS_INLINE bool writes_argmax() const { return sampling.reduction == Reduction::Max && has_argmax(); }
-  ROI_OPS_INLINE bool deformed() const { return deformation.offsets != nullptr; }
+  ROI_OPS_INLINE bool is(BinKind kind) const { return sampling.kind == kind; }
   ROI_OPS_INLINE int class_channels() const {
     return deformation.classes == 1 ? channels : channels / deformation.classes;
   }
@@ -135,7 +167,7 @@ struct Pooling {
   // Of the offsets if there are any, or else of the boxes.
   ROI_OPS_INLINE int64_t box_gradient_elements() const {
     const int64_t offsets = int64_t{2} * deformation.classes * deformation.parts.y * deformation.parts.x;
-    return boxes.count * (deformed() ? offsets : static_cast<int64_t>(sampling.form));
+    return boxes.count * (is(BinKind::Deformable) ? offsets : box_columns(box_form(sampling.kind)));
   }
   ROI_OPS_INLINE int64_t map_elements() const {
     int64_t pixels = 0;
@@ -161,7 +193,8 @@ ROI_OPS_INLINE Pooling narrowed(Pooling pooling, Range channels) {
   return pooling;
 }
 
-// In bin (i, j), pooled channel c reads map channel c * planes + plane_of_bin(i, j).
+// A position-sensitive map has a plane for each group of bins. In bin (i, j), pooled channel c reads map channel c *
+// planes + plane_of_bin(i, j).
 ROI_OPS_INLINE int plane_of_bin(const Sampling& sampling, int i, int j) {
   const PerAxis<int> groups = sampling.groups;
   return groups.y * groups.x == 1 ? 0 : i * groups.y / sampling.bins.y * groups.x + j * groups.x / sampling.bins.x;
@@ -172,8 +205,9 @@ ROI_OPS_INLINE Range bins_in_cell(int bins, int cells, int index) {
   return {ceil_div(index * bins, cells), ceil_div((index + 1) * bins, cells)};
 }
 
-// The bins and channels that share their offsets and their plane, so that vectors can pixel_bin across the channels.
-// RoIAlign has one section.
+// Position-sensitive pooling reads different channels of the map for different bins, and deformable pooling can have
+// different offsets for each class of channels. A section is a set of bins and channels in which neither differs, so
+// that vectors can run across its channels. RoIAlign has one section.
 struct Section {
   int offset_class;
   int plane;

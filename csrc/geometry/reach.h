@@ -35,7 +35,7 @@ ROI_OPS_INLINE Range pixels_reached(const Axis<T>& axis, Interval<T> shifts, int
 template <class T>
 ROI_OPS_INLINE Interval<T> shifts_of_box(const Pooling& pooling, const Box<T>& box, Dim dim) {
   Interval<T> shifts = {0, 0};
-  if (!pooling.deformed()) {
+  if (!pooling.is(BinKind::Deformable)) {
     return shifts;
   }
   const Deformation& deformation = pooling.deformation;
@@ -52,11 +52,11 @@ ROI_OPS_INLINE Interval<T> shifts_of_box(const Pooling& pooling, const Box<T>& b
 template <class T>
 ROI_OPS_INLINE PerAxis<Range> pixels_reached(const Pooling& pooling, const Box<T>& box) {
   const PerAxis<int> size = pooling.maps[box.map].size;
-  if (ROI_OPS_RARELY(pooling.sampling.form == BoxForm::Rotated)) {
+  if (ROI_OPS_RARELY(pooling.is(BinKind::Rotated))) {
     const PerAxis<Interval<T>> bounds = rotated_box(pooling, box).bounds();
     return {pixels_next_to(bounds.y, size.y), pixels_next_to(bounds.x, size.x)};
   }
-  if (ROI_OPS_RARELY(pooling.sampling.form == BoxForm::Box3d)) {
+  if (ROI_OPS_RARELY(pooling.is(BinKind::Volume))) {
     const Volume& volume = pooling.sampling.volume;
     const Box3d<T> cuboid = box_3d(pooling, box);
     return {stacked(pixels_reached<T>(cuboid.z, {0, 0}, volume.z.size),
@@ -91,7 +91,7 @@ ROI_OPS_INLINE Range bins_at(const Axis<T>& axis, Range bins, Interval<T> positi
 template <class T>
 ROI_OPS_INLINE PerAxis<Range> upright_bins_reaching(const Pooling& pooling, const Box<T>& box, PerAxis<Range> bins,
                                                     PerAxis<Range> pixels) {
-  if (pooling.deformed()) {
+  if (pooling.is(BinKind::Deformable)) {
     return bins;
   }
   return {bins_at(box.axes.y, bins.y, positions_reaching<T>(pixels.y)),
@@ -102,10 +102,10 @@ ROI_OPS_INLINE PerAxis<Range> upright_bins_reaching(const Pooling& pooling, cons
 template <class T>
 ROI_OPS_INLINE PerAxis<Range> bins_reaching(const Pooling& pooling, const Box<T>& box, PerAxis<Range> bins,
                                             PerAxis<Range> pixels) {
-  if (pooling.sampling.form == BoxForm::Upright) {
+  if (box_form(pooling.sampling.kind) == BoxForm::Upright) {
     return upright_bins_reaching(pooling, box, bins, pixels);
   }
-  if (pooling.sampling.form == BoxForm::Rotated) {
+  if (pooling.is(BinKind::Rotated)) {
     const RotatedBox<T> rotated = rotated_box(pooling, box);
     const PerAxis<Interval<T>> frame =
         rotated.frame_of({positions_reaching<T>(pixels.y), positions_reaching<T>(pixels.x)});

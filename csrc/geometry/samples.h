@@ -6,7 +6,7 @@
 
 namespace roi_ops {
 
-// Up to this many samples a bin are placed with the peers' arithmetic, and numbered one by one.
+// Up to this many samples in a bin are placed with torchvision's arithmetic, and each has its own index for an argmax.
 constexpr int kMaxExactSamples = 1 << 15;
 
 template <class T>
@@ -26,7 +26,7 @@ struct Samples {
   T phase;
   T span;
   T parts;
-  T scale;       // turns the sum over the samples into their mean; NaN poisons the bin
+  T scale;       // turns the sum over the samples into their mean; NaN makes the bin NaN
   Range on_map;  // the samples to visit
   int total;
 
@@ -101,7 +101,7 @@ ROI_OPS_INLINE Samples<T> huge_grid_samples(const Axis<T>& axis, int bin, T shif
 template <class T>
 ROI_OPS_INLINE Interval<T> map_limits(const Sampling& sampling, int size) {
   const auto end = static_cast<T>(size);
-  return sampling.convention == Convention::Deformable ? Interval<T>{-0.5, end - T(0.5)} : Interval<T>{-1, end};
+  return sampling.convention == Convention::DeformPs ? Interval<T>{-0.5, end - T(0.5)} : Interval<T>{-1, end};
 }
 
 template <class T>
@@ -123,7 +123,7 @@ ROI_OPS_INLINE Samples<T> axis_samples(const Sampling& sampling, const Axis<T>& 
   const int total = static_cast<int>(axis.samples);
   const T origin = axis.start + static_cast<T>(bin) * axis.bin + shift;
   Samples<T> samples = {origin, 0.5, axis.bin, axis.samples, 0, {0, total}, total};
-  const bool deformable = ROI_OPS_RARELY(sampling.convention == Convention::Deformable);
+  const bool deformable = ROI_OPS_RARELY(sampling.convention == Convention::DeformPs);
   if (deformable) {
     samples.phase = 0;
     samples.span = axis.bin / axis.samples;
@@ -144,7 +144,7 @@ ROI_OPS_INLINE Samples<T> bin_samples(const Pooling& pooling, const Box<T>& box,
     return no_samples(box.blank());
   }
   T shift = 0;
-  if (ROI_OPS_RARELY(pooling.deformed())) {
+  if (ROI_OPS_RARELY(pooling.is(BinKind::Deformable))) {
     shift = bin_shift(pooling, box, offset_class, part_of_bin(pooling, i, j), dim);
     if (std::isnan(shift)) {
       return no_samples(shift);
@@ -152,7 +152,8 @@ ROI_OPS_INLINE Samples<T> bin_samples(const Pooling& pooling, const Box<T>& box,
   }
   const Interval<T> limits = map_limits<T>(pooling.sampling, along(dim, pooling.maps[box.map].size));
   Samples<T> samples = axis_samples<Trim>(pooling.sampling, along(dim, box.axes), dim == Dim::Y ? i : j, shift, limits);
-  // One sample stands for all, since a long sum would round. Counting is a forward pass, and those trim.
+  // When counting, one sample is weighted by the count, since a long sum of ones would round. Only forward passes
+  // count, and they all trim.
   if (Trim && ROI_OPS_RARELY(pooling.sampling.counts) && !samples.on_map.empty()) {
     samples.scale = static_cast<T>(samples.on_map.size());
     samples.on_map.end = samples.on_map.begin + 1;

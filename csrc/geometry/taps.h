@@ -173,7 +173,7 @@ struct MaxCandidate {
   int number;
 };
 
-// Where the search for a maximum starts. Samples off the map compete as zeros, so the first of them stands for all.
+// Where the search for a maximum starts. Samples off the map count as zeros, of which only the first can be the argmax.
 template <class T>
 ROI_OPS_INLINE MaxCandidate<T> initial_max(const TapList<T>& y, const TapList<T>& x) {
   if (y.total == 0 || x.total == 0) {

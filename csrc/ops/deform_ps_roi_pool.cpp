@@ -20,13 +20,13 @@ void check_offsets(const at::Tensor& offsets, const at::Tensor& boxes, const c10
   }
 }
 
-Regions describe(const at::Tensor& input, const at::Tensor& boxes, const OptionalTensor& offsets,
-                 c10::SymIntArrayRef output_size, double spatial_scale, at::IntArrayRef sampling_ratio,
-                 int64_t group_size, double offset_scale) {
-  Regions regions = regions_on(input, boxes, output_size, spatial_scale);
+Regions describe_deform_ps_roi_pool(const at::Tensor& input, const at::Tensor& boxes, const OptionalTensor& offsets,
+                                    c10::SymIntArrayRef output_size, double spatial_scale,
+                                    at::IntArrayRef sampling_ratio, int64_t group_size, double offset_scale) {
+  Regions regions = regions_on("deform_ps_roi_pool", BinKind::Upright, input, boxes, output_size, spatial_scale);
   regions.offset_scale = checked_finite(offset_scale, "offset_scale");
   Sampling& sampling = regions.sampling;
-  sampling.convention = Convention::Deformable;
+  sampling.convention = Convention::DeformPs;
   sampling.offset = 0.5;
   sampling.min_extent = 0.1;
   sampling.ratio = checked_pair(sampling_ratio, "sampling_ratio", 1, kMaxSamplingRatio);
@@ -64,8 +64,8 @@ std::tuple<at::Tensor, at::Tensor> deform_ps_roi_pool(const at::Tensor& input, c
                                                       int64_t group_size, double offset_scale,
                                                       std::optional<at::MemoryFormat> memory_format,
                                                       bool return_counts) {
-  const Regions regions =
-      describe(input, boxes, offsets, output_size, spatial_scale, sampling_ratio, group_size, offset_scale);
+  const Regions regions = describe_deform_ps_roi_pool(input, boxes, offsets, output_size, spatial_scale, sampling_ratio,
+                                                      group_size, offset_scale);
   const at::MemoryFormat format = result_format(memory_format, input);
   at::Tensor pooled = pool(regions, input, format);
   at::Tensor counts =
@@ -81,7 +81,7 @@ TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
                                "sampling_ratio, int group_size, float offset_scale",
                                "offsets", "return_counts"};
   schema.define_forward(library, TORCH_FN(deform_ps_roi_pool), "(Tensor, Tensor)");
-  OneMap<describe>::define_derivatives(library, schema);
+  OneMap<describe_deform_ps_roi_pool>::define_derivatives(library, schema);
 }
 
 }  // namespace roi_ops

@@ -4,10 +4,10 @@
 namespace roi_ops {
 namespace {
 
-Regions describe(const at::Tensor& input, const at::Tensor& boxes, const OptionalTensor& offsets,
-                 c10::SymIntArrayRef output_size, double spatial_scale, at::IntArrayRef sampling_ratio,
-                 double offset_scale) {
-  Regions regions = regions_on(input, boxes, output_size, spatial_scale);
+Regions describe_deform_roi_pool(const at::Tensor& input, const at::Tensor& boxes, const OptionalTensor& offsets,
+                                 c10::SymIntArrayRef output_size, double spatial_scale, at::IntArrayRef sampling_ratio,
+                                 double offset_scale) {
+  Regions regions = regions_on("deform_roi_pool", BinKind::Upright, input, boxes, output_size, spatial_scale);
   sample_as_roi_align(regions.sampling, /*aligned=*/true);
   regions.sampling.ratio = checked_sampling_ratio(sampling_ratio);
   regions.offset_scale = checked_finite(offset_scale, "offset_scale");
@@ -23,11 +23,11 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, const Optiona
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  OneMap<describe>::define(library,
-                           {"deform_roi_pool",
-                            "Tensor boxes, Tensor? offsets, SymInt[2] output_size, float spatial_scale, int[2] "
-                            "sampling_ratio, float offset_scale",
-                            "offsets"});
+  OneMap<describe_deform_roi_pool>::define(
+      library, {"deform_roi_pool",
+                "Tensor boxes, Tensor? offsets, SymInt[2] output_size, float spatial_scale, int[2] "
+                "sampling_ratio, float offset_scale",
+                "offsets"});
 }
 
 }  // namespace roi_ops

@@ -4,18 +4,16 @@
 namespace roi_ops {
 namespace {
 
-Regions describe(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
-                 double spatial_scale) {
-  Regions regions = regions_on(input, boxes, output_size, spatial_scale);
-  regions.sampling.convention = Convention::Precise;
-  return regions;
+Regions describe_precise_roi_pool(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
+                                  double spatial_scale) {
+  return regions_on("precise_roi_pool", BinKind::Precise, input, boxes, output_size, spatial_scale);
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  OneMap<describe>::define(library,
-                           {"precise_roi_pool", "Tensor boxes, SymInt[2] output_size, float spatial_scale", "boxes"});
+  OneMap<describe_precise_roi_pool>::define(
+      library, {"precise_roi_pool", "Tensor boxes, SymInt[2] output_size, float spatial_scale", "boxes"});
 }
 
 }  // namespace roi_ops

@@ -8,7 +8,7 @@ namespace roi_ops {
 namespace {
 
 // The arguments that the operator and its transpose share. In max mode, `indices` fixes the samples that are taken.
-constexpr const char* kSharedSchema =
+constexpr const char* kRoIAlignSchema =
     "Tensor boxes, Tensor? levels, Tensor? indices, float[] spatial_scales, SymInt[2] output_size, "
     "int[2] sampling_ratio, bool aligned, float offset, str mode, str convention, float canonical_size, "
     "int canonical_level";
@@ -42,7 +42,7 @@ Sampling checked_sampling(const Options& options) {
 Regions checked_regions(at::TensorList maps, const at::Tensor& boxes, const OptionalTensor& levels,
                         const OptionalTensor& indices, const Options& options) {
   check_boxes(boxes, levels, maps[0], map_name(0, maps.size()));
-  Regions regions = {checked_sampling(options), {}, boxes, levels, {}, {}, std::nullopt};
+  Regions regions = {"roi_align", checked_sampling(options), {}, boxes, levels, {}, {}, std::nullopt};
   set_output_size(regions, options.output_size);
   const at::ArrayRef<double> scales = options.spatial_scales;
   TORCH_CHECK_VALUE(scales.size() == maps.size(), "spatial_scales must have an entry for each of the ", maps.size(),
@@ -107,7 +107,7 @@ at::Tensor roi_align_box_derivative(const at::Tensor& factor, const at::Tensor& 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  const RegionSchema schema = {"roi_align", kSharedSchema, "boxes", /*flag=*/"", /*pyramid=*/true};
+  const RegionSchema schema = {"roi_align", kRoIAlignSchema, "boxes", /*flag=*/"", /*pyramid=*/true};
   schema.define_forward(library, TORCH_FN(roi_align<true>), "(Tensor, Tensor)");
   schema.define_values(library, TORCH_FN(roi_align<false>));
   schema.define_backward(library, TORCH_FN(roi_align_backward));

@@ -6,8 +6,8 @@ namespace {
 
 constexpr int kRank = 5;
 
-Regions describe(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
-                 at::ArrayRef<double> spatial_scale, at::IntArrayRef sampling_ratio, bool aligned) {
+Regions describe_roi_align_3d(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
+                              at::ArrayRef<double> spatial_scale, at::IntArrayRef sampling_ratio, bool aligned) {
   check_maps(input, kRank);
   check_boxes(boxes, std::nullopt, input, "input", BoxForm::Box3d);
   for (const auto& [name, count] :
@@ -29,11 +29,11 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntAr
   TORCH_CHECK_VALUE(stacked_bins <= kMaxStackedBins && stacked_bins * bins[2] <= int64_t{kMaxBins} * kMaxBins,
                     "output_size must have a depth times height of at most ", kMaxStackedBins, " and at most ",
                     kMaxBins * kMaxBins, " bins in all, but is ", output_size);
-  Regions regions;
+  Regions regions = {"roi_align_3d"};
   regions.output_size.assign(output_size.begin(), output_size.end());
   regions.boxes = boxes;
   regions.scales = {volume.x.scale};
-  regions.sampling.form = BoxForm::Box3d;
+  regions.sampling.kind = BinKind::Volume;
   regions.sampling.volume = volume;
   regions.sampling.bins = {volume.z.bins * volume.y.bins, volume.x.bins};
   regions.sampling.ratio = {volume.y.ratio, volume.x.ratio};
@@ -44,7 +44,7 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntAr
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  OneMap<describe, kRank>::define(
+  OneMap<describe_roi_align_3d, kRank>::define(
       library,
       {"roi_align_3d",
        "Tensor boxes, SymInt[3] output_size, float[] spatial_scale, int[3] sampling_ratio, bool aligned", "boxes"});

@@ -4,10 +4,10 @@
 namespace roi_ops {
 namespace {
 
-Regions describe(const at::Tensor& input, const at::Tensor& boxes, const OptionalTensor& indices,
-                 c10::SymIntArrayRef output_size, double spatial_scale, std::string_view mode,
-                 std::string_view convention) {
-  Regions regions = regions_on(input, boxes, output_size, spatial_scale);
+Regions describe_roi_pool(const at::Tensor& input, const at::Tensor& boxes, const OptionalTensor& indices,
+                          c10::SymIntArrayRef output_size, double spatial_scale, std::string_view mode,
+                          std::string_view convention) {
+  Regions regions = regions_on("roi_pool", BinKind::Pixels, input, boxes, output_size, spatial_scale);
   TORCH_CHECK_VALUE(convention == "torchvision" || convention == "mmcv",
                     "convention must be 'torchvision' or 'mmcv', but is '", convention, "'");
   regions.sampling.convention = convention == "mmcv" ? Convention::MmcvPool : Convention::Pool;
@@ -16,12 +16,12 @@ Regions describe(const at::Tensor& input, const at::Tensor& boxes, const Optiona
   return regions;
 }
 
-// The argmax are the row-major numbers of pixels, or -1. Only the transpose reads them, and fastest in channels_last.
+// The argmax is the row-major index of a pixel, or -1. Only the backward pass reads it, and fastest in channels_last.
 std::tuple<at::Tensor, at::Tensor> roi_pool(const at::Tensor& input, const at::Tensor& boxes,
                                             const OptionalTensor& indices, c10::SymIntArrayRef output_size,
                                             double spatial_scale, std::string_view mode, std::string_view convention,
                                             std::optional<at::MemoryFormat> memory_format) {
-  const Regions regions = describe(input, boxes, indices, output_size, spatial_scale, mode, convention);
+  const Regions regions = describe_roi_pool(input, boxes, indices, output_size, spatial_scale, mode, convention);
   return pool_with_argmax(regions, input, result_format(memory_format, input), at::MemoryFormat::ChannelsLast);
 }
 
@@ -32,8 +32,8 @@ TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
       "roi_pool",
       "Tensor boxes, Tensor? indices, SymInt[2] output_size, float spatial_scale, str mode, str convention"};
   schema.define_forward(library, TORCH_FN(roi_pool), "(Tensor, Tensor)");
-  OneMap<describe>::define_values(library, schema);
-  OneMap<describe>::define_derivatives(library, schema);
+  OneMap<describe_roi_pool>::define_values(library, schema);
+  OneMap<describe_roi_pool>::define_derivatives(library, schema);
 }
 
 }  // namespace roi_ops

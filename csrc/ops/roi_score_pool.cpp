@@ -3,15 +3,12 @@
 
 #include "binding/backends.h"
 #include "binding/checks.h"
+#include "binding/engines.h"
 #include "binding/linear.h"
-#include "cpu/engines.h"
-#include "cuda/engines.h"
+#include "select/scores.h"
 
 namespace roi_ops {
 namespace {
-
-constexpr int64_t kTermsPerPiece = 1 << 14;  // longer sums are cut up, for threads and for accuracy
-constexpr int64_t kMostParts = 1 << 16;
 
 void check_inputs(at::TensorList inputs, int64_t num_classes) {
   TORCH_CHECK_VALUE(!inputs.empty(), "inputs must hold at least one tensor, but is empty");
@@ -55,7 +52,7 @@ void sum_into(at::TensorList inputs, const at::Tensor& result) {
     }
     sums.images = result.size(0);
     sums.classes = result.size(1);
-    sums.parts = static_cast<int>(std::clamp<int64_t>(terms_in(batch) / kTermsPerPiece, 1, kMostParts));
+    sums.parts = select::score_parts(terms_in(batch));
     sums.terms = terms_in(batch) / sums.parts;
     sums.final = sums.parts == 1 && batch.size() == inputs.size();
     at::Tensor pieces = result;
@@ -66,7 +63,7 @@ void sum_into(at::TensorList inputs, const at::Tensor& result) {
       pieces = allocate_result(result.sym_sizes(), inputs[0].options());
     }
     sums.pieces = pieces.mutable_data_ptr();
-    ROI_OPS_ENGINE(result, sum_scores)(sums, dtype);
+    engines::sum_scores({"roi_score_pool", inputs[0]}, sums);
     if (sums.final && !pieces.is_same(result)) {
       result.copy_(pieces);
     }

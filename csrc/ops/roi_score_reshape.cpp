@@ -8,6 +8,7 @@
 
 #include "binding/backends.h"
 #include "binding/checks.h"
+#include "binding/engines.h"
 #include "binding/linear.h"
 #include "geometry/box.h"
 #include "ops/common/boxes.h"
@@ -67,6 +68,7 @@ at::Tensor roi_score_slots(const at::Tensor& boxes, c10::SymInt num_images, c10:
   if (boxes.is_meta()) {
     return allocate_result({boxes.sym_size(0)}, boxes.options().dtype(at::kLong));
   }
+  engines::log_aten_call({"roi_score_reshape", boxes}, "forward");
   const auto images = static_cast<int>(num_images.expect_int());
   const int64_t width = max_boxes.expect_int();
   if (!boxes.is_cpu() && !strict_checks()) {

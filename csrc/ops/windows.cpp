@@ -6,21 +6,20 @@
 
 #include "binding/backends.h"
 #include "binding/checks.h"
+#include "binding/engines.h"
 #include "binding/linear.h"
-#include "cpu/engines.h"
-#include "cuda/engines.h"
 #include "ops/common/window_shape.h"
 
 namespace roi_ops {
 namespace {
 
 // `padding` is None for "same". With `mean`, each pixel counts once in total, however many windows read it.
-constexpr const char* kSharedSchema =
+constexpr const char* kWindowsSchema =
     "int[] kernel_size, int[]? padding, int[] stride, int[] dilation, str layout, bool mean";
 constexpr size_t kOwnArguments = 7;  // where the shared ones end
 
 // A complex number is two elements of one pixel to the engines.
-Windows<int64_t> describe(const WindowShape& shape, const at::Tensor& image, const void* windows, bool mean) {
+Windows<int64_t> describe_windows(const WindowShape& shape, const at::Tensor& image, const void* windows, bool mean) {
   Windows<int64_t> call = shape.geometry(image.is_complex() ? 2 : 1);
   call.mean = mean;
   call.image = const_cast<void*>(image.const_data_ptr());
@@ -33,8 +32,7 @@ at::Tensor copy_windows(const at::Tensor& input, const WindowShape& shape) {
   if (!windows.is_meta() && windows.numel() > 0) {
     const c10::DeviceGuard guard(input.device());
     const at::Tensor image = input.contiguous();
-    ROI_OPS_ENGINE(image, windows_forward)
-    (describe(shape, image, windows.mutable_data_ptr(), false), c10::toRealValueType(image.scalar_type()));
+    engines::unfold({"windows", image}, describe_windows(shape, image, windows.mutable_data_ptr(), false));
   }
   return windows;
 }
@@ -52,8 +50,7 @@ at::Tensor sum_windows(const at::Tensor& input, const WindowShape& shape, bool m
   if (!image.is_meta() && image.numel() > 0) {
     const c10::DeviceGuard guard(input.device());
     const at::Tensor windows = input.contiguous();
-    ROI_OPS_ENGINE(image, windows_transpose)
-    (describe(shape, image, windows.const_data_ptr(), mean), c10::toRealValueType(image.scalar_type()));
+    engines::fold({"windows_transpose", image}, describe_windows(shape, image, windows.const_data_ptr(), mean));
   }
   return image;
 }
@@ -67,8 +64,7 @@ at::Tensor shared_among_windows(const at::Tensor& input, const WindowShape& shap
   at::Tensor shares = image.is_same(input) ? allocate_result(shape.of_image(), input.options()) : image;
   if (shares.numel() > 0) {
     const c10::DeviceGuard guard(input.device());
-    ROI_OPS_ENGINE(image, divide_by_cover)
-    (describe(shape, image, nullptr, true), shares.mutable_data_ptr(), c10::toRealValueType(image.scalar_type()));
+    engines::normalize({"windows", image}, describe_windows(shape, image, nullptr, true), shares.mutable_data_ptr());
   }
   return shares;
 }
@@ -107,10 +103,10 @@ void to_forward_arguments(torch::jit::Stack& arguments) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  define_operator(library, c10::str("windows(Tensor input, ", kSharedSchema, ") -> Tensor"), TORCH_FN(windows),
+  define_operator(library, c10::str("windows(Tensor input, ", kWindowsSchema, ") -> Tensor"), TORCH_FN(windows),
                   linear_autograd({"roi_ops::windows_transpose", to_transpose_arguments}));
   define_operator(library,
-                  c10::str("windows_transpose(Tensor input, ", kSharedSchema, ", SymInt[] output_size) -> Tensor"),
+                  c10::str("windows_transpose(Tensor input, ", kWindowsSchema, ", SymInt[] output_size) -> Tensor"),
                   TORCH_FN(windows_transpose), linear_autograd({"roi_ops::windows", to_forward_arguments}));
 }
 

@@ -10,7 +10,7 @@ import torch
 import roi_ops
 
 from . import refusals, samples
-from .box_forms import ROTATED, BOX_3D, UPRIGHT, BoxForm
+from .box_forms import BOX_3D, ROTATED, UPRIGHT, BoxForm
 from .inputs import noise_like
 
 

@@ -28,7 +28,7 @@ def test_each_side_moves_the_centre_half_as_far(device, dtype):
     assert box_gradient("ps_roi_align", input, [0, 1, 1, 4, 4], sampling_ratio=2) == [0, 0.5, 3, 0.5, 3]
 
 
-def test_max_mode_follows_the_winner(device):
+def test_max_mode_follows_the_argmax(device):
     gradient = box_gradient("roi_align", ramp(device), [0, 1, 1, 4, 4], mode="max", **ONE_BIN)
     assert gradient == [0, 0.25, 1.5, 0.75, 4.5]
 

@@ -77,7 +77,7 @@ def test_channel_counts(device, sample, channels):
 @on_cuda
 @every_sample
 @pytest.mark.parametrize("channels", [3, 20, 40, 130])
-def test_channel_counts_past_too_small_to_plan(device, sample, channels):
+def test_channel_counts_past_too_small_to_schedule(device, sample, channels):
     assert_every_variant_matches(sample(channels=channels, count=33, output_size=(3, 2)), device)
 
 

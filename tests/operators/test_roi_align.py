@@ -144,7 +144,7 @@ def test_outside_samples_compete_as_zero(device):
     assert not gradient.any()
 
 
-def test_winner_exactly_on_the_outer_border_gets_its_gradient(device):
+def test_argmax_exactly_on_the_outer_border_gets_its_gradient(device):
     call = call_on(1 + ramp(device), [[0, 2, -1, 3, 0]], sampling_ratio=1, mode="max")
     output, gradient = call.results(torch.ones_like)
     assert output.item() == 3

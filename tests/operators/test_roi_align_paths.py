@@ -33,7 +33,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4, 7, 8, 17, 24, 64, 130, 260])
-@pytest.mark.parametrize("count", [5, 11])  # on either side of `too_small_to_plan`
+@pytest.mark.parametrize("count", [5, 11])  # on either side of `too_small_to_schedule`
 def test_channel_counts(device, mode, channels, count):
     assert_every_variant_matches_reference(
         samples.roi_align(channels=channels, output_size=7, count=count, mode=mode), device

@@ -95,7 +95,7 @@ def test_many_ties(device, convention):
 
 
 @pytest.mark.parametrize("layout", FAST_LAYOUTS)
-def test_bin_of_minus_infinity_has_a_winner(device, layout):
+def test_bin_of_minus_infinity_has_an_argmax(device, layout):
     input = torch.full((1, 19, 6, 6), -math.inf, device=device)
     output, gradient = call_on(layout(input), [[0, 1, 2, 4, 4]]).results(torch.ones_like)
     assert output.isneginf().all()

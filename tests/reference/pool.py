@@ -40,7 +40,7 @@ def roi_pool(input, boxes, output_size, spatial_scale=1.0, *, mode="max", conven
 
     def pool(row, image, corners):
         x1, y1, x2, y2 = corners
-        # Reducing each row first makes the winner of a tie the first in row-major order.
+        # Reducing each row first makes the argmax of a tie the first in row-major order.
         return reduce_last_axis(reduce_last_axis(input[image], x1, x2, columns).mT, y1, y2, rows).mT
 
     return pool_rows(boxes, len(input), (input.shape[1], rows, columns), pool)

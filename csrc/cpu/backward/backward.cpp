@@ -1,12 +1,13 @@
-// The transpose of pooling on the CPU.
+// The gradient of the feature maps on the CPU.
 //
 // A task owns a tile of one image's gradient, usually a few whole rows, for one slice of channels. It adds up the boxes
 // that reach the tile in the order of their rows, in the compute type and with channels together, and writes the tile
 // out once. No two tasks share an element and the order of each sum is fixed, so any number of threads gives the same
 // bits.
+#include "cpu/backward/bins.h"
 #include "cpu/common/contiguous_copy.h"
 #include "cpu/common/entry_points.h"
-#include "cpu/forward/bins.h"
+#include "cpu/common/sorted_boxes.h"
 #include "cpu/memory.h"
 #include "geometry/reach.h"
 
@@ -19,38 +20,18 @@ struct TileWorkspace {
   Scratch gradient;
   Scratch argmax;
   Scratch sums;
-  std::vector<uint8_t> counts;
+  std::vector<uint16_t> counts;
+  TileColumns<T> columns;
 };
 
-// How one map is cut into tasks.
-struct Cut {
-  int64_t first_task;
+// The tasks of one map.
+struct MapTasks {
+  int64_t first;
   int64_t slices;
-  int slice_width;
   PerAxis<int> tiles;
-  PerAxis<int> tile_size;
 
   int64_t tiles_per_image() const { return int64_t{tiles.y} * tiles.x; }
 };
-
-template <class S, class T>
-Cut cut_map(const Pooling& pooling, const Map& map, int64_t first_task) {
-  const bool channels_last = map.pixels.channel * pooling.planes() == 1;
-  const int slice_width = std::min(pooling.class_channels(), channels_last ? 256 : 32);
-  const int64_t slices = slice_count(pooling, slice_width);
-  // A tile should stay in cache, but bins that straddle two tiles are visited by both.
-  const int64_t pixel_bytes = padded_to_lanes<T>(slice_width) * static_cast<int64_t>(sizeof(T));
-  const int64_t in_cache = std::max<int64_t>((int64_t{384} << 10) / (map.size.x * pixel_bytes), 4);
-  const int64_t wanted_tiles = ceil_div(4 * available_threads(), slices * pooling.images * pooling.map_count);
-  const auto height = static_cast<int>(std::min(in_cache, ceil_div<int64_t>(map.size.y, wanted_tiles)));
-  // Rows are cut only if the threads' tiles would otherwise be large beside the maps.
-  const int64_t map_bytes = pooling.map_elements() * static_cast<int64_t>(sizeof(S));
-  const int64_t most_bytes = std::max<int64_t>(512 << 10, map_bytes / (16 * available_threads()));
-  const int64_t pieces = ceil_div(height * pixel_bytes * map.size.x, most_bytes);
-  const auto width = static_cast<int>(ceil_div<int64_t>(map.size.x, pieces));
-  return {
-      first_task, slices, slice_width, {ceil_div(map.size.y, height), ceil_div(map.size.x, width)}, {height, width}};
-}
 
 template <class T>
 C10_NOINLINE void scatter_streamed_bin(const Pooling& pooling, const Box<T>& box, int offset_class, int i, int j,
@@ -59,7 +40,19 @@ C10_NOINLINE void scatter_streamed_bin(const Pooling& pooling, const Box<T>& box
                  [&](const Taps<T>& y, const Taps<T>& x) { scatter_average(gradient, y, x, lanes, tile); });
 }
 
-// It does not depend on the dtype of the features, so one copy serves several.
+// For averages whose rows of bins share their taps. Like scatter_patch, it does not depend on the dtype of the
+// features, so one copy serves several.
+template <class T>
+C10_NOINLINE void scatter_rows(const BoxTaps<T>& taps, PerAxis<Range> patch, Block<T> gradients,
+                               TileAccumulator<T> tile, TileColumns<T>& columns) {
+  const auto lanes = static_cast<int>(gradients.column_stride);
+  const Taps<T>* x = &taps.x(patch.y.begin, patch.x.begin);
+  columns.build({x, x + patch.x.size()}, tile.pixels.x, tile.sums.column_stride);
+  for (int i = 0; i < patch.y.size(); ++i) {
+    scatter_row(gradients.at(i, 0), taps.y(patch.y.begin + i, patch.x.begin), x, columns, lanes, tile);
+  }
+}
+
 template <class T>
 C10_NOINLINE void scatter_patch(const Pooling& pooling, const Box<T>& box, int offset_class, const BoxTaps<T>& taps,
                                 PerAxis<Range> patch, Block<T> gradients, Block<LaneInt<T>> all_argmax,
@@ -69,7 +62,7 @@ C10_NOINLINE void scatter_patch(const Pooling& pooling, const Box<T>& box, int o
     for (int j = patch.x.begin; j < patch.x.end; ++j) {
       const T* gradient = gradients.at(i - patch.y.begin, j - patch.x.begin);
       const LaneInt<T>* argmax = all_argmax.at(i - patch.y.begin, j - patch.x.begin);
-      if (ROI_OPS_RARELY(pooling.sampling.form == BoxForm::Rotated)) {
+      if (ROI_OPS_RARELY(pooling.is(BinKind::Rotated))) {
         const RotatedBin<T> bin(pooling, taps.rotated(), i, j,
                                 {positions_reaching<T>(tile.pixels.y), positions_reaching<T>(tile.pixels.x)});
         scatter_rotated_bin(gradient, bin, lanes, tile);
@@ -77,7 +70,7 @@ C10_NOINLINE void scatter_patch(const Pooling& pooling, const Box<T>& box, int o
         scatter_streamed_bin(pooling, box, offset_class, i, j, gradient, lanes, tile);
       } else if (pooling.averages()) {
         scatter_average(gradient, taps.y(i, j), taps.x(i, j), lanes, tile);
-      } else if (!pooling.sampling.has_runs()) {
+      } else if (!has_whole_pixels(pooling.sampling.kind)) {
         scatter_argmax(gradient, argmax, taps.y(i, j), taps.x(i, j), lanes, tile);
       } else {
         scatter_to_pixels(gradient, argmax, {taps.y(i, j).on_map, taps.x(i, j).on_map}, pooling.maps[0].size.x, lanes,
@@ -107,6 +100,11 @@ void scatter_box(const Pooling& pooling, const SortedBoxes<T>& sorted, int place
   if (lanes > channels) {
     std::fill_n(values, count, T(0));  // leftovers could be denormal, and slow
   }
+  // A patch then holds whole rows of bins, whatever the tile.
+  const int row_bins = slice.section.bins.x.size();
+  const bool by_rows = pooling.averages() && !pooling.is(BinKind::Deformable) && !pooling.is(BinKind::Rotated) &&
+                       row_bins > 1 && row_bins <= select::kMaxBinsCountedTogether &&
+                       fits_table(pooling, box, {1, row_bins});
   for_each_patch(bins, patches.size(), [&](PerAxis<Range> patch) {
     const int rows = patch.y.size();
     const int columns = patch.x.size();
@@ -116,7 +114,8 @@ void scatter_box(const Pooling& pooling, const SortedBoxes<T>& sorted, int place
     if (!pooling.averages()) {
       copy_block(bins_block<int32_t>(pooling.argmax, box.row, slice, patch), argmax, rows, columns, channels);
     }
-    scatter_patch(pooling, box, slice.section.offset_class, patches.of(patch), patch, gradient, argmax, tile);
+    by_rows ? scatter_rows(patches.of(patch), patch, gradient, tile, workspace.columns)
+            : scatter_patch(pooling, box, slice.section.offset_class, patches.of(patch), patch, gradient, argmax, tile);
   });
 }
 
@@ -145,7 +144,7 @@ void fill_zeros(Block<S> block, PerAxis<int> size, int channels) {
   }
 }
 
-// `rows_reached` has an entry for each place of the sorted.
+// `rows_reached` has an entry for each of the sorted boxes.
 template <class S, class T>
 void compute_tile(const Pooling& pooling, const SortedBoxes<T>& sorted, const Range* rows_reached, const Group& group,
                   const Slice& slice, PerAxis<Range> pixels, TileWorkspace<T>& workspace) {
@@ -161,7 +160,7 @@ void compute_tile(const Pooling& pooling, const SortedBoxes<T>& sorted, const Ra
   }
   const auto sum_into = [&](Block<T> sums) {
     fill_zeros(sums, size, lanes);
-    workspace.counts.assign(area, 0);
+    workspace.counts.assign(area + kCountsAtOnce, 0);
     PixelTotals<T> totals(lanes);
     for (int place = group.places.begin; place < group.places.end; ++place) {
       if (reaches(rows_reached[place])) {
@@ -183,7 +182,7 @@ void compute_tile(const Pooling& pooling, const SortedBoxes<T>& sorted, const Ra
 }
 
 template <class S, class T = Compute<S>>
-void scatter_all(const Pooling& pooling) {
+void scatter_all(const Pooling& pooling, const select::CpuBackwardPlan& plan) {
   SortedBoxes<T> sorted(pooling);
   sorted.cache_taps();
   std::vector<Range> rows_reached(pooling.boxes.count);
@@ -191,11 +190,15 @@ void scatter_all(const Pooling& pooling) {
     const Box<T> box = sorted.box(place);
     rows_reached[place] = box.pooled() ? pixels_reached(pooling, box).y : Range{0, 0};
   }
-  Cut cuts[kMaxMaps];
+  MapTasks of_maps[kMaxMaps];
   int64_t tasks = 0;
   for (int map = 0; map < pooling.map_count; ++map) {
-    cuts[map] = cut_map<S, T>(pooling, pooling.maps[map], tasks);
-    tasks += cuts[map].slices * cuts[map].tiles_per_image() * pooling.images;
+    const auto [slice_width, tile_size] = plan.maps[map];
+    const PerAxis<int> size = pooling.maps[map].size;
+    of_maps[map] = {tasks,
+                    select::slice_count(pooling, slice_width),
+                    {ceil_div(size.y, tile_size.y), ceil_div(size.x, tile_size.x)}};
+    tasks += of_maps[map].slices * of_maps[map].tiles_per_image() * pooling.images;
   }
   // Threads work far apart, or they would queue for the same fresh page.
   const int64_t threads = available_threads();
@@ -206,31 +209,33 @@ void scatter_all(const Pooling& pooling) {
       return;
     }
     int map = pooling.map_count - 1;
-    while (task < cuts[map].first_task) {
+    while (task < of_maps[map].first) {
       --map;
     }
-    const Cut& cut = cuts[map];
-    const int64_t index = task - cut.first_task;
-    const int64_t tile = index % cut.tiles_per_image();
-    const int64_t layer = index / cut.tiles_per_image();
+    const MapTasks& own = of_maps[map];
+    const select::CpuMapTiling& tiling = plan.maps[map];
+    const int64_t index = task - own.first;
+    const int64_t tile = index % own.tiles_per_image();
+    const int64_t layer = index / own.tiles_per_image();
     const auto pixels_along = [&](Dim dim, int64_t number) {
-      const int first = static_cast<int>(number) * along(dim, cut.tile_size);
-      return Range{first, std::min(first + along(dim, cut.tile_size), along(dim, pooling.maps[map].size))};
+      const int first = static_cast<int>(number) * along(dim, tiling.tile_size);
+      return Range{first, std::min(first + along(dim, tiling.tile_size), along(dim, pooling.maps[map].size))};
     };
-    compute_tile<S>(pooling, sorted, rows_reached.data(), sorted.group(map, static_cast<int>(layer / cut.slices)),
-                    slice_at(pooling, cut.slice_width, layer % cut.slices),
-                    {pixels_along(Dim::Y, tile / cut.tiles.x), pixels_along(Dim::X, tile % cut.tiles.x)}, workspace);
+    compute_tile<S>(pooling, sorted, rows_reached.data(), sorted.group(map, static_cast<int>(layer / own.slices)),
+                    slice_at(pooling, tiling.slice_width, layer % own.slices),
+                    {pixels_along(Dim::Y, tile / own.tiles.x), pixels_along(Dim::X, tile % own.tiles.x)}, workspace);
   });
 }
 
 }  // namespace
 
-void pool_backward(const Pooling& pooling, c10::ScalarType dtype) {
-  const SerialIfSmall serial(pooling.map_elements(), pooling.pooled_elements());
+void pool_backward(const Pooling& pooling, const select::CpuBackwardPlan& plan, c10::ScalarType dtype) {
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    wants_planar_copy(pooling) ? through_contiguous_copy<S>(pooling, /*reads=*/false, scatter_all<S>)
-                               : scatter_all<S>(pooling);
+    const auto scatter_batch = [&](const Pooling& batch) { scatter_all<S>(batch, plan); };
+    plan.writes == select::CpuWrites::CopiedTiles
+        ? through_contiguous_copy<S>(pooling, plan.copy_channels, /*reads=*/false, scatter_batch)
+        : scatter_batch(pooling);
   });
 }
 

@@ -1,10 +1,15 @@
 // A tile of a map's gradient while it is summed, with its channels together.
 #pragma once
 
+#include <c10/util/ArrayRef.h>
+
+#include <algorithm>
+#include <cstring>
 #include <unordered_map>
 #include <vector>
 
 #include "cpu/common/copy.h"
+#include "geometry/taps.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
@@ -14,7 +19,7 @@ class PixelTotals {
  public:
   explicit PixelTotals(int lanes) : lanes_(lanes) {}
 
-  __attribute__((noinline, cold)) void end_block(T* pixel) {
+  void end_block(T* pixel) {
     std::vector<double>& totals = totals_.try_emplace(pixel, lanes_).first->second;
     for (int lane = 0; lane < lanes_; ++lane) {
       totals[lane] += std::exchange(pixel[lane], T(0));
@@ -35,33 +40,137 @@ class PixelTotals {
   std::unordered_map<T*, std::vector<double>> totals_;
 };
 
-// Each pixel counts its own counts, so that its blocks do not depend on how the map is cut into tiles.
+// Keeps the compiler from taking an address apart, whose terms it would then add again for each access.
+template <class Value>
+ROI_OPS_INLINE Value* opaque_pointer(Value* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// The pixels that a list of taps spans. Taps are monotonic, either way.
+template <class T>
+ROI_OPS_INLINE Range pixels_of(Tap<T> first, Tap<T> last) {
+  return {lesser(first.pixel, last.pixel), greater(first.pixel, last.pixel) + 1};
+}
+
+constexpr int kCountsAtOnce = 16;  // arrays of counts have this much padding
+
+// The column taps that all rows of a patch of bins share, cut to a tile.
+template <class T>
+struct TileColumns {
+  struct Entry {
+    int64_t offset;  // from the start of a row of the tile
+    T weight;
+  };
+
+  std::vector<Entry> entries;
+  std::vector<const Entry*> ends;  // of each bin's entries
+  Range columns = {};              // of the map, that hold all taps
+  std::vector<uint16_t> counts;    // of the taps on each of those
+
+  void build(c10::ArrayRef<Taps<T>> bins, Range tile_columns, int64_t column_stride) {
+    size_t taps = 0;
+    columns = {tile_columns.end, tile_columns.begin};
+    for (const Taps<T>& x : bins) {
+      if (x.count > 0) {
+        columns = hull(columns, pixels_of(x.taps[0], x.taps[x.count - 1]));
+        taps += x.count;
+      }
+    }
+    columns = columns & tile_columns;
+    counts.assign(std::max(columns.size(), 0) + kCountsAtOnce, 0);
+    entries.resize(std::max(entries.size(), taps));
+    ends.resize(bins.size());
+    Entry* next = entries.data();
+    for (size_t j = 0; j < bins.size(); ++j) {
+      for (const Tap<T> tap : c10::ArrayRef<Tap<T>>(bins[j].taps, bins[j].count)) {
+        if (columns.contains(tap.pixel)) {
+          ++counts[tap.pixel - columns.begin];
+          *next++ = {(tap.pixel - tile_columns.begin) * column_stride, tap.weight};
+        }
+      }
+      ends[j] = next;
+    }
+  }
+
+ private:
+  static Range hull(Range a, Range b) { return {std::min(a.begin, b.begin), std::max(a.end, b.end)}; }
+};
+
+// Each pixel counts its own contributions, so that its blocks do not depend on how the map is cut into tiles.
 template <class T>
 struct TileAccumulator {
-  struct Row {
-    T* sums;
-    uint8_t* counts;
-  };
+  static constexpr uint16_t kBlockContributions = 256;  // a power of two
 
   PerAxis<Range> pixels;  // of the map
   Block<T> sums;
-  uint8_t* counts;  // for each pixel; a block ends when the count wraps around, after 256
+  uint16_t* counts;  // [rows, columns]
   PixelTotals<T>* totals;
 
-  ROI_OPS_INLINE Row row(int y) const {
-    const int64_t own = y - pixels.y.begin;
-    return {sums.at(own, 0), counts + own * pixels.x.size()};
+  // Calls add(sums of the pixel from `lane` on, row tap, column tap) for the pixels of an outer product of taps that
+  // lie in the tile. row_tap(u) and column_tap(v) give the `size` taps along each axis.
+  template <class RowTap, class ColumnTap, class Add>
+  ROI_OPS_INLINE void add(int lane, PerAxis<int64_t> size, const RowTap& row_tap, const ColumnTap& column_tap,
+                          const Add& add) const {
+    const auto width = static_cast<unsigned>(pixels.x.size());
+    const int left = pixels.x.begin;
+    const int64_t stride = sums.column_stride;
+    unsigned seen = 0;  // blocks end after the loop, since a call in it would spill the vector registers
+    for (int64_t u = 0; u < size.y; ++u) {
+      const Tap<T> row = row_tap(u);
+      if (!pixels.y.contains(row.pixel)) {
+        continue;
+      }
+      const int64_t y = row.pixel - pixels.y.begin;
+      T* row_sums = opaque_pointer(sums.at(y, 0) + lane);
+      uint16_t* row_counts = opaque_pointer(counts + y * width);
+      for (int64_t v = 0; v < size.x; ++v) {
+        const Tap<T> column = column_tap(v);
+        const auto x = static_cast<unsigned>(column.pixel - left);
+        if (!ROI_OPS_RARELY(x >= width)) {
+          seen |= ++row_counts[x];
+          add(opaque_pointer(row_sums + x * stride), row, column);
+        }
+      }
+    }
+    if (ROI_OPS_RARELY(seen >= kBlockContributions)) {
+      end_full_blocks(pixels_of(row_tap(0), row_tap(size.y - 1)), pixels_of(column_tap(0), column_tap(size.x - 1)));
+    }
   }
 
-  // Calls add_term(sums of the pixel) if column x of the map lies in the tile.
-  template <class AddTerm>
-  ROI_OPS_INLINE void add(Row row, int x, const AddTerm& add_term) const {
-    const auto own = static_cast<unsigned>(x - pixels.x.begin);
-    if (own < static_cast<unsigned>(pixels.x.size())) {
-      T* pixel = row.sums + own * sums.column_stride;
-      add_term(pixel);
-      if (ROI_OPS_RARELY(++row.counts[own] == 0)) {
-        totals->end_block(pixel);
+  // Counts a row of bins that has been added to the sums directly. Counting tap by tap costs a narrow slice a quarter
+  // of its time.
+  void count_row(const Taps<T>& y, const TileColumns<T>& x) const {
+    using Counts = uint16_t __attribute__((vector_size(kCountsAtOnce * sizeof(uint16_t)), aligned(2)));
+    Counts seen = {};
+    for (int u = 0; u < y.count; ++u) {
+      if (pixels.y.contains(y.taps[u].pixel)) {
+        const int64_t first =
+            int64_t{y.taps[u].pixel - pixels.y.begin} * pixels.x.size() + (x.columns.begin - pixels.x.begin);
+        for (int64_t k = 0; k < x.columns.size(); k += kCountsAtOnce) {
+          seen |= *reinterpret_cast<Counts*>(counts + first + k) +=
+              *reinterpret_cast<const Counts*>(x.counts.data() + k);
+        }
+      }
+    }
+    seen /= kBlockContributions;
+    uint64_t words[sizeof(seen) / sizeof(uint64_t)];
+    std::memcpy(words, &seen, sizeof(seen));
+    if (ROI_OPS_RARELY((words[0] | words[1] | words[2] | words[3]) != 0)) {
+      end_full_blocks(pixels_of(y.taps[0], y.taps[y.count - 1]), x.columns);
+    }
+  }
+
+ private:
+  C10_NOINLINE void end_full_blocks(Range rows, Range columns) const {
+    rows = rows & pixels.y;
+    columns = columns & pixels.x;
+    for (int64_t y = rows.begin - pixels.y.begin; y < rows.end - pixels.y.begin; ++y) {
+      for (int x = columns.begin - pixels.x.begin; x < columns.end - pixels.x.begin; ++x) {
+        if (uint16_t& count = counts[y * pixels.x.size() + x]; count >= kBlockContributions) {
+          totals->end_block(sums.at(y, x));
+          count = 0;
+        }
       }
     }
   }

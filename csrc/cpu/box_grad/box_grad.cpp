@@ -1,8 +1,8 @@
 // The derivatives with respect to boxes and offsets on the CPU.
 //
 // Vectors run across channels. For a gradient, each pixel is first multiplied with the bin's incoming gradient and
-// summed to one vector, so geometry handles a square once for a whole slice. The slices of a box add to its result in a
-// fixed order.
+// summed to one vector, so that the geometry of a sample runs once for a whole slice of channels. The slices of a box
+// add to its result in a fixed order.
 #include "geometry/box_derivatives.h"
 
 #include <array>
@@ -29,7 +29,7 @@ C10_NOINLINE __attribute__((flatten)) void add_directly(const Derivatives& form,
   blocks.finish(derivatives);
 }
 
-// The derivatives of the bins of a visit, from stored pairs where the form has such and they are not too many.
+// The derivatives of a box's bins. Separable bins use a table of their pixel pairs, if that stays small.
 template <class Derivatives, class T>
 class BinDerivatives {
  public:
@@ -40,7 +40,7 @@ class BinDerivatives {
       : form_(visit.pooling, visit.box),
         section_(visit.slice.section),
         pairs_(visit.workspace.pairs),
-        per_bin_(visit.pooling.deformed()),
+        per_bin_(visit.pooling.is(BinKind::Deformable)),
         stored_(
             fits_table(visit.pooling, visit.box,
                        per_bin_ ? PerAxis<int>{1, 1} : PerAxis<int>{section_.bins.y.size(), section_.bins.x.size()})) {
@@ -184,7 +184,7 @@ void add_gradient(const BoxVisit<S, T>& visit, T* result) {
   std::vector<double>& of_parts = visit.workspace.totals;
   of_parts.resize(2 * static_cast<size_t>(part_columns));
   for_each_bin_gradient<Derivatives>(visit, [&](int i, int j, const auto& of_bin) C10_ALWAYS_INLINE_ATTRIBUTE {
-    if (!pooling.deformed()) {
+    if (!pooling.is(BinKind::Deformable)) {
       for (int k = 0; k < Derivatives::kCount; ++k) {
         of_box[k] = of_box[k] + of_bin[k];
       }
@@ -205,16 +205,16 @@ void add_gradient(const BoxVisit<S, T>& visit, T* result) {
     }
   });
   blocks.finish(of_box.data());
-  for (int k = 0; k < Derivatives::kCount && !pooling.deformed(); ++k) {
+  for (int k = 0; k < Derivatives::kCount && !pooling.is(BinKind::Deformable); ++k) {
     result[box_gradient_index(pooling, visit.box.row, 0, 0).at(k)] += sum_of_lanes(of_box[k]);
   }
 }
 
 template <class S, class T>
-void write_gradient(const Pooling& pooling, T* result) {
+void write_gradient(const Pooling& pooling, const select::CpuReadPlan& plan, T* result) {
   std::fill_n(result, pooling.box_gradient_elements(), T(0));
   with_derivatives<T>(pooling.sampling, [&](auto form) {
-    visit_boxes<S>(pooling, Pass::Gradient, [&](const BoxVisit<S>& visit) {
+    visit_boxes<S>(pooling, plan, Pass::Derivative, [&](const BoxVisit<S>& visit) {
       if (visit.box.pooled()) {
         add_gradient<typename decltype(form)::Type>(visit, result);
       }
@@ -224,14 +224,14 @@ void write_gradient(const Pooling& pooling, T* result) {
 
 // The sum over channels is blocked too. A term of it is a vector or a slice of them.
 template <class S, class T>
-void sum_over_channels(const Pooling& pooling, T* result) {
-  constexpr int kBlock = kBlockTerms * kLanes<float>;
-  if (pooling.channels <= kBlock || pooling.deformation.classes > 1) {
-    return write_gradient<S>(pooling, result);
+void sum_over_channels(const Pooling& pooling, const select::CpuBoxGradientPlan& plan, T* result) {
+  if (pooling.channels == plan.block_channels) {
+    return write_gradient<S>(pooling, plan, result);
   }
   std::vector<double> totals(pooling.box_gradient_elements());
-  for (int first = 0; first < pooling.channels; first += kBlock) {
-    write_gradient<S>(narrowed<S>(pooling, {first, std::min(first + kBlock, pooling.channels)}), result);
+  for (int first = 0; first < pooling.channels; first += plan.block_channels) {
+    const int end = std::min(first + plan.block_channels, pooling.channels);
+    write_gradient<S>(narrowed<S>(pooling, {first, end}), end == pooling.channels ? plan.last_block : plan, result);
     std::transform(totals.begin(), totals.end(), result, totals.begin(), std::plus<>());
   }
   std::transform(totals.begin(), totals.end(), result, [](double total) { return static_cast<T>(total); });
@@ -281,19 +281,19 @@ void write_tangent(const BoxVisit<S, T>& visit, const T* tangent) {
 
 }  // namespace
 
-void box_gradient(const Pooling& pooling, void* result, c10::ScalarType dtype) {
+void box_gradient(const Pooling& pooling, const select::CpuBoxGradientPlan& plan, c10::ScalarType dtype, void* result) {
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    sum_over_channels<S>(pooling, static_cast<Compute<S>*>(result));
+    sum_over_channels<S>(pooling, plan, static_cast<Compute<S>*>(result));
   });
 }
 
-void box_tangent(const Pooling& pooling, const void* tangent, c10::ScalarType dtype) {
+void box_tangent(const Pooling& pooling, const select::CpuReadPlan& plan, c10::ScalarType dtype, const void* tangent) {
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     using T = Compute<S>;
     with_derivatives<T>(pooling.sampling, [&](auto form) {
-      visit_boxes<S>(pooling, Pass::Tangent, [&](const BoxVisit<S>& visit) {
+      visit_boxes<S>(pooling, plan, Pass::Derivative, [&](const BoxVisit<S>& visit) {
         write_tangent<typename decltype(form)::Type>(visit, static_cast<const T*>(tangent));
       });
     });

@@ -15,7 +15,7 @@ struct NumberedPair {
   int index;
 };
 
-// Stands in for the pairs of geometry.
+// Has the interface of SampledPairs (geometry/pixel_pairs.h), but reads a table.
 template <class T>
 struct StoredPairs {
   const NumberedPair<T>* begin;

@@ -83,12 +83,12 @@ void find_cells(const Pooling& pooling, const SortedBoxes<T>& sorted, const Grou
                 Pass pass, PanelWorkspace<T>& workspace) {
   const PerAxis<int> size = pooling.maps[group.map].size;
   const int64_t bins = int64_t{group.places.size()} * section.bins.y.size() * section.bins.x.size();
-  const bool crowded = bins > int64_t{ceil_div(size.x, Cells::kWidth)} * size.y / 2;
+  const bool packs_all = bins > int64_t{ceil_div(size.x, Cells::kWidth)} * size.y / select::kCellsPerBin;
   Cells& cells = workspace.cells;
-  cells.reset(size, crowded);
-  for (int place = group.places.begin; !crowded && place < group.places.end; ++place) {
+  cells.reset(size, packs_all);
+  for (int place = group.places.begin; !packs_all && place < group.places.end; ++place) {
     const Box<T> box = sorted.box(place);
-    const bool by_taps = pass == Pass::Forward && pooling.sampling.form != BoxForm::Rotated;
+    const bool by_taps = pass == Pass::Forward && !pooling.is(BinKind::Rotated);
     const BoxTaps<T>* taps = by_taps ? sorted.taps(place, box, section, section.bins, workspace.box.taps) : nullptr;
     if (taps == nullptr || taps->streamed()) {
       cells.mark(box.pooled() ? pixels_reached(pooling, box) : PerAxis<Range>{});
@@ -98,7 +98,7 @@ void find_cells(const Pooling& pooling, const SortedBoxes<T>& sorted, const Grou
       for (int j = section.bins.x.begin; j < section.bins.x.end; ++j) {
         const Taps<T>& y = taps->y(i, j);
         const Taps<T>& x = taps->x(i, j);
-        pooling.sampling.has_runs() ? cells.mark({y.on_map, x.on_map}) : cells.mark(y, x);
+        has_whole_pixels(pooling.sampling.kind) ? cells.mark({y.on_map, x.on_map}) : cells.mark(y, x);
       }
     }
   }
@@ -116,7 +116,7 @@ void pack_row(Block<S> map, Block<S> panel, int row, int width, int channels, co
   }
 }
 
-// Spreads over threads by itself when it is not called from one.
+// Uses threads, unless it is called from one.
 template <class S, class T>
 void visit_through_panel(const Pooling& pooling, const SortedBoxes<T>& sorted, const Group& group, const Slice& slice,
                          Pass pass, Visitor<S> visit, PanelWorkspace<T>& workspace) {
@@ -144,19 +144,18 @@ void visit_through_panel(const Pooling& pooling, const SortedBoxes<T>& sorted, c
 }
 
 template <class S, class T>
-void visit_through_panels(const Pooling& pooling, SortedBoxes<T>& sorted, Pass pass, Visitor<S> visit) {
+void visit_through_panels(const Pooling& pooling, const select::CpuReadPlan& plan, SortedBoxes<T>& sorted, Pass pass,
+                          Visitor<S> visit) {
   std::vector<int> groups;  // the first place of each
   for (int place = 0; place < pooling.boxes.count; place = sorted.group_at(place).places.end) {
     groups.push_back(place);
   }
-  // Wide slices share the work on taps among more channels; narrow ones keep many threads busy on less memory.
-  const bool plenty = slice_count(pooling, 32) * pooling.images >= 4 * available_threads();
-  const int width = plenty || pass == Pass::Gradient ? 32 : 16;
-  const int64_t slices = slice_count(pooling, width);
-  if (slices > pooling.sections()) {
+  const int width = plan.slice_width;
+  const int64_t slices = select::slice_count(pooling, width);
+  if (plan.caches_taps) {
     sorted.cache_taps();
   }
-  const int64_t together = pass == Pass::Gradient ? slices : 1;
+  const int64_t together = plan.slices_in_order ? slices : 1;
   const auto run = [&](int64_t task, PanelWorkspace<T>& workspace) {
     for (int64_t k = task * together; k < (task + 1) * together; ++k) {
       const Group group = sorted.group_at(groups[k / slices]);
@@ -164,6 +163,7 @@ void visit_through_panels(const Pooling& pooling, SortedBoxes<T>& sorted, Pass p
     }
   };
   const int64_t tasks = static_cast<int64_t>(groups.size()) * slices / together;
+  // Threads take whole panels if the boxes make enough of them. Otherwise they share each.
   if (tasks >= 2 * available_threads()) {
     run_tasks<PanelWorkspace<T>>(tasks, run);
     return;
@@ -174,32 +174,23 @@ void visit_through_panels(const Pooling& pooling, SortedBoxes<T>& sorted, Pass p
   }
 }
 
-template <class S, class T = Compute<S>>
-void visit_all(const Pooling& pooling, Pass pass, Visitor<S> visit) {
-  SortedBoxes<T> sorted(pooling);
-  const bool channels_last = std::all_of(pooling.maps, pooling.maps + pooling.map_count,
-                                         [&](const Map& map) { return map.pixels.channel * pooling.planes() == 1; });
-  if (channels_last && pooling.class_channels() >= kLanes<T>) {
-    visit_in_place(pooling, sorted, visit);
-  } else {
-    visit_through_panels(pooling, sorted, pass, visit);
-  }
-}
-
 }  // namespace
 
 template <class S>
-void visit_boxes(const Pooling& pooling, Pass pass, Visitor<S> visit) {
-  const SerialIfSmall serial(pooling.map_elements(), pooling.pooled_elements());
-  const auto visit_batch = [&](const Pooling& batch) { visit_all<S>(batch, pass, visit); };
-  // A few boxes read too little of the map to repay a copy.
-  const bool copies = wants_planar_copy(pooling) && 64 * pooling.pooled_elements() >= pooling.map_elements();
-  copies ? through_contiguous_copy<S>(pooling, /*reads=*/true, visit_batch) : visit_batch(pooling);
+void visit_boxes(const Pooling& pooling, const select::CpuReadPlan& plan, Pass pass, Visitor<S> visit) {
+  const auto visit_batch = [&](const Pooling& batch) {
+    SortedBoxes<Compute<S>> sorted(batch);
+    plan.reads == select::CpuReads::InPlace ? visit_in_place(batch, sorted, visit)
+                                            : visit_through_panels(batch, plan, sorted, pass, visit);
+  };
+  plan.reads == select::CpuReads::CopiedPanels
+      ? through_contiguous_copy<S>(pooling, plan.copy_channels, /*reads=*/true, visit_batch)
+      : visit_batch(pooling);
 }
 
-template void visit_boxes<float>(const Pooling&, Pass, Visitor<float>);
-template void visit_boxes<double>(const Pooling&, Pass, Visitor<double>);
-template void visit_boxes<c10::Half>(const Pooling&, Pass, Visitor<c10::Half>);
-template void visit_boxes<c10::BFloat16>(const Pooling&, Pass, Visitor<c10::BFloat16>);
+template void visit_boxes<float>(const Pooling&, const select::CpuReadPlan&, Pass, Visitor<float>);
+template void visit_boxes<double>(const Pooling&, const select::CpuReadPlan&, Pass, Visitor<double>);
+template void visit_boxes<c10::Half>(const Pooling&, const select::CpuReadPlan&, Pass, Visitor<c10::Half>);
+template void visit_boxes<c10::BFloat16>(const Pooling&, const select::CpuReadPlan&, Pass, Visitor<c10::BFloat16>);
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

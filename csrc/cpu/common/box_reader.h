@@ -23,7 +23,7 @@ template <class S, class T = Compute<S>>
 struct BoxVisit {
   const Pooling& pooling;  // the call, or a batch of its channels
   const SortedBoxes<T>& sorted;
-  int place;  // of the box in the sorted
+  int place;  // the box's index in `sorted`
   const Box<T>& box;
   const Slice& slice;
   Block<const S> map;  // a whole vector can be read at each pixel
@@ -33,16 +33,16 @@ struct BoxVisit {
 };
 
 enum class Pass : int8_t {
-  Forward,   // reads only the pixels that have weight
-  Tangent,   // also reads the pixels that samples move towards
-  Gradient,  // so does this, and a box meets the same slices, one after the other, for any number of threads
+  Forward,     // reads only the pixels that have weight
+  Derivative,  // also reads the pixels that samples move towards
 };
 
 template <class S>
-void visit_boxes(const Pooling& pooling, Pass pass, c10::function_ref<void(const BoxVisit<S>&)> visit);
+void visit_boxes(const Pooling& pooling, const select::CpuReadPlan& plan, Pass pass,
+                 c10::function_ref<void(const BoxVisit<S>&)> visit);
 
 // Calls body(patch, values, argmax) for patches of the slice's bins. The last two are buffers for those bins, with at
-// least a vector for each. Argmax that are given have been read into theirs.
+// least a vector for each. An argmax that is given has been copied into its buffer.
 template <class S, class T, class Body>
 ROI_OPS_INLINE void through_bin_buffers(const BoxVisit<S, T>& visit, PerAxis<int> size, const Body& body) {
   const int64_t count = int64_t{size.y} * size.x * visit.lanes();

@@ -8,11 +8,9 @@
 #include <vector>
 
 #include "geometry/bin_taps.h"
+#include "select/cpu_pooling.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
-
-// A table can be many times the size of a thin map or of a result with few channels, so a thread's is limited.
-constexpr double kMaxTableBytes = 512 << 10;
 
 // About the most taps that one bin has along each axis.
 template <class T>
@@ -23,21 +21,16 @@ PerAxis<double> taps_per_bin(const Pooling& pooling, const Box<T>& box) {
     const double samples = greater<double>(axis.samples, 0);
     return pooling.averages() ? lesser(2 * samples, pixels) : 2 * lesser(samples, pixels + kMaxSamplingRatio);
   };
-  if (sampling.form == BoxForm::Box3d) {
+  if (sampling.kind == BinKind::Volume) {
     const Box3d<T> cuboid = box_3d(pooling, box);
     const Volume& volume = sampling.volume;
     return {of_axis(cuboid.z, volume.z.size) * of_axis(cuboid.y, volume.y.size), of_axis(cuboid.x, volume.x.size)};
   }
-  if (sampling.form == BoxForm::Rotated || (sampling.has_runs() && !pooling.averages())) {
+  if (sampling.kind == BinKind::Rotated || (has_whole_pixels(sampling.kind) && !pooling.averages())) {
     return {0, 0};
   }
   const PerAxis<int> size = pooling.maps[box.map].size;
   return {of_axis(box.axes.y, size.y), of_axis(box.axes.x, size.x)};
-}
-
-// There is a list of taps for each bin row and each bin column, or two for each bin if bins move on their own.
-inline PerAxis<int> list_counts(const Pooling& pooling, PerAxis<int> bins) {
-  return pooling.deformed() ? PerAxis<int>{bins.y * bins.x, bins.y * bins.x} : bins;
 }
 
 template <class T>
@@ -48,7 +41,7 @@ double table_bytes(const Pooling& pooling, PerAxis<double> taps, PerAxis<int> bi
 
 template <class T>
 bool fits_table(const Pooling& pooling, const Box<T>& box, PerAxis<int> bins) {
-  return table_bytes<T>(pooling, taps_per_bin(pooling, box), bins) <= kMaxTableBytes;
+  return table_bytes<T>(pooling, taps_per_bin(pooling, box), bins) <= select::kMaxTableBytes;
 }
 
 // The taps of one box for some of its bins. A rotated box has none: its samples are placed as they are used.
@@ -56,24 +49,24 @@ template <class T>
 class BoxTaps {
  public:
   void build(const Pooling& pooling, const Box<T>& box, int offset_class, PerAxis<Range> bins) {
-    if (pooling.sampling.form == BoxForm::Rotated) {
+    if (pooling.is(BinKind::Rotated)) {
       rotated_ = rotated_box(pooling, box);
       return;
     }
-    // A maximum needs its samples in order. It has few enough, because argmax are numbered in int32.
+    // A maximum needs its samples in order. It has few enough, because an argmax is an int32.
     const PerAxis<double> likely = taps_per_bin(pooling, box);
-    streamed_ = pooling.averages() && table_bytes<T>(pooling, likely, {1, 1}) > kMaxTableBytes;
+    streamed_ = pooling.averages() && table_bytes<T>(pooling, likely, {1, 1}) > select::kMaxTableBytes;
     if (streamed_) {
       return;
     }
     first_ = {bins.y.begin, bins.x.begin};
     columns_ = bins.x.size();
-    per_bin_ = pooling.deformed();
+    per_bin_ = pooling.is(BinKind::Deformable);
     const PerAxis<int> counts = list_counts(pooling, {bins.y.size(), columns_});
     y_lists_ = counts.y;
     lists_.resize(counts.y + counts.x);
     taps_.resize(std::max(taps_.size(), static_cast<size_t>(counts.y * likely.y + counts.x * likely.x)));
-    const bool ranges_suffice = pooling.sampling.has_runs() && !pooling.averages();
+    const bool ranges_suffice = has_whole_pixels(pooling.sampling.kind) && !pooling.averages();
     size_t used = 0;
     for (int list = 0; list < static_cast<int>(lists_.size()); ++list) {
       const Dim dim = list < y_lists_ ? Dim::Y : Dim::X;
@@ -116,6 +109,16 @@ class BoxTaps {
   bool per_bin_ = false;
   bool streamed_ = false;
 };
+
+// For max mode. Calls body(number, y taps, x taps) for each sample on the map, in row-major order.
+template <class T, class Body>
+ROI_OPS_INLINE void for_each_sample(const Taps<T>& y, const Taps<T>& x, const Body& body) {
+  for (int u = 0; u < y.count; u += 2) {
+    for (int v = 0; v < x.count; v += 2) {
+      body(sample_number(y.on_map.begin + u / 2, x.on_map.begin + v / 2, x.total), y.taps + u, x.taps + v);
+    }
+  }
+}
 
 // Calls body(taps) for the taps that an axis has on `pixels`, a piece at a time, and at least once.
 template <class T, class BinAxis>

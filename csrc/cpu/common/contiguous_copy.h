@@ -11,12 +11,6 @@
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
-inline bool wants_planar_copy(const Pooling& pooling) {
-  const Map& map = pooling.maps[0];
-  return pooling.planes() >= kSquare && pooling.deformation.classes == 1 && pooling.channels > 1 &&
-         map.pixels.channel == 1 && map.pixels.row == map.pixels.column * map.size.x;
-}
-
 template <class S>
 void copy_planes(const Pooling& pooling, const Strided& from, const Strided& to) {
   constexpr int64_t kPixels = 32;
@@ -32,12 +26,12 @@ void copy_planes(const Pooling& pooling, const Strided& from, const Strided& to)
   });
 }
 
-// Calls body(batch) with the copy in place of the map, which the body reads or else writes.
+// Calls body(pooling) for `batch` channels at a time, with the copy in place of the map. The body reads or else writes
+// it.
 template <class S, class Body>
-void through_contiguous_copy(const Pooling& whole, bool reads, const Body& body) {
+void through_contiguous_copy(const Pooling& whole, int batch, bool reads, const Body& body) {
   const int width = whole.maps[0].size.x;
   const int64_t pixels = int64_t{whole.maps[0].size.y} * width;
-  const int batch = ceil_div(whole.channels, std::max(2, ceil_div(whole.channels, 32)));
   const int64_t image = pixels * batch * whole.planes();
   Scratch memory;
   const Strided contiguous = {memory.reserve<S>(image * whole.images), image, pixels, width, 1};

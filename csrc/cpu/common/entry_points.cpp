@@ -1,9 +1,11 @@
 #include "cpu/common/entry_points.h"
 
+#include "cpu/common/vector.h"
+
 #ifdef CPU_CAPABILITY_AVX512
 // A plain sum waits for memory, which 256-bit loads stream faster.
 namespace roi_ops::cpu::AVX2 {
-void sum_scores(const ScoreSums& sums, c10::ScalarType dtype);
+void sum_scores(const ScoreSums& sums, const select::CpuScoresPlan& plan, c10::ScalarType dtype);
 }
 #define ROI_OPS_STREAMING_SET AVX2
 #else
@@ -13,13 +15,15 @@ void sum_scores(const ScoreSums& sums, c10::ScalarType dtype);
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
 const Engines kEngines = {C10_STRINGIZE(CPU_CAPABILITY),
+                          kLanes<float>,
+                          kLanes<double>,
                           pool_forward,
                           pool_backward,
                           box_gradient,
                           box_tangent,
-                          windows_forward,
-                          windows_transpose,
-                          divide_by_cover,
+                          unfold,
+                          fold,
+                          normalize,
                           ROI_OPS_STREAMING_SET::sum_scores};
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -5,14 +5,14 @@
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
-void pool_forward(const Pooling& pooling, c10::ScalarType dtype);
-void pool_backward(const Pooling& pooling, c10::ScalarType dtype);
-void box_gradient(const Pooling& pooling, void* result, c10::ScalarType dtype);
-void box_tangent(const Pooling& pooling, const void* tangent, c10::ScalarType dtype);
-void windows_forward(const Windows<int64_t>& call, c10::ScalarType dtype);
-void windows_transpose(const Windows<int64_t>& call, c10::ScalarType dtype);
-void divide_by_cover(const Windows<int64_t>& call, void* result, c10::ScalarType dtype);
-void sum_scores(const ScoreSums& sums, c10::ScalarType dtype);
+void pool_forward(const Pooling& pooling, const select::CpuReadPlan& plan, c10::ScalarType dtype);
+void pool_backward(const Pooling& pooling, const select::CpuBackwardPlan& plan, c10::ScalarType dtype);
+void box_gradient(const Pooling& pooling, const select::CpuBoxGradientPlan& plan, c10::ScalarType dtype, void* result);
+void box_tangent(const Pooling& pooling, const select::CpuReadPlan& plan, c10::ScalarType dtype, const void* tangent);
+void unfold(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype);
+void fold(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype);
+void normalize(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype, void* result);
+void sum_scores(const ScoreSums& sums, const select::CpuScoresPlan& plan, c10::ScalarType dtype);
 
 extern const Engines kEngines;
 

@@ -14,11 +14,11 @@ namespace roi_ops::cpu::CPU_CAPABILITY {
 struct Group {
   int map;
   int image;
-  Range places;  // in the order of the sorted
+  Range places;  // their indices among the sorted boxes
 };
 
-// Sorts the boxes by group. Those that are not pooled count to the first, where they read nothing. Beyond 8 bytes a
-// box, it keeps only what is small beside the pooled values.
+// Sorts the boxes by map and image. Padding and bad boxes go with the first image, where they read nothing. It takes 8
+// bytes a box, and caches more only if that is small beside the output.
 template <class T>
 class SortedBoxes {
  public:
@@ -59,7 +59,7 @@ class SortedBoxes {
       bytes += sizeof(BoxTaps<T>) +
                table_bytes<T>(pooling_, taps_per_bin(pooling_, box(place)), {largest.y.size(), largest.x.size()});
     }
-    // At most half the size of the smallest dtype.
+    // A byte for each output element is at most half the size of the output.
     if (bytes * pooling_.sections() > static_cast<double>(pooling_.pooled_elements())) {
       return;
     }
@@ -72,7 +72,7 @@ class SortedBoxes {
     });
   }
 
-  // The taps of at least these bins of a section, which are built in `spare` unless they are remembered. Null if their
+  // The taps of at least these bins of a section, which are built in `spare` unless they are cached. Null if their
   // table would be too large.
   const BoxTaps<T>* taps(int place, const Box<T>& box, const Section& section, PerAxis<Range> bins,
                          BoxTaps<T>& spare) const {
@@ -100,15 +100,11 @@ class SortedBoxes {
   std::vector<BoxTaps<T>> cached_;
 };
 
-// A run of one section's channels: the unit that is packed and pooled together.
+// Some neighbouring channels of one section, which are packed and pooled together.
 struct Slice {
   Section section;
   Range channels;
 };
-
-inline int64_t slice_count(const Pooling& pooling, int width) {
-  return int64_t{pooling.sections()} * ceil_div(pooling.class_channels(), width);
-}
 
 inline Slice slice_at(const Pooling& pooling, int width, int64_t index) {
   const int slices = ceil_div(pooling.class_channels(), width);
@@ -133,11 +129,9 @@ Block<S> bins_block(const Strided& bins, int row, const Slice& slice, PerAxis<Ra
 // Bins pass through a buffer, where their channels lie together and stay in cache, a patch at a time. A patch is a few
 // whole rows, or a part of a very long one.
 inline PerAxis<int> patch_size(PerAxis<Range> bins, int lanes) {
-  constexpr int64_t kValuesInCache = 8192;
-  constexpr int kMaxValues = 1 << 16;
-  const int64_t rows = kValuesInCache / (int64_t{bins.x.size()} * lanes);
+  const int64_t rows = select::kPatchValuesInCache / (int64_t{bins.x.size()} * lanes);
   return {static_cast<int>(std::clamp<int64_t>(rows, 1, bins.y.size())),
-          std::clamp(kMaxValues / lanes, 1, bins.x.size())};
+          std::clamp(select::kMaxPatchValues / lanes, 1, bins.x.size())};
 }
 
 // Calls body(patch) in row-major order.

@@ -75,17 +75,19 @@ ROI_OPS_INLINE void keep_greater(Vec<T>& best, Vec<T>& best_label, Vec<T> value,
   best_label = Vec<T>::blendv(best_label, label, wins);
 }
 
-// Covers `lanes` (at least one vector) with calls body(first lane, integral_constant<vectors>), in runs of up to Most
+// Covers `lanes` (at least one vector) with calls body(first lane, integral_constant<vectors>), in groups of up to Most
 // vectors. A ragged end is covered by a vector that overlaps the one before.
 template <class T, int Most, class Body>
 ROI_OPS_INLINE void for_each_vector_group(int lanes, const Body& body, int first = 0) {
-  for (; first + Most * kLanes<T> <= lanes; first += Most * kLanes<T>) {
-    body(first, std::integral_constant<int, Most>{});
-  }
   if constexpr (Most > 1) {
+    for (; first + Most * kLanes<T> <= lanes; first += Most * kLanes<T>) {
+      body(first, std::integral_constant<int, Most>{});
+    }
     for_each_vector_group<T, Most / 2>(lanes, body, first);
-  } else if (first < lanes) {
-    body(lanes - kLanes<T>, std::integral_constant<int, 1>{});
+  } else {
+    for (; first < lanes; first += kLanes<T>) {
+      body(lesser(first, lanes - kLanes<T>), std::integral_constant<int, 1>{});
+    }
   }
 }
 

@@ -2,10 +2,7 @@
 // do not depend on how channels or boxes are shared out among threads.
 #pragma once
 
-#include <c10/util/ArrayRef.h>
-
 #include "common/blocked_sum.h"
-#include "cpu/backward/tile_accumulator.h"
 #include "cpu/common/sorted_boxes.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
@@ -32,16 +29,6 @@ ROI_OPS_INLINE void average_bin(Block<const S> map, const Taps<T>& y, const Taps
       store_lanes(pooled + first + k * kLanes<T>, sums[k] * scale);
     }
   });
-}
-
-// Calls body(number, y taps, x taps) for each sample on the map, in row-major order.
-template <class T, class Body>
-ROI_OPS_INLINE void for_each_sample(const Taps<T>& y, const Taps<T>& x, const Body& body) {
-  for (int u = 0; u < y.count; u += 2) {
-    for (int v = 0; v < x.count; v += 2) {
-      body(sample_number(y.on_map.begin + u / 2, x.on_map.begin + v / 2, x.total), y.taps + u, x.taps + v);
-    }
-  }
 }
 
 template <class S, class T>
@@ -158,101 +145,6 @@ ROI_OPS_INLINE void average_rotated_bin(Block<const S> map, const RotatedBin<T>&
     for (int k = 0; k < vectors; ++k) {
       store_lanes(pooled + first + k * kLanes<T>, sums[k] * Vec<T>(bin.scale()));
     }
-  });
-}
-
-// Adds `values` times the outer product of two lists of taps to the pixels that the tile holds.
-template <int Vectors, class T>
-ROI_OPS_INLINE void scatter(const Vec<T>* values, c10::ArrayRef<Tap<T>> y, c10::ArrayRef<Tap<T>> x,
-                            TileAccumulator<T> tile, int lane) {
-  for (const Tap<T> row : y) {
-    if (!tile.pixels.y.contains(row.pixel)) {
-      continue;
-    }
-    const auto line = tile.row(row.pixel);
-    for (const Tap<T> column : x) {
-      tile.add(line, column.pixel, [&](T* pixel) C10_ALWAYS_INLINE_ATTRIBUTE {
-        const Vec<T> weight(row.weight * column.weight);
-        for (int k = 0; k < Vectors; ++k) {
-          T* sums = pixel + lane + k * kLanes<T>;
-          store_lanes(sums, at::vec::fmadd(values[k], weight, load_lanes(sums)));
-        }
-      });
-    }
-  }
-}
-
-// `lanes` is a whole number of vectors, here and in scatter_argmax.
-template <class T>
-ROI_OPS_INLINE void scatter_average(const T* gradient, const Taps<T>& y, const Taps<T>& x, int lanes,
-                                    TileAccumulator<T> tile) {
-  const Vec<T> scale(y.scale * x.scale);
-  for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
-    Vec<T> values[vectors];
-    for (int k = 0; k < vectors; ++k) {
-      values[k] = load_lanes(gradient + first + k * kLanes<T>) * scale;
-    }
-    scatter<vectors, T>(values, {y.taps, y.taps + y.count}, {x.taps, x.taps + x.count}, tile, first);
-  });
-}
-
-template <class T>
-ROI_OPS_INLINE void scatter_argmax(const T* gradient, const LaneInt<T>* argmax, const Taps<T>& y, const Taps<T>& x,
-                                   int lanes, TileAccumulator<T> tile) {
-  for_each_sample(y, x, [&](int number, const Tap<T>* row_taps, const Tap<T>* column_taps) C10_ALWAYS_INLINE_ATTRIBUTE {
-    if (!tile.pixels.y.contains(row_taps[0].pixel) && !tile.pixels.y.contains(row_taps[1].pixel)) {
-      return;
-    }
-    for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
-      Vec<T> values[vectors];
-      for (int k = 0; k < vectors; ++k) {
-        const int lane = first + k * kLanes<T>;
-        values[k] = load_lanes(gradient + lane) & argmax_mask<T>(number, argmax + lane);
-      }
-      scatter<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, tile, first);
-    });
-  });
-}
-
-// Each pixel of the bin takes the lanes that it won.
-template <class T>
-ROI_OPS_INLINE void scatter_to_pixels(const T* gradient, const LaneInt<T>* argmax, PerAxis<Range> bin, int width,
-                                      int lanes, TileAccumulator<T> tile) {
-  const PerAxis<Range> own = {bin.y & tile.pixels.y, bin.x & tile.pixels.x};
-  for_each_vector_group<T, 4>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
-    Vec<T> values[vectors];
-    Vec<LaneInt<T>> numbers[vectors];
-    for (int k = 0; k < vectors; ++k) {
-      values[k] = load_lanes(gradient + first + k * kLanes<T>);
-      numbers[k] = Vec<LaneInt<T>>::loadu(argmax + first + k * kLanes<T>);
-    }
-    for (int row = own.y.begin; row < own.y.end; ++row) {
-      const auto line = tile.row(row);
-      for (int column = own.x.begin; column < own.x.end; ++column) {
-        const Vec<LaneInt<T>> number(sample_number(row, column, width));
-        tile.add(line, column, [&](T* pixel) C10_ALWAYS_INLINE_ATTRIBUTE {
-          for (int k = 0; k < vectors; ++k) {
-            T* sums = pixel + first + k * kLanes<T>;
-            store_lanes(sums, load_lanes(sums) + (values[k] & at::vec::cast<T>(numbers[k] == number)));
-          }
-        });
-      }
-    }
-  });
-}
-
-template <class T>
-ROI_OPS_INLINE void scatter_rotated_bin(const T* gradient, const RotatedBin<T>& bin, int lanes,
-                                        TileAccumulator<T> tile) {
-  const Vec<T> scale(bin.scale());
-  bin.for_each_sample_taps([&](const Tap<T>* row_taps, const Tap<T>* column_taps) C10_ALWAYS_INLINE_ATTRIBUTE {
-    for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
-      Vec<T> values[vectors];
-      for (int k = 0; k < vectors; ++k) {
-        values[k] = load_lanes(gradient + first + k * kLanes<T>) * scale;
-      }
-      scatter<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, tile, first);
-    });
   });
 }
 

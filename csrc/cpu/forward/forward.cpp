@@ -43,7 +43,7 @@ ROI_OPS_INLINE void pool_bin(const BoxVisit<S, T>& visit, const BoxTaps<T>& taps
                              int lanes, T* pooled, LaneInt<T>* argmax) {
   const Pooling& pooling = visit.pooling;
   const Sampling& sampling = pooling.sampling;
-  if (ROI_OPS_RARELY(sampling.form == BoxForm::Rotated)) {
+  if (ROI_OPS_RARELY(sampling.kind == BinKind::Rotated)) {
     average_rotated_bin(map, RotatedBin<T>(pooling, taps.rotated(), i, j), lanes, pooled);
     return;
   }
@@ -57,7 +57,7 @@ ROI_OPS_INLINE void pool_bin(const BoxVisit<S, T>& visit, const BoxTaps<T>& taps
   if (sampling.reduction == Reduction::Average) {
     ROI_OPS_RARELY(int64_t{y.count} * x.count > kBlockTerms) ? average_long_bin(visit, taps, i, j, pooled)
                                                              : average_bin(map, y, x, lanes, pooled);
-  } else if (sampling.has_runs()) {
+  } else if (has_whole_pixels(sampling.kind)) {
     const int width = pooling.maps[0].size.x;
     given ? max_of_pixels<true>(map, width, y, x, lanes, pooled, argmax)
           : max_of_pixels<false>(map, width, y, x, lanes, pooled, argmax);
@@ -93,10 +93,10 @@ void pool_box(const BoxVisit<S, T>& visit) {
 
 }  // namespace
 
-void pool_forward(const Pooling& pooling, c10::ScalarType dtype) {
+void pool_forward(const Pooling& pooling, const select::CpuReadPlan& plan, c10::ScalarType dtype) {
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    visit_boxes<S>(pooling, Pass::Forward, [](const BoxVisit<S>& visit) { pool_box(visit); });
+    visit_boxes<S>(pooling, plan, Pass::Forward, [](const BoxVisit<S>& visit) { pool_box(visit); });
   });
 }
 

@@ -63,10 +63,8 @@ double sum_share(const ScoreSums& sums, const ScoreInput& input, int64_t piece) 
 }
 
 template <class S, class T = Compute<S>>
-void sum_pieces(const ScoreSums& sums) {
-  const int64_t pieces = sums.images * sums.classes * sums.parts;
-  const SerialIfSmall serial(pieces * sums.terms, pieces);
-  parallel_for(pieces, kGrain / std::clamp<int64_t>(sums.terms, 16, kGrain), [&](int64_t begin, int64_t end) {
+void sum_pieces(const ScoreSums& sums, int64_t grain) {
+  parallel_for(sums.images * sums.classes * sums.parts, grain, [&](int64_t begin, int64_t end) {
     // Neighbouring pieces take an input at a time, which they then read in one sweep.
     constexpr int64_t kAtOnce = 128;
     for (int64_t first = begin; first < end; first += kAtOnce) {
@@ -90,8 +88,8 @@ void sum_pieces(const ScoreSums& sums) {
 
 }  // namespace
 
-void sum_scores(const ScoreSums& sums, c10::ScalarType dtype) {
-  with_float_type(dtype, [&](auto stored) { sum_pieces<decltype(stored)>(sums); });
+void sum_scores(const ScoreSums& sums, const select::CpuScoresPlan& plan, c10::ScalarType dtype) {
+  with_float_type(dtype, [&](auto stored) { sum_pieces<decltype(stored)>(sums, plan.grain); });
 }
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -13,6 +13,7 @@
 #include "cpu/common/copy.h"
 #include "cpu/common/entry_points.h"
 #include "cpu/threads.h"
+#include "select/cpu_threads.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
@@ -25,14 +26,15 @@ struct Span {
 };
 
 // For the pixels of the last axis that lie in `columns`. They are numbered from 0, and the others count as padding.
-class LinePlan {
+class LineLayout {
  public:
   Axis x;
   int64_t depth;
-  Span whole = {};         // the windows that lie wholly in the image
-  bool by_window = false;  // whether a window's taps lie together on both sides
+  Span whole = {};  // the windows that lie wholly in the image
+  bool by_window;
 
-  LinePlan(const Windows<int64_t>& call, Span columns) : x(call.axes[2]), depth(call.depth) {
+  LineLayout(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, Span columns)
+      : x(call.axes[2]), depth(call.depth), by_window(plan.by_window) {
     x.padding += columns.begin;
     x.size = columns.end - columns.begin;
     constexpr int64_t kMostTabulated = 4096;
@@ -40,7 +42,6 @@ class LinePlan {
       inside_.push_back(inside(tap));
     }
     whole = {inside(0).begin, std::max(inside(0).begin, inside(x.kernel - 1).end)};
-    by_window = !call.taps_outermost && x.dilation == 1 && x.kernel * depth > 1;
   }
 
   // The windows for which a tap reads the image.
@@ -101,13 +102,13 @@ ROI_OPS_INLINE void copy_runs(const Bits* from, int64_t from_step, Bits* to, int
 
 // Copies one tap of the given windows, or zeros where it has no pixel. `row` is null for a row of padding.
 template <class Bits>
-ROI_OPS_INLINE void copy_tap(const LinePlan& plan, const Bits* row, Bits* line, int64_t tap, Span windows) {
-  const Axis& x = plan.x;
-  const Span inside = plan.inside(tap);
+ROI_OPS_INLINE void copy_tap(const LineLayout& layout, const Bits* row, Bits* line, int64_t tap, Span windows) {
+  const Axis& x = layout.x;
+  const Span inside = layout.inside(tap);
   const int64_t begin = row == nullptr ? windows.end : std::clamp(inside.begin, windows.begin, windows.end);
   const int64_t end = std::clamp(inside.end, begin, windows.end);
   for (const Span blank : {Span{windows.begin, begin}, Span{end, windows.end}}) {
-    for (int64_t k = 0; k < plan.depth; ++k) {
+    for (int64_t k = 0; k < layout.depth; ++k) {
       for (int64_t window = blank.begin; window < blank.end; ++window) {
         line[x.offset(window, tap) + k] = 0;
       }
@@ -116,12 +117,12 @@ ROI_OPS_INLINE void copy_tap(const LinePlan& plan, const Bits* row, Bits* line, 
   if (begin == end) {
     return;
   }
-  const Bits* __restrict from = row + x.pixel(begin, tap) * plan.depth;
+  const Bits* __restrict from = row + x.pixel(begin, tap) * layout.depth;
   Bits* __restrict to = line + x.offset(begin, tap);
-  if (x.window_stride != plan.depth || (plan.depth > 1 && x.stride > 1)) {
-    copy_runs(from, x.stride * plan.depth, to, x.window_stride, end - begin, plan.depth);
+  if (x.window_stride != layout.depth || (layout.depth > 1 && x.stride > 1)) {
+    copy_runs(from, x.stride * layout.depth, to, x.window_stride, end - begin, layout.depth);
   } else if (x.stride == 1) {
-    copy_runs(from, 0, to, 0, 1, (end - begin) * plan.depth);
+    copy_runs(from, 0, to, 0, 1, (end - begin) * layout.depth);
   } else {
     with_step(x.stride, [&](auto step) C10_ALWAYS_INLINE_ATTRIBUTE {
       for (int64_t k = 0; k < end - begin; ++k) {
@@ -133,17 +134,17 @@ ROI_OPS_INLINE void copy_tap(const LinePlan& plan, const Bits* row, Bits* line, 
 
 // Inlined into the loops over rows, it runs out of registers.
 template <class Bits>
-C10_NOINLINE void copy_line(const LinePlan& plan, const Bits* row, Bits* line) {
-  const Axis& x = plan.x;
+C10_NOINLINE void copy_line(const LineLayout& layout, const Bits* row, Bits* line) {
+  const Axis& x = layout.x;
   Span done = {x.windows, x.windows};
-  if (plan.by_window && row != nullptr && plan.whole.begin < plan.whole.end) {
-    done = plan.whole;
-    copy_runs(row + x.pixel(done.begin, 0) * plan.depth, x.stride * plan.depth, line + x.offset(done.begin, 0),
-              x.window_stride, done.end - done.begin, x.kernel * plan.depth);
+  if (layout.by_window && row != nullptr && layout.whole.begin < layout.whole.end) {
+    done = layout.whole;
+    copy_runs(row + x.pixel(done.begin, 0) * layout.depth, x.stride * layout.depth, line + x.offset(done.begin, 0),
+              x.window_stride, done.end - done.begin, x.kernel * layout.depth);
   }
   for (const Span rest : {Span{0, done.begin}, Span{done.end, x.windows}}) {
     for (int64_t tap = 0; rest.begin < rest.end && tap < x.kernel; ++tap) {
-      copy_tap(plan, row, line, tap, rest);
+      copy_tap(layout, row, line, tap, rest);
     }
   }
 }
@@ -151,7 +152,7 @@ C10_NOINLINE void copy_line(const LinePlan& plan, const Bits* row, Bits* line) {
 // Calls body(plane, z, y) for each of planes by depth by height items, given the elements that one item writes.
 template <class State, class Body>
 void for_each_row(int64_t planes, int64_t depth, int64_t height, int64_t elements, const Body& body) {
-  const int64_t grain = std::max<int64_t>(1, kGrain / elements);
+  const int64_t grain = std::max<int64_t>(1, select::kGrain / elements);
   parallel_for(planes * depth * height, grain, [&](int64_t begin, int64_t end) {
     State state;
     int64_t y = begin % height;
@@ -169,9 +170,9 @@ void for_each_row(int64_t planes, int64_t depth, int64_t height, int64_t element
 }
 
 template <class Bits>
-void copy_windows(const Windows<int64_t>& call) {
+void copy_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
   struct NoState {};
-  const LinePlan plan(call, {0, call.axes[2].size});
+  const LineLayout layout(call, plan, {0, call.axes[2].size});
   const Axis& z = call.axes[0];
   const Axis& y = call.axes[1];
   const int64_t elements = call.windows_plane / (z.windows * y.windows);
@@ -184,7 +185,7 @@ void copy_windows(const Windows<int64_t>& call) {
             const int64_t pz = z.pixel(wz, tz);
             const int64_t py = y.pixel(wy, ty);
             const Bits* row = z.holds(pz) && y.holds(py) ? image + pz * z.pixel_stride + py * y.pixel_stride : nullptr;
-            copy_line(plan, row, windows + z.offset(wz, tz) + y.offset(wy, ty));
+            copy_line(layout, row, windows + z.offset(wz, tz) + y.offset(wy, ty));
           }
         }
       });
@@ -205,22 +206,21 @@ ROI_OPS_INLINE void add_run(const S* __restrict from, FromStep from_step, Sum* _
 }
 
 template <class S, class Sum>
-void add_line(const LinePlan& plan, const S* line, Sum* sums) {
+void add_line(const LineLayout& layout, const S* line, Sum* sums) {
   constexpr std::integral_constant<int64_t, 1> kOne;
-  const Axis& x = plan.x;
-  const int64_t depth = plan.depth;
+  const Axis& x = layout.x;
+  const int64_t depth = layout.depth;
   Span done = {x.windows, x.windows};
-  // Vectors over overlapping windows would each wait for the store before them.
-  if (plan.by_window && x.kernel * depth >= 8 && x.stride * depth >= 8) {
-    done = plan.whole;
+  if (layout.by_window) {
+    done = layout.whole;
     for (int64_t window = done.begin; window < done.end; ++window) {
       add_run(line + x.offset(window, 0), kOne, sums + x.pixel(window, 0) * depth, kOne, x.kernel * depth);
     }
   }
   for (const Span rest : {Span{0, done.begin}, Span{done.end, x.windows}}) {
-    const Span taps = rest.begin < rest.end ? plan.taps_near(rest) : Span{0, 0};
+    const Span taps = rest.begin < rest.end ? layout.taps_near(rest) : Span{0, 0};
     for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
-      const Span inside = plan.inside(tap);
+      const Span inside = layout.inside(tap);
       const int64_t begin = std::max(rest.begin, inside.begin);
       const int64_t count = std::min(rest.end, inside.end) - begin;
       if (count <= 0) {
@@ -279,13 +279,13 @@ ROI_OPS_INLINE void divide_by_counts(std::vector<Sum>& sums, const std::vector<S
 }
 
 template <class S, class Sum>
-void sum_windows(const Windows<int64_t>& call) {
+void sum_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
   using Sums = std::vector<Sum>;
   const Axis& z = call.axes[0];
   const Axis& y = call.axes[1];
   for_each_segment<Sum>(call, [&](Span columns, const Sums& counts) {
-    const LinePlan plan(call, columns);
-    const int64_t length = plan.x.size * call.depth;
+    const LineLayout layout(call, plan, columns);
+    const int64_t length = layout.x.size * call.depth;
     S* image = static_cast<S*>(call.image) + columns.begin * call.depth;
     for_each_row<Sums>(call.planes, z.size, y.size, length, [&](int64_t plane, int64_t pz, int64_t py, Sums& sums) {
       sums.assign(length, 0);
@@ -295,7 +295,7 @@ void sum_windows(const Windows<int64_t>& call) {
                        z.offset(slabs.window, slabs.tap) + y.offset(rows.window, rows.tap);
       for (int64_t slab = 0; slab < slabs.count; ++slab) {
         for (int64_t row = 0; row < rows.count; ++row) {
-          add_line(plan, first + slab * z.cover_step() + row * y.cover_step(), sums.data());
+          add_line(layout, first + slab * z.cover_step() + row * y.cover_step(), sums.data());
         }
       }
       divide_by_counts(sums, counts, slabs.count * rows.count);
@@ -322,27 +322,21 @@ void divide_pixels(const Windows<int64_t>& call, S* result) {
   });
 }
 
-bool has_small_planes(const Windows<int64_t>& call) {
-  const Axis& x = call.axes[2];
-  const bool short_runs = call.taps_outermost ? x.windows * call.depth < 16 : x.kernel * call.depth < 8;
-  return short_runs && call.planes >= 16 && std::max(call.image_plane, call.windows_plane) <= 1 << 15;
-}
-
 // For each element of a plane of windows, the element of the image that it holds, counted from 1; 0 for padding.
-std::vector<uint32_t> tabulate_sources(Windows<int64_t> call) {
+std::vector<uint32_t> tabulate_sources(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
   std::vector<uint32_t> numbers(call.image_plane);
   std::vector<uint32_t> sources(call.windows_plane);
   std::iota(numbers.begin(), numbers.end(), 1);
   call.planes = 1;
   call.image = numbers.data();
   call.windows = sources.data();
-  copy_windows<uint32_t>(call);
+  copy_windows<uint32_t>(call, plan);
   return sources;
 }
 
 template <class Bits>
-void copy_by_table(const Windows<int64_t>& call) {
-  const std::vector<uint32_t> sources = tabulate_sources(call);
+void copy_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
+  const std::vector<uint32_t> sources = tabulate_sources(call, plan);
   for_each_row<std::vector<Bits>>(
       call.planes, 1, 1, call.windows_plane, [&](int64_t plane, int64_t, int64_t, std::vector<Bits>& buffer) {
         buffer.resize(call.image_plane + 1);
@@ -354,9 +348,9 @@ void copy_by_table(const Windows<int64_t>& call) {
 }
 
 template <class S>
-void sum_by_table(const Windows<int64_t>& call) {
+void sum_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
   using Sums = std::vector<WindowSum<S>>;
-  const std::vector<uint32_t> sources = tabulate_sources(call);
+  const std::vector<uint32_t> sources = tabulate_sources(call, plan);
   for_each_row<Sums>(call.planes, 1, 1, call.image_plane, [&](int64_t plane, int64_t, int64_t, Sums& buffer) {
     buffer.assign(call.image_plane + 1, 0);
     WindowSum<S>* sums = buffer.data();
@@ -371,29 +365,28 @@ void sum_by_table(const Windows<int64_t>& call) {
 
 }  // namespace
 
-void windows_forward(const Windows<int64_t>& call, c10::ScalarType dtype) {
-  const SerialIfSmall serial(call.planes * call.image_plane, call.planes * call.windows_plane);
+void unfold(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype) {
   with_bits_type(c10::elementSize(dtype), [&](auto bits) {
     using Bits = decltype(bits);
-    has_small_planes(call) ? copy_by_table<Bits>(call) : copy_windows<Bits>(call);
+    plan.kernel == select::CpuWindowsKernel::Table ? copy_by_table<Bits>(call, plan) : copy_windows<Bits>(call, plan);
   });
 }
 
-void windows_transpose(const Windows<int64_t>& call, c10::ScalarType dtype) {
-  const SerialIfSmall serial(call.planes * call.windows_plane, call.planes * call.image_plane);
+void fold(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype) {
   with_summable_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     if constexpr (std::is_same_v<WindowSum<S>, float>) {
-      if (has_long_sums(call)) {
-        return sum_windows<S, double>(call);
+      if (plan.kernel == select::CpuWindowsKernel::Float64Lines) {
+        return sum_windows<S, double>(call, plan);
       }
     }
-    has_small_planes(call) && !call.mean ? sum_by_table<S>(call) : sum_windows<S, WindowSum<S>>(call);
+    plan.kernel == select::CpuWindowsKernel::Table ? sum_by_table<S>(call, plan)
+                                                   : sum_windows<S, WindowSum<S>>(call, plan);
   });
 }
 
-void divide_by_cover(const Windows<int64_t>& call, void* result, c10::ScalarType dtype) {
-  const SerialIfSmall serial(call.planes * call.image_plane, 0);
+void normalize(const Windows<int64_t>& call, const select::CpuWindowsPlan& /*plan*/, c10::ScalarType dtype,
+               void* result) {
   with_float_type(dtype, [&](auto stored) { divide_pixels(call, static_cast<decltype(stored)*>(result)); });
 }
 

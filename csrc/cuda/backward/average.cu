@@ -1,43 +1,30 @@
-// The transpose of pooling for plain samplings: the choice of sums for the engine in gather.cuh.
-#include "cuda/backward/few_channel_accumulator.cuh"
-#include "cuda/backward/gather.cuh"
+// The gather kernels for averages of upright samples. They are the common case, and have every accumulator.
+#include "cuda/backward/few_or_wide.cuh"
+#include "cuda/backward/kernels.h"
 #include "cuda/backward/narrow_accumulator.cuh"
 #include "cuda/backward/tensor_core_accumulator.cuh"
-#include "cuda/engines.h"
 
 namespace roi_ops::cuda {
-namespace {
 
-template <class S, class Bin = UprightTileBin<Compute<S>>>
-void gather_plain(const Pooling& pooling) {
-  const int channels = pooling.class_channels();
-  if (!pooling.averages()) {
-    return has_few_channels<S>(pooling) ? gather<FewChannelAccumulator<S, true>, Bin>(pooling)
-                                        : gather<ListAccumulator<WideAccumulator<MaxContributions<S>>>, Bin>(pooling);
-  }
-  if (has_few_channels<S>(pooling)) {
-    return channels == 1 ? gather<FewChannelAccumulator<S, false, 1>, Bin>(pooling)
-                         : gather<FewChannelAccumulator<S, false>, Bin>(pooling);
-  }
-  if (channels <= kWarp || too_small_to_plan(pooling)) {
-    return gather<ListAccumulator<NarrowAccumulator<S>>, Bin>(pooling);
-  }
-  if constexpr (sizeof(S) == 2) {
-    constexpr int kPack = 8;
-    if (channels % kPack == 0 && (pooling.pooled.channel > 1 || holds_packs(pooling.pooled, kPack, sizeof(S)))) {
-      return gather<ListAccumulator<TensorCoreAccumulator<S>>, Bin>(pooling);
+void gather_average(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype) {
+  using select::Accumulator;
+  with_float_type(dtype, [&](auto stored) {
+    using S = decltype(stored);
+    using Bin = UprightTileBin<Compute<S>>;
+    switch (plan.accumulator) {
+      case Accumulator::OneChannel:
+        return gather<Accumulator::OneChannel, FewChannelAccumulator<S, false, 1>, Bin>(pooling, plan);
+      case Accumulator::Narrow:
+        return gather<Accumulator::Narrow, ListAccumulator<NarrowAccumulator<S>>, Bin>(pooling, plan);
+      case Accumulator::TensorCore:
+        if constexpr (sizeof(S) == 2) {
+          gather<Accumulator::TensorCore, ListAccumulator<TensorCoreAccumulator<S>>, Bin>(pooling, plan);
+        }
+        return;
+      default:
+        return gather_few_or_wide<AverageContributions, UprightTileBin>(pooling, plan, dtype);
     }
-  }
-  gather<ListAccumulator<WideAccumulator<AverageContributions<S>>>, Bin>(pooling);
-}
-
-}  // namespace
-
-void pool_backward(const Pooling& pooling, c10::ScalarType dtype) {
-  if (!pooling.sampling.plain()) {
-    return pool_backward_general(pooling, dtype);
-  }
-  with_float_type(dtype, [&](auto stored) { gather_plain<decltype(stored)>(pooling); });
+  });
 }
 
 }  // namespace roi_ops::cuda

@@ -1,6 +1,6 @@
-// The contributions of a tile with many channels. A contribution is one bin's place in the incoming gradient, with its
-// weights on the tile. Lanes make contributions side by side; the warp then goes through them together, with its lanes
-// across channels.
+// Accumulators for many channels work in two phases. First each lane turns a bin into a contribution: the bin's offset
+// in the incoming gradient, and its weight on each pixel of the tile. Then the warp goes through the list of
+// contributions together, with its lanes across channels.
 #pragma once
 
 #include "common/blocked_sum.h"
@@ -12,9 +12,9 @@ template <class T>
 struct alignas(16) AverageContribution {
   T weights[kTilePixels];
   int64_t offset;
-  unsigned quads;  // a bit for each run of four pixels that has any weight
+  unsigned quads;  // a bit for each group of four pixels that has any weight
 
-  // All lanes call emit(whether there is a contribution, a function that writes it) together.
+  // All lanes call emit(exists, write) together. If the bin touches the tile, write(contribution) fills one in.
   template <class Bin, class Emit>
   __device__ static void make(const Bin& bin, const Emit& emit) {
     typename Bin::Weights weights;
@@ -34,27 +34,25 @@ struct alignas(16) AverageContribution {
   }
 };
 
-// The sums of a tile by way of its contributions, with the arithmetic of an Inner. Contributions wait in shared memory,
-// where they serve the next slice of channels too if all of them fit.
+// Keeps the list in shared memory, and hands it to Inner, which does the arithmetic. If all of a tile's contributions
+// fit in the list, they serve the block's next slice of channels too.
 template <class Inner>
 struct ListAccumulator : Inner {
   using S = typename Inner::Stored;
   using T = typename Inner::T;
   using Contribution = typename Inner::Contribution;
   static constexpr int kTiles = 1;
-  static constexpr int kContributionsPerPart = 64;
   static constexpr int kBlocksAtOnce = 16;
   static constexpr int kPack = 16 / sizeof(T);
-  // An average's weights are known before there is room for them; other contributions are worked out as they are
-  // written.
+  // An average's weights are known before the list has room for them, and must be kept meanwhile.
   static constexpr bool kSpillsContribution = !Inner::kMax;
 
   struct Shared {
     Contribution contributions[Inner::kCapacity];
     typename Inner::Shared inner;
   };
-  // Accumulator are set aside in local memory when the list fills up, which leaves the registers to the search.
-  // Their blocked summation (common/blocked_sum.h) works on the spill alone, since registers have no room for it.
+  // When the list is full, the sums so far wait in local memory, which leaves the registers to the search for bins.
+  // Blocked summation (common/blocked_sum.h) works on that copy, since registers have no room for it.
   struct Spill {
     static constexpr int kPacks = Inner::kValues / kPack;
 
@@ -92,7 +90,7 @@ struct ListAccumulator : Inner {
   __device__ ListAccumulator(bool packed_gradient, Shared& shared, Spill& own)
       : Inner(packed_gradient, shared.inner), contributions(shared.contributions), spill(opaque_pointer(&own)) {}
 
-  // Returns whether the tile's bins must be added.
+  // Returns whether the bins must be searched, which they need not if the list of the previous slice is complete.
   __device__ bool start(Range own_channels, int channels_ahead) {
     channels = own_channels;
     ahead = channels_ahead;
@@ -176,7 +174,7 @@ struct ListAccumulator : Inner {
   Contribution* contributions;
   Spill* spill;
   Range channels;
-  int ahead;  // channels that the contributions will serve
+  int ahead;  // channels that this block has yet to sum, for prefetching
   int count = 0;
   bool complete = false;  // whether all of the tile's contributions so far are on the list
 };

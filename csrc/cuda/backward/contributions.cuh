@@ -1,11 +1,12 @@
-// How a lane adds a batch of contributions to its sums, which are [pixel][channel] for its own few channels.
+// The contributions of each reduction, for WideAccumulator, and how a lane adds them to its sums. Those are
+// [pixel][channel], for the lane's own channels.
 #pragma once
 
 #include "cuda/backward/contribution_list.cuh"
 
 namespace roi_ops::cuda {
 
-// Calls body(pixel) for the runs of four pixels whose bits are set. All lanes must have the same bits.
+// Calls body(pixel) for the groups of four pixels whose bits are set. All lanes must have the same bits.
 template <class Body>
 __device__ __forceinline__ void for_each_quad(unsigned quads, const Body& body) {
 #pragma unroll
@@ -68,8 +69,8 @@ struct ArgmaxIncoming {
   Pack<int, ContributionsBase<S>::kLaneChannels> argmax[kWarp];
 };
 
-// A contribution holds the weights of a few rows and columns of a bin's samples, and each channel looks up its
-// winner's.
+// For RoIAlign in max mode. A contribution holds the weights of up to 4 × 4 of a bin's samples, and each channel looks
+// up those of its argmax.
 template <class S>
 struct MaxContributions : ContributionsBase<S> {
   using T = Compute<S>;
@@ -80,7 +81,8 @@ struct MaxContributions : ContributionsBase<S> {
   static constexpr int kBatch = 3;
   static constexpr int kStages = 2;
   static constexpr int kSide = 4;
-  static constexpr bool kSharesOffset = true;  // a second one would not fit in the registers that make a contribution
+  static constexpr bool kSharesOffset =
+      true;  // the argmax lies as the gradient does; there is no register for a second offset
 
   struct alignas(16) Contribution {
     Pack<T, kTileColumns> columns[kSide];
@@ -158,7 +160,7 @@ struct MaxContributions : ContributionsBase<S> {
   }
 };
 
-// For RoIPool, whose argmax are the numbers of pixels.
+// For RoIPool, whose argmax is the row-major index of a pixel.
 template <class S>
 struct PixelContributions : ContributionsBase<S> {
   using T = Compute<S>;
@@ -173,7 +175,7 @@ struct PixelContributions : ContributionsBase<S> {
     int64_t offset;
     int64_t argmax_offset;
     unsigned row_numbers[kTileRows];  // of the first pixel in each row of the tile
-    unsigned quads;                   // a bit for each pixels of four pixels that the bin meets
+    unsigned quads;                   // a bit for each group of four pixels that the bin meets
 
     template <class Bin, class Emit>
     __device__ static void make(const Bin& bin, const Emit& emit) {

@@ -1,4 +1,5 @@
-// A tile's sums for a few channels: each lane adds up its own bins for all of them, and the lanes are added up last.
+// Accumulates a tile for a few channels. Each lane adds up its own bins for all pixels and channels, and a warp
+// reduction follows.
 #pragma once
 
 #include "common/blocked_sum.h"
@@ -10,23 +11,16 @@ namespace roi_ops::cuda {
 template <class S>
 constexpr int kFewChannels = 16 / sizeof(Compute<S>);
 
-template <class S>
-bool has_few_channels(const Pooling& pooling) {
-  return pooling.class_channels() <= 2 * kFewChannels<S>;
-}
-
 template <class S, bool Max, int Channels = kFewChannels<S>>
 struct FewChannelAccumulator {
   using Stored = S;
   using T = Compute<S>;
   static constexpr bool kMax = Max;
-  static constexpr bool kSharesOffset = false;
   static constexpr int kTiles = 4;
   static constexpr int kChannels = Channels;
   static constexpr int kLaneChannels = 1;
   static constexpr int kValues = ceil_div(Channels * kTilePixels, kWarp);  // that a lane holds in the end
-  static constexpr int kContributionsPerPart = 256;
-  static constexpr int kBlocksToPair = 0;
+  static constexpr bool kPairsSlices = false;
   static constexpr int kBlocksAtOnce = Channels == 1 && sizeof(T) == 4 ? 8 : 4;
 
   struct Shared {};
@@ -50,7 +44,7 @@ struct FewChannelAccumulator {
   __device__ __forceinline__ void add(const Bin& bin) {
     blocks.count(values);
     typename Bin::Weights weights;
-    // Asked for first, to arrive while the weights are worked out.
+    // Loaded first, so that the load is in flight while the weights are worked out.
     const Pack<S, Channels> gradient = read<S>(bin, bin.pooling.pooled);
     bool lands = bin.exists;
     if constexpr (!Max) {

@@ -1,13 +1,13 @@
-// The transpose of pooling on CUDA, without floating-point atomics and without clearing the gradient first.
+// The gradient of the feature maps on CUDA, as a gather: no floating-point atomics, and no clearing of the result
+// first.
 //
-// A block owns a block_tile of the gradient for a slice or two of channels, and each of its warps one tile of the
-// block_tile. A warp finds the bins that land on its tile (tile_search.cuh), accumulator them in registers (the
-// *_sums.cuh files) and writes each element once. Where boxes crowd, several blocks share a block_tile (schedule.cu),
-// and the last to finish adds up their splits in order. The order of every sum follows from the boxes alone, so the
-// result repeats bit for bit.
+// A warp owns a tile of pixels (geometry/tiles.h) and a slice or two of channels. It finds the bins that touch its tile
+// (tile_search.cuh), accumulates their contributions in registers (*_accumulator.cuh), and writes each element once. A
+// tile with much work is split among several blocks (schedule.cu), and the last to finish adds their partial sums in
+// order. The order of every sum follows from the boxes alone, so the result repeats bit for bit.
 //
-// For each slice, a Accumulator gets start(), add() with a bin in each lane, finish() and write(). It takes kChannels
-// at a time, leaves kValues in each lane, and wants kTiles warps in a block.
+// For each slice, an Accumulator gets start(), add() with a bin in each lane, finish() and write(). It takes kChannels
+// at a time, leaves kValues sums in each lane, and wants kTiles warps in a block.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +18,7 @@
 
 namespace roi_ops::cuda {
 
-// Leaves this block's split in memory. Returns true to the block that finishes last, with the total in `accumulator`.
+// Writes this block's partial sums. Returns true to the tile's last block to finish, with the total in `accumulator`.
 template <class Accumulator, class T>
 __device__ bool reduce_splits(const Schedule<T>& schedule, const BlockTile& block_tile, int split, int slice,
                               Accumulator& accumulator) {
@@ -78,27 +78,17 @@ __device__ TileTarget<typename Accumulator::Stored> target_of(const Pooling& poo
           packed};
 }
 
-// How channels are shared out among blocks. A split of a is_split block_tile takes one slice.
-struct Slicing {
-  int per_section;
-  int per_ordinary_block;
-  bool packed_gradient;
-
-  ROI_OPS_INLINE int blocks_per_section(int per_block) const {
-    return per_block == 1 ? per_section : ceil_div(per_section, 2);
-  }
-};
-
 template <class Accumulator, class Bin, class T = typename Accumulator::T>
 __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtOnce) void gather_gradient(
-    const __grid_constant__ Pooling pooling, const __grid_constant__ Schedule<T> schedule, Slicing slicing) {
+    const __grid_constant__ Pooling pooling, const __grid_constant__ Schedule<T> schedule, select::Slicing slicing,
+    bool packed_gradient) {
   __shared__ typename Accumulator::Shared shared;
   __shared__ BoxQueue<T> queues[Accumulator::kTiles];
 
-  // The splits of is_split block_tiles come first, then all other block_tiles.
+  // The blocks of split tiles come first, since they have the most work. A block for each tile follows.
   const unsigned split_blocks = schedule.max_splits * schedule.slices;
   const bool is_split = blockIdx.x < split_blocks;
-  const int per_block = is_split ? 1 : slicing.per_ordinary_block;
+  const int per_block = is_split ? 1 : slicing.per_block;
   const int blocks_per_section = slicing.blocks_per_section(per_block);
   const unsigned blocks_per_tile = blocks_per_section * pooling.sections();
   const unsigned index = is_split ? blockIdx.x : blockIdx.x - split_blocks;
@@ -130,7 +120,7 @@ __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtO
   const int end = lesser(tile.section.channels.end, first + per_block * Accumulator::kChannels);
 
   typename Accumulator::Spill spill;
-  Accumulator accumulator(slicing.packed_gradient, shared, spill);
+  Accumulator accumulator(packed_gradient, shared, spill);
   int slice = section * slicing.per_section + first_slice;
 #pragma unroll 1
   for (int channel = first; channel < end; channel += Accumulator::kChannels, ++slice) {
@@ -146,75 +136,35 @@ __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtO
     if (block_tile.splits <= 1 || reduce_splits(schedule, block_tile, split.split, slice, accumulator)) {
       accumulator.write(target_of<Accumulator>(pooling, block_tile, tile, channels));
     }
-    if constexpr (Accumulator::kBlocksToPair == 0) {
+    if constexpr (!Accumulator::kPairsSlices) {
       break;
     }
   }
 }
 
-// How many channels of the incoming gradient to copy at a time, if there is room for `fit`.
-template <class Accumulator>
-int channels_per_batch(const Pooling& pooling, int64_t fit) {
-  if (fit >= pooling.channels || pooling.deformation.classes > 1) {
-    return pooling.channels;
-  }
-  const int unit = fit >= Accumulator::kChannels ? Accumulator::kChannels : Accumulator::kLaneChannels;
-  const int units = ceil_div(pooling.channels, unit);
-  return ceil_div(units, ceil_div(units, std::max(static_cast<int>(fit) / unit, 1))) * unit;
-}
-
-template <class Accumulator, class Bin>
-void gather(const Pooling& whole) {
+// `Kind` names the accumulator that the plan has chosen.
+template <select::Accumulator Kind, class Accumulator, class Bin>
+void gather(const Pooling& whole, const select::CudaBackwardPlan& plan) {
   using S = typename Accumulator::Stored;
-  const bool reads_packs = Accumulator::kChannels >= kWarp && whole.boxes.count > 0 &&
-                           !(Accumulator::kLaneChannels <= 4 && too_small_to_plan(whole));
-  const bool scattered = reads_packs && whole.pooled.channel > 1;
-  // Some contributions find their argmax at the gradient's offset, so that both must lie alike.
-  const bool copies_both =
-      Accumulator::kSharesOffset && whole.boxes.count > 0 && (scattered || !same_strides(whole.pooled, whole.argmax));
-  const bool copies_gradient = scattered || copies_both;
-  const bool copies_argmax =
-      copies_both || (reads_packs && Accumulator::kMax && !Accumulator::kSharesOffset && whole.argmax.channel > 1);
-  const int64_t copied_per_channel =
-      whole.boxes.count * whole.bin_count() *
-      static_cast<int64_t>((copies_gradient ? sizeof(S) : 0) + (copies_argmax ? sizeof(int) : 0));
-
-  // All scratch together stays under the size of the pooled values and the maps. Only the 20 bytes a box that every
-  // schedule needs may come on top, and the boxes themselves are that large.
-  const int64_t allowance = (whole.map_elements() + whole.pooled_elements()) * static_cast<int64_t>(sizeof(S));
-  const int64_t for_copies = copies_both ? allowance * 5 / 8 : allowance / 2;
-  const int batch =
-      copied_per_channel > 0 ? channels_per_batch<Accumulator>(whole, for_copies / copied_per_channel) : whole.channels;
-  const int slices_per_section = ceil_div(batch / whole.deformation.classes, Accumulator::kChannels);
-  const auto slices = static_cast<int>(grid_of(int64_t{slices_per_section} * whole.sections()));
-  const StripCost cost = {Accumulator::kTiles, slices, Accumulator::kValues * Accumulator::kTiles * kWarp,
-                          Accumulator::kContributionsPerPart,
-                          std::max<int64_t>(allowance * 9 / 10 - copied_per_channel * batch, 0)};
-  Schedule<typename Accumulator::T> schedule = {};
-  const c10::DataPtr memory = make_schedule(whole, cost, schedule);
-  // Two slices in a block share the search, but need enough blocks to keep the device busy. Zero means never.
-  const int per_block =
-      int64_t{schedule.tile_count} * slices >= Accumulator::kBlocksToPair && Accumulator::kBlocksToPair > 0 ? 2 : 1;
-  Slicing slicing = {slices_per_section, per_block, false};
-  const unsigned grid =
-      grid_of(int64_t{schedule.max_splits} * slices +
-              int64_t{schedule.tile_count} * slicing.blocks_per_section(per_block) * whole.sections());
-
-  const bool planned = schedule.sorted();
-  for (int first = 0; first < whole.channels; first += batch) {
-    Pooling pooling = narrowed<S>(whole, {first, std::min(first + batch, whole.channels)});
+  constexpr select::AccumulatorShape kShape = shape_of(Kind, sizeof(S));
+  static_assert(kShape.warps == Accumulator::kTiles && kShape.channels == Accumulator::kChannels &&
+                kShape.lane_sums() == Accumulator::kValues && kShape.lane_channels % Accumulator::kLaneChannels == 0);
+  Schedule<typename Accumulator::T> schedule;
+  const c10::DataPtr memory = make_schedule(whole, plan, schedule);
+  const bool follows_schedule = schedule.sorted();
+  for (int first = 0; first < whole.channels; first += plan.batch_channels) {
+    Pooling pooling = narrowed<S>(whole, {first, std::min(first + plan.batch_channels, whole.channels)});
     const auto copy = [&](Strided& tensor, int element_size) {
       return copy_to_channels_last(tensor, pooling.boxes.count, pooling.channels, pooling.sampling.bins, element_size,
-                                   planned && first == 0);
+                                   follows_schedule && first == 0);
     };
-    const c10::DataPtr gradient = copies_gradient ? copy(pooling.pooled, sizeof(S)) : c10::DataPtr();
-    const c10::DataPtr argmax = copies_argmax ? copy(pooling.argmax, sizeof(int)) : c10::DataPtr();
-    slicing.packed_gradient =
-        pooling.class_channels() % Accumulator::kLaneChannels == 0 &&
-        holds_packs(pooling.pooled, Accumulator::kLaneChannels, sizeof(S)) &&
-        (!Accumulator::kMax || holds_packs(pooling.argmax, Accumulator::kLaneChannels, sizeof(int)));
-    launch_dependent<gather_gradient<Accumulator, Bin>>(planned, grid, Accumulator::kTiles * kWarp, pooling, schedule,
-                                                        slicing);
+    const c10::DataPtr gradient = plan.copies_gradient ? copy(pooling.pooled, sizeof(S)) : c10::DataPtr();
+    const c10::DataPtr argmax = plan.copies_argmax ? copy(pooling.argmax, sizeof(int)) : c10::DataPtr();
+    const bool packed_gradient = pooling.class_channels() % kShape.lane_channels == 0 &&
+                                 holds_packs(pooling.pooled, kShape.lane_channels, sizeof(S)) &&
+                                 (!Accumulator::kMax || holds_packs(pooling.argmax, kShape.lane_channels, sizeof(int)));
+    launch_dependent<gather_gradient<Accumulator, Bin>>(follows_schedule, plan.blocks, kShape.warps * kWarp, pooling,
+                                                        schedule, plan.slicing, packed_gradient);
   }
 }
 

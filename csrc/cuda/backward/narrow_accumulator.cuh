@@ -1,5 +1,5 @@
-// Adds up a tile's contributions with one channel in each lane. That is for maps with no more channels than a warp has
-// lanes, and for calls so small that the longest tile sets their time.
+// Accumulates a tile with one channel in each lane. That suits up to 32 channels, and calls so small that the slowest
+// tile sets their time.
 #pragma once
 
 #include "cuda/backward/contribution_list.cuh"
@@ -12,11 +12,10 @@ struct NarrowAccumulator {
   using T = Compute<S>;
   using Contribution = AverageContribution<T>;
   static constexpr bool kMax = false;
-  static constexpr bool kSharesOffset = false;
   static constexpr int kChannels = kWarp;
   static constexpr int kLaneChannels = 1;
   static constexpr int kValues = kTilePixels;
-  static constexpr int kBlocksToPair = 0;
+  static constexpr bool kPairsSlices = false;
   static constexpr int kCapacity = 64;
   static constexpr int kBatch = 16;  // reads in flight
   static constexpr bool kPrefetches = false;

@@ -1,4 +1,4 @@
-// The weights on a tile of the bins that are not plain.
+// The weights on a tile of pixel bins, and of the bins of rotated and 3-D boxes.
 #pragma once
 
 #include "common/blocked_sum.h"
@@ -15,7 +15,7 @@ struct PixelWeights {
   __device__ T added(int pixel, T gradient, T sum) const { return fma(values[pixel], gradient, sum); }
 };
 
-// An average over a pixels of pixels.
+// An average over whole pixels.
 template <class T>
 struct PixelAverageTileBin : TileBin<T> {
   using Weights = TileWeights<T>;
@@ -40,7 +40,7 @@ struct PixelAverageTileBin : TileBin<T> {
   }
 };
 
-// An average over the samples of a rotated or cuboid box.
+// An average over the samples of a rotated or 3-D box.
 template <class T>
 struct RotatedOr3dTileBin : TileBin<T> {
   using Weights = PixelWeights<T>;
@@ -55,7 +55,7 @@ struct RotatedOr3dTileBin : TileBin<T> {
 
   // Returns whether the bin exists and lands on the tile.
   __device__ __forceinline__ bool average_weights(Weights& weights) const {
-    if (pooling.sampling.form == BoxForm::Rotated) {
+    if (pooling.is(BinKind::Rotated)) {
       return rotated_weights(weights) && this->exists;
     }
     TileWeights<T> factors;
@@ -111,7 +111,7 @@ struct RotatedOr3dTileBin : TileBin<T> {
   }
 };
 
-// The maximum of a pixels of pixels.
+// The maximum of whole pixels.
 template <class T>
 struct PixelMaxTileBin : TileBin<T> {
   using TileBin<T>::tile;

@@ -1,8 +1,6 @@
-// Two small kernels plan a backward pass. The first sorts the boxes by image and map, keeping the order of their rows.
-// The second weighs each block_tile, and lists the is_split ones in splits, so that they start first and share out
-// their work. Atomics only count and hand out places on that list; no sum depends on their order.
-#include <algorithm>
-
+// Two small kernels fill the schedule. The first sorts the boxes by image and map, keeping the order of their rows. The
+// second estimates each block tile's work, and splits those with much. Atomics only count, and allocate entries in the
+// list of splits; no sum depends on their order.
 #include "cuda/backward/schedule.h"
 #include "cuda/common/dependent_launch.cuh"
 #include "cuda/common/warp.cuh"
@@ -13,11 +11,10 @@ namespace {
 
 constexpr int kSortThreads = 1024;
 constexpr int kPlanThreads = 256;
-constexpr int kLanesPerTile = 8;  // lanes for each block_tile
+constexpr int kLanesPerTile = 8;
 constexpr int kTilesPerBlock = kPlanThreads / kLanesPerTile;
-constexpr int kMaxSplits = 256;
 
-// Numbers the threads of a block that say yes, in order. In shared memory.
+// A block-wide exclusive scan of one bit a thread. It lives in shared memory.
 template <int Threads>
 struct Ranks {
   int in_warp[Threads / kWarp];
@@ -37,17 +34,17 @@ struct Ranks {
   }
 };
 
-// About how many bins land on a block_tile that shares these pixels with a footprint. Each block_tile adds a bin along
-// each axis, which its border cuts.
+// Estimates how many of a box's bins touch a block tile, from the part of its footprint that the tile covers. One more
+// is counted along each axis, for the bin that the tile's border cuts.
 __device__ float contributions_on_tile(PerAxis<int> bins, const Footprint& footprint, PerAxis<Range> shared) {
-  const auto along_axis = [](int count, Range whole, Range split) {
-    return __fdividef(static_cast<float>(count) * static_cast<float>(split.size()), static_cast<float>(whole.size())) +
+  const auto along_axis = [](int count, Range whole, Range part) {
+    return __fdividef(static_cast<float>(count) * static_cast<float>(part.size()), static_cast<float>(whole.size())) +
            1;
   };
   return along_axis(bins.y, footprint.pixels.y, shared.y) * along_axis(bins.x, footprint.pixels.x, shared.x);
 }
 
-// The sum of that over all block_tiles.
+// The sum of that over all block tiles.
 __device__ float contributions_of_box(PerAxis<int> bins, const Footprint& footprint, int tile_width) {
   const auto along_axis = [](int count, Range whole, int side) {
     return static_cast<float>(whole.empty() ? 0 : count + (whole.end - 1) / side - whole.begin / side + 1);
@@ -134,8 +131,8 @@ ROI_OPS_INLINE int plan_blocks(const TileGrid& grid, const Map& map) {
   return static_cast<int>(ceil_div<int64_t>(grid.count(map), kTilesPerBlock));
 }
 
-// A team owns a block_tile, and a block a run of them on one map; it first picks out the boxes that reach their rows.
-// Parts grow where a group would have more than its boxes' share of the list, so the list cannot overflow.
+// Eight lanes take a block tile, and a block takes neighbouring ones on one map. It first filters the boxes by the rows
+// of its tiles, so that each tile tests only those.
 template <class T>
 __global__ __launch_bounds__(kPlanThreads) void plan_tiles(const __grid_constant__ Pooling pooling,
                                                            const __grid_constant__ Schedule<T> schedule,
@@ -167,7 +164,7 @@ __global__ __launch_bounds__(kPlanThreads) void plan_tiles(const __grid_constant
   const auto [group, group_contributions] = schedule.groups[int64_t{image} * pooling.map_count + map];
   const PerAxis<int> bins = pooling.sampling.bins;
   const int member = threadIdx.x % kLanesPerTile;
-  float weight = 0;
+  float work = 0;
   for (int first = group.begin; first < group.end; first += kDepth * kPlanThreads) {
     Footprint own[kDepth];
 #pragma unroll
@@ -194,7 +191,7 @@ __global__ __launch_bounds__(kPlanThreads) void plan_tiles(const __grid_constant
       const bool meets = exists && base + member < count && footprint.meets(area);
       const unsigned votes = __ballot_sync(kAllLanes, meets) >> (lane_id() - member) & ((1U << kLanesPerTile) - 1);
       if (meets) {
-        weight += contributions_on_tile(bins, footprint, footprint.within(area));
+        work += contributions_on_tile(bins, footprint, footprint.within(area));
         const int rank = block_tile.box_count + __popc(votes & ((1U << member) - 1));
         if (schedule.box_lists != nullptr && rank < kWarp) {
           schedule.box_lists[int64_t{index} * kWarp + rank] = places[base + member];
@@ -203,15 +200,16 @@ __global__ __launch_bounds__(kPlanThreads) void plan_tiles(const __grid_constant
       block_tile.box_count += __popc(votes);
     }
   }
-  sum_across_lanes<1, kLanesPerTile>(&weight);
+  sum_across_lanes<1, kLanesPerTile>(&work);
   block_tile.boxes = group;
-  // The margin covers the rounding of the weights.
+  // Each group may use its boxes' share of the list of splits, so the list cannot overflow. The margin is for rounding.
   const float share = 0.9F * static_cast<float>(schedule.max_splits) * static_cast<float>(group.size()) /
                       static_cast<float>(pooling.boxes.count);
-  // One block adds up all splits in the end, so past some number they cost more than they save.
-  const float wanted = lesser(weight / least_contributions, std::sqrt(16 * weight / least_contributions));
-  const float splits = lesser(wanted, weight / group_contributions * share);
-  block_tile.splits = weight > 0 ? static_cast<int>(lesser<float>(splits, kMaxSplits)) : 0;
+
+  const float wanted =
+      lesser(work / least_contributions, std::sqrt(select::kMaxLinearSplits * work / least_contributions));
+  const float splits = lesser(wanted, work / group_contributions * share);
+  block_tile.splits = work > 0 ? static_cast<int>(lesser<float>(splits, select::kMaxSplitsOfTile)) : 0;
   const int first_split = member == 0 && block_tile.splits > 0 ? atomicAdd(schedule.split_count, block_tile.splits) : 0;
   block_tile.first_split = __shfl_sync(kAllLanes, first_split, 0, kLanesPerTile);
   for (int split = member; split < block_tile.splits; split += kLanesPerTile) {
@@ -228,74 +226,46 @@ __global__ __launch_bounds__(kPlanThreads) void plan_tiles(const __grid_constant
 }  // namespace
 
 template <class T>
-c10::DataPtr make_schedule(const Pooling& pooling, const StripCost& cost, Schedule<T>& schedule) {
-  schedule.grid.width = cost.tiles * kTileColumns;
-  int64_t strips_per_image = 0;
-  int blocks_per_image = 0;
-  for (int map = 0; map < pooling.map_count; ++map) {
-    strips_per_image += schedule.grid.count(pooling.maps[map]);
-    blocks_per_image += plan_blocks(schedule.grid, pooling.maps[map]);
-  }
-  const int64_t boxes = pooling.boxes.count;
-  const int64_t part_values = int64_t{cost.slices} * cost.part_values;
-  const int64_t groups = int64_t{pooling.images} * pooling.map_count;
-  schedule.slices = cost.slices;
-  schedule.tile_count = static_cast<int>(grid_of(strips_per_image * pooling.images));
-  schedule.grid.per_image = static_cast<int>(strips_per_image);
-  const auto fits = [&](int64_t count, size_t size, int quarters) {
-    return count * static_cast<int64_t>(size) <= cost.spare_bytes / 4 * quarters;
-  };
-  if (too_small_to_plan(pooling) || (groups > kWarp && !fits(groups, sizeof(Group), 1))) {
+c10::DataPtr make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan, Schedule<T>& schedule) {
+  schedule = {plan.grid};
+  schedule.max_splits = plan.max_splits;
+  schedule.slices = plan.slices;
+  const select::ScheduleLayout& layout = plan.layout;
+  if (layout.bytes == 0) {
     return {};
   }
-  const bool keeps_boxes = fits(boxes, sizeof(Box<T>), 1);
-  const bool weighs = fits(schedule.tile_count, sizeof(BlockTile), 2);
-  const bool box_lists = cost.tiles == 1 && fits(schedule.tile_count, sizeof(BlockTile) + kWarp * sizeof(int), 2);
-  const PerAxis<int> bins = pooling.sampling.bins;
-  const int64_t contributions = boxes * (bins.y + 3) * (bins.x + 3);
-  // Parts grow where there is plenty of work to keep the device busy, and each plane takes only its share of the bins.
-  const int64_t contributions_per_part =
-      pooling.planes() * std::clamp<int64_t>(contributions / pooling.planes() / 8192 * cost.slices,
-                                             cost.contributions_per_part, int64_t{2} * cost.contributions_per_part);
-
-  const auto lay_out = [&](uintptr_t address) {
-    const auto place = [&address](auto*& array, int64_t count) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): the first pass only measures, from address 0
-      array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(count > 0 ? address : 0);
-      address += ceil_div<uintptr_t>(count * sizeof(*array), 128) * 128;
-    };
-    place(schedule.boxes, keeps_boxes ? boxes : 0);
-    place(schedule.rows, keeps_boxes ? 0 : boxes);
-    place(schedule.footprints, boxes);
-    place(schedule.groups, groups);
-    place(schedule.block_tiles, weighs ? schedule.tile_count : 0);
-    place(schedule.box_lists, box_lists ? int64_t{schedule.tile_count} * kWarp : 0);
-    place(schedule.splits, schedule.max_splits);
-    place(schedule.split_count, 1);
-    place(schedule.arrivals, int64_t{schedule.max_splits} * cost.slices);
-    place(schedule.partial_sums, schedule.max_splits * part_values);
-    return static_cast<int64_t>(address);
+  c10::DataPtr memory = allocate(layout.bytes);
+  const auto point = [start = static_cast<char*>(memory.get())](auto*& array, int64_t offset) {
+    if (offset != select::ScheduleLayout::kAbsent) {
+      array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(start + offset);
+    }
   };
-  // Parts get the memory that the rest leaves.
-  const auto part_bytes =
-      static_cast<int64_t>(sizeof(TileSplit) + sizeof(unsigned) * cost.slices + sizeof(T) * part_values);
-  schedule.max_splits = 0;
-  const int64_t affordable = weighs ? (cost.spare_bytes - lay_out(0)) / part_bytes : 0;
-  schedule.max_splits = static_cast<int>(
-      std::clamp<int64_t>(std::min(2 * contributions / contributions_per_part, affordable), 0, 1 << 16));
-  c10::DataPtr memory = allocate(lay_out(0));
-  lay_out(reinterpret_cast<uintptr_t>(memory.get()));
+  point(schedule.boxes, layout.boxes);
+  point(schedule.rows, layout.rows);
+  point(schedule.footprints, layout.footprints);
+  point(schedule.groups, layout.groups);
+  point(schedule.block_tiles, layout.block_tiles);
+  point(schedule.box_lists, layout.box_lists);
+  point(schedule.splits, layout.splits);
+  point(schedule.split_count, layout.split_count);
+  point(schedule.arrivals, layout.arrivals);
+  point(schedule.partial_sums, layout.partial_sums);
 
-  sort_boxes<<<grid_of(groups), kSortThreads, 0, current_stream()>>>(pooling, schedule);
+  sort_boxes<<<grid_of(int64_t{pooling.images} * pooling.map_count), kSortThreads, 0, current_stream()>>>(pooling,
+                                                                                                          schedule);
   check_launch();
-  if (weighs) {
+  if (schedule.block_tiles != nullptr) {
+    int blocks_per_image = 0;
+    for (int map = 0; map < pooling.map_count; ++map) {
+      blocks_per_image += plan_blocks(plan.grid, pooling.maps[map]);
+    }
     launch_dependent<plan_tiles<T>>(true, grid_of(int64_t{blocks_per_image} * pooling.images), kPlanThreads, pooling,
-                                    schedule, blocks_per_image, static_cast<float>(contributions_per_part));
+                                    schedule, blocks_per_image, plan.contributions_per_split);
   }
   return memory;
 }
 
-template c10::DataPtr make_schedule(const Pooling&, const StripCost&, Schedule<float>&);
-template c10::DataPtr make_schedule(const Pooling&, const StripCost&, Schedule<double>&);
+template c10::DataPtr make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<float>&);
+template c10::DataPtr make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<double>&);
 
 }  // namespace roi_ops::cuda

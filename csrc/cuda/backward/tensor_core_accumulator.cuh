@@ -1,4 +1,4 @@
-// A tile's sums as a product of matrices on the tensor cores: channels by contributions, times contributions by pixels.
+// Accumulates a tile as a matrix product on the tensor cores: [channels, contributions] times [contributions, pixels].
 //
 // A 16-bit gradient is exact in TF32, each weight is split into two TF32 numbers, and sums are float32. Any channel may
 // stand in any row of the product, so a lane takes neighbouring ones and reads and writes global memory directly.
@@ -17,11 +17,10 @@ struct TensorCoreAccumulator {
   using T = float;
   using Contribution = AverageContribution<float>;
   static constexpr bool kMax = false;
-  static constexpr bool kSharesOffset = false;
   static constexpr int kChannels = 128;
   static constexpr int kLaneChannels = 16 / sizeof(S);  // that lie together
   static constexpr int kValues = kChannels * kTilePixels / kWarp;
-  static constexpr int kBlocksToPair = 8192;
+  static constexpr bool kPairsSlices = true;
   static constexpr int kCapacity = 96;
   static constexpr bool kPrefetches = true;
   // Four neighbouring lanes share their channels. Each reads two contributions of a batch, and sums two columns of the

@@ -7,8 +7,7 @@
 
 namespace roi_ops::cuda {
 
-// The splits of a is_split block_tile share out its boxes. Parts that have the same boxes take turns with batches of 32
-// bins.
+// The blocks of a split tile share out its boxes. Blocks that have the same boxes take batches of 32 bins in turn.
 struct RoundRobin {
   int wait;  // batches until this split's next turn
   int splits;
@@ -21,7 +20,7 @@ __device__ __forceinline__ Box<T> pooled_box(Box<T> box) {
   return box;
 }
 
-// Each lane that `has_box` has put one in `boxes`. Their bins near the tile are dealt out to the lanes in order.
+// Each lane that `has_box` has put one in `boxes`. A prefix sum deals their bins near the tile out to the lanes.
 template <class Bin, class T, class Accumulator>
 __device__ __forceinline__ void add_boxes(const Pooling& pooling, const Tile& tile, const Box<T>* boxes, bool has_box,
                                           RoundRobin& turns, Accumulator& accumulator) {
@@ -56,7 +55,6 @@ __device__ __forceinline__ void add_boxes(const Pooling& pooling, const Tile& ti
 }
 
 constexpr int kScanDepth = 2;
-constexpr int kBoxesPerShare = 64;  // fewer would differ too much in their work
 
 // A warp's shared memory for the search.
 template <class T>
@@ -65,8 +63,7 @@ struct BoxQueue {
   int places[kWarp * (kScanDepth + 1)];
 };
 
-// Looks at every `step`-th place from `places.begin` on, until 32 boxes that reach the tile are queued, or none is
-// left.
+// Tests every `step`-th sorted box from `places.begin` on, until 32 that meet the tile are queued, or none is left.
 template <class T>
 __device__ __forceinline__ void scan_boxes(const Schedule<T>& schedule, const Tile& tile, Range& places, int step,
                                            BoxQueue<T>& queue, int& queued) {
@@ -98,7 +95,7 @@ __device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<
                                          BoxQueue<T>& queue, Accumulator& accumulator) {
   RoundRobin turns = {split.split, greater(block_tile.splits, 1)};
   Range places = block_tile.boxes;
-  const int shares = clamped(block_tile.box_count / kBoxesPerShare, 1, turns.splits);
+  const int shares = clamped(block_tile.box_count / select::kMinBoxesPerShare, 1, turns.splits);
   if (ROI_OPS_RARELY(shares > 1)) {
     const int share = split.split % shares;
     turns = {split.split / shares, ceil_div(block_tile.splits - share, shares)};

@@ -26,18 +26,18 @@ struct TileWeights {
   }
 };
 
-// A weight is summed along each axis before it enters the sum on a pixel. Shorter blocks keep those errors small.
+// The samples' weights are summed along each axis before they enter a pixel's sum. Short blocks keep that error small.
 constexpr int kSamplesInBlock = 32;
 static_assert(kSamplesInBlock * kSamplesInBlock >= kMaxSamplingRatio);  // so that the blocks make a short sum too
 
-// A few neighbouring pixels of one axis of a map.
+// The rows or the columns of a tile.
 template <class T>
 struct TileAxis {
   const Sampling& sampling;
   Range pixels;
   int map_size;
 
-  // The positions of the samples that count for them.
+  // The positions of the samples that give these pixels any weight.
   __device__ Interval<T> positions() const { return map_limits<T>(sampling, map_size) & positions_reaching<T>(pixels); }
   __device__ Range near(const Samples<T>& all) const { return samples_within(all, all.on_map, positions()); }
 
@@ -87,7 +87,7 @@ struct TileAxis {
   }
 };
 
-// One lane's bin. A lane that has none repeats another's, without `exists`.
+// One lane's bin. A lane that has none gets a copy of another's, with `exists` false.
 template <class T>
 struct TileBin {
   const Pooling& pooling;
@@ -108,7 +108,7 @@ struct TileBin {
   }
 };
 
-// A bin of a plain sampling.
+// A bin of upright samples, deformable or not.
 template <class T>
 struct UprightTileBin : TileBin<T> {
   using Weights = TileWeights<T>;
@@ -125,7 +125,7 @@ struct UprightTileBin : TileBin<T> {
     return this->exists && on_rows && on_columns;
   }
 
-  // Calls add(channel, weights) for each channel whose winner lands on the tile.
+  // Calls add(channel, weights) for each channel whose argmax sample lands on the tile.
   template <int Channels, class Add>
   __device__ __forceinline__ void for_each_argmax(const Pack<int, Channels>& argmax, const Add& add) const {
     const Samples<T> y = samples(Dim::Y);

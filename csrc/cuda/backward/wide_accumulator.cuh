@@ -1,6 +1,5 @@
-// A tile's sums for many channels: a lane owns a few of them, and the warp goes through the tile's contributions
-// together. Their incoming gradient is copied to shared memory ahead of its use, which hides its latency at no cost in
-// registers.
+// Accumulates a tile for many channels, with 16 bytes of them in each lane. The incoming gradient is double-buffered in
+// shared memory with asynchronous copies, which hide its latency at no cost in registers.
 #pragma once
 
 #include <cuda_pipeline_primitives.h>
@@ -23,7 +22,7 @@ struct WideAccumulator {
   static constexpr int kLaneChannels = Contributions::kLaneChannels;
   static constexpr int kChannels = kWarp * kLaneChannels;
   static constexpr int kValues = Contributions::kValues;  // that a lane holds in the end
-  static constexpr int kBlocksToPair = 32768;
+  static constexpr bool kPairsSlices = true;
   static constexpr int kBatch = Contributions::kBatch;
   static constexpr int kQuad = 4;  // pixels in a pack
   static constexpr int kPitch = kTilePixels + kQuad;
@@ -135,8 +134,8 @@ struct WideAccumulator {
     }
   }
 
-  // Half of each lane's channels, from First on, pass through shared memory, so that neighbouring lanes write
-  // neighbours in memory whatever the layout.
+  // Transposes half of each lane's channels, from First on, through shared memory, so that the stores coalesce in any
+  // layout.
   template <int First>
   __device__ __forceinline__ void write_through_shared(const TileTarget<S>& target) {
     constexpr int kHalf = kLaneChannels / 2;

@@ -1,28 +1,21 @@
 // The gradient of boxes and offsets on CUDA, in one pass over the pixels that the forward pass read.
 //
-// A warp owns a task of the work for one set of parameters: some of its samples, for a slice of channels. Its lanes
-// run across channels where those lie together, and across the samples of a row where they do not. Each task writes a
-// sum of its own and a second kernel adds those in order, so there are no atomics and no waits between warps.
+// A warp takes some samples of one box, or of one offset, and a slice of channels. Its lanes run across channels in
+// channels_last maps, and across the samples of a row otherwise. Each warp writes a partial sum and a second kernel
+// adds those in order, so there are no atomics.
 //
-// Lanes that share a sample would all repeat its geometry, which costs more than their reads. So where the number of
-// samples is fixed, they first fill a table of them.
-#include <algorithm>
-
+// Lanes that share a sample would all repeat its geometry, which costs more than their loads. So with a fixed sampling
+// ratio, they first fill a table of samples in shared memory.
 #include "cuda/box_grad/sample_table.cuh"
 #include "cuda/box_grad/warp_task.cuh"
+#include "cuda/common/channels_last.h"
 #include "cuda/common/runtime.h"
 #include "cuda/engines.h"
 
 namespace roi_ops::cuda {
 namespace {
 
-constexpr int kThreads = 128;
-constexpr int kEnoughWarps = 32768;
-constexpr int kResidentWarps = 4096;
-constexpr int kFewestTurns = 16;
-constexpr int kMostChunks = 512;
-
-constexpr int kMostTabulatedRatio = 8;
+constexpr int kThreads = select::kBoxGradientThreads;
 
 // In shared memory, to spare registers.
 template <class T>
@@ -67,7 +60,7 @@ __global__ __launch_bounds__(kThreads,
   task.write(derivatives, sums);
 }
 
-// Each item is one sample. The lanes place one each, and then read them together.
+// Each item is one sample. Every lane fills one entry of the table, and then the lanes go through the entries together.
 template <class Derivatives, class Reader, class T = typename Reader::T>
 __global__ __launch_bounds__(kThreads, (sizeof(T) == 8    ? 512
                                         : Reader::kPacked ? 640
@@ -123,92 +116,50 @@ __global__ __launch_bounds__(kThreads, (sizeof(T) == 8    ? 512
 }
 
 template <class T>
-__global__ void add_partial_sums(const T* __restrict__ pieces, int64_t count, int64_t elements,
+__global__ void add_partial_sums(const T* __restrict__ partials, int64_t count, int64_t elements,
                                  T* __restrict__ result) {
   const int64_t element = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (element < elements) {
     double sum = 0;
 #pragma unroll 16
-    for (int64_t task = 0; task < count; ++task) {
-      sum += pieces[task * elements + element];
+    for (int64_t k = 0; k < count; ++k) {
+      sum += partials[k * elements + element];
     }
     result[element] = static_cast<T>(sum);
   }
 }
 
-template <class Reader>
-BoxGradientTiling choose_split(const Pooling& pooling, bool channels_last, bool tabulated) {
-  const Sampling& sampling = pooling.sampling;
-  const PerAxis<int> parts = pooling.deformation.parts;
-  const int bins = ceil_div(sampling.bins.y, parts.y) * ceil_div(sampling.bins.x, parts.x);
-  BoxGradientTiling tiling = {{1, 1}, channels_last, 1};
-  while (channels_last && tiling.channel_lanes < kWarp &&
-         tiling.channel_lanes * Reader::kPack < pooling.class_channels()) {
-    tiling.channel_lanes *= 2;
-  }
-  if (tabulated) {
-    tiling.shares = sampling.ratio;
-  } else if (!channels_last || bins * tiling.channel_lanes < kWarp) {
-    const auto shares = [](int ratio) { return ratio == 1 ? 1 : ratio < 4 ? 2 : 4; };
-    tiling.shares = {shares(sampling.ratio.y), shares(sampling.ratio.x)};
-  }
-  const int items = bins * tiling.shares.y * tiling.shares.x;
-  while (int64_t{items} * tiling.channel_lanes * 2 <= kWarp) {
-    tiling.channel_lanes *= 2;
-  }
-  tiling.slice_width = tiling.channel_lanes * Reader::kPack * Reader::kIterations;
-  tiling.owners = int64_t{pooling.boxes.count} * pooling.deformation.classes * parts.y * parts.x;
-  // A few boxes make enough warps only in narrow slices.
-  const double lanes = static_cast<double>(tiling.owners) * items * tiling.channel_lanes * pooling.class_channels();
-  while (!Reader::kPacked && tiling.slice_width > kFewestTurns * tiling.channel_lanes &&
-         lanes / tiling.slice_width < kResidentWarps * kWarp) {
-    tiling.slice_width /= 2;
-  }
-  tiling.slices = ceil_div(pooling.class_channels(), tiling.slice_width);
-
-  const int turns = ceil_div(items, tabulated ? kWarp : kWarp / tiling.channel_lanes);
-  const int64_t wanted = std::min<int64_t>(ceil_div<int64_t>(kEnoughWarps, tiling.owners * tiling.slices), kMostChunks);
-  tiling.chunks = ceil_div(turns, ceil_div(turns, static_cast<int>(wanted)));
-  tiling.chunk_items = ceil_div(items, tiling.chunks);
-  return tiling;
-}
-
 template <class Derivatives, class Reader, class T>
-void launch(const Pooling& pooling, bool channels_last, T* result) {
-  const PerAxis<int> ratio = pooling.sampling.ratio;
-  const bool tabulated = Derivatives::kOneSquarePerSample && std::min(ratio.y, ratio.x) > 0 &&
-                         std::max(ratio.y, ratio.x) <= kMostTabulatedRatio;
-  const BoxGradientTiling tiling = choose_split<Reader>(pooling, channels_last, tabulated);
-  const int64_t pieces = int64_t{tiling.slices} * tiling.chunks;
+void launch(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, T* result) {
+  const int64_t partials = int64_t{plan.tiling.slices} * plan.tiling.chunks;
   const int64_t elements = pooling.box_gradient_elements();
-  const c10::DataPtr memory = pieces > 1 ? allocate(pieces * elements * sizeof(T)) : c10::DataPtr();
-  T* sums = pieces > 1 ? static_cast<T*>(memory.get()) : result;
-  const unsigned grid = grid_of(ceil_div<int64_t>(tiling.owners * pieces, kThreads / kWarp));
+  const c10::DataPtr memory = partials > 1 ? allocate(partials * elements * sizeof(T)) : c10::DataPtr();
+  T* sums = partials > 1 ? static_cast<T*>(memory.get()) : result;
   auto kernel = sum_directly<Derivatives, Reader>;
   if constexpr (Derivatives::kOneSquarePerSample) {
-    kernel = tabulated ? sum_by_table<Derivatives, Reader> : kernel;
+    kernel = uses_table(plan.kernel) ? sum_by_table<Derivatives, Reader> : kernel;
   }
-  kernel<<<grid, kThreads, 0, current_stream()>>>(pooling, tiling, sums);
+  kernel<<<plan.blocks, kThreads, 0, current_stream()>>>(pooling, plan.tiling, sums);
   check_launch();
-  if (pieces > 1) {
+  if (partials > 1) {
     add_partial_sums<<<grid_of(ceil_div<int64_t>(elements, kThreads)), kThreads, 0, current_stream()>>>(
-        sums, pieces, elements, result);
+        sums, partials, elements, result);
     check_launch();
   }
 }
 
 }  // namespace
 
-void box_gradient(const Pooling& pooling, void* result, c10::ScalarType dtype) {
-  const ReadableMaps maps(pooling, static_cast<int>(c10::elementSize(dtype)));
+void box_gradient(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, c10::ScalarType dtype,
+                  void* result) {
+  const CopiedMaps maps(pooling, plan.reads, dtype);
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     auto* sums = static_cast<Compute<S>*>(result);
-    with_derivatives<Compute<S>>(pooling.sampling, [&](auto form) {
-      using Derivatives = typename decltype(form)::Type;
-      maps.packed
-          ? launch<Derivatives, PackedProducts<S, Derivatives::kHasArgmax>>(maps.pooling, true, sums)
-          : launch<Derivatives, StridedProducts<S, Derivatives::kHasArgmax>>(maps.pooling, maps.channels_last, sums);
+    with_derivatives<Compute<S>>(pooling.sampling, [&](auto tag) {
+      using Derivatives = typename decltype(tag)::Type;
+      plan.reads.packed ? launch<Derivatives, PackedProducts<S, Derivatives::kHasArgmax>>(maps.pooling, plan, sums)
+                        : launch<Derivatives, StridedProducts<S, Derivatives::kHasArgmax>>(maps.pooling, plan, sums);
     });
   });
 }

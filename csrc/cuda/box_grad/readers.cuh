@@ -1,10 +1,10 @@
-// What a thread reads for geometry/box_derivatives.h: a square's pixels times a bin's gradient, summed over its
-// channels.
+// Readers for geometry/box_derivatives.h. For each of a sample's four pixels, they give the dot product over a lane's
+// channels of that pixel and the bin's incoming gradient.
 #pragma once
 
-#include "cuda/common/channels_last.h"
 #include "cuda/common/warp.cuh"
 #include "geometry/box_derivatives.h"
+#include "select/cuda_box_grad.h"
 
 namespace roi_ops::cuda {
 
@@ -15,7 +15,7 @@ struct LaneChannels {
   int end;
 };
 
-// From the pixels of a square to their offsets in an image, for the first channel of a bin.
+// Turns the rows and columns of a sample's four pixels into offsets in an image, for the first channel of a bin.
 class SquareFinder {
  public:
   __device__ SquareFinder(const Pooling& pooling, int map, const BinPlace& place)
@@ -44,7 +44,7 @@ class PackedProducts {
   using T = Compute<S>;
   static constexpr bool kPacked = true;
   static constexpr int kPack = 16 / sizeof(S);
-  static constexpr int kIterations = sizeof(S) == 2 ? 1 : 2;
+  static constexpr int kIterations = select::packs_per_lane(sizeof(S));
 
   __device__ PackedProducts(const Pooling& pooling, const Box<T>& box, LaneChannels channels)
       : pooling_(pooling),
@@ -113,7 +113,6 @@ class StridedProducts {
   using T = Compute<S>;
   static constexpr bool kPacked = false;
   static constexpr int kPack = 1;
-  static constexpr int kIterations = 256;  // many, since each slice of channels repeats the geometry
 
   __device__ StridedProducts(const Pooling& pooling, const Box<T>& box, LaneChannels channels)
       : pooling_(pooling), box_(box), channels_(channels) {}

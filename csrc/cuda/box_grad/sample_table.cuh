@@ -1,11 +1,12 @@
-// One sample's share in the gradient of boxes or offsets, as data that other lanes can use.
+// The geometry of one sample as a table entry, so that one lane can work it out for all lanes that share the sample.
 #pragma once
 
 #include "cuda/box_grad/readers.cuh"
 
 namespace roi_ops::cuda {
 
-// A value for each corner of a square. Geometry is linear, so unit vectors in give it the corners' weights out.
+// A weight for each of a sample's four pixels. The derivatives are linear in the pixels, so running the geometry on
+// four unit vectors gives these weights.
 template <class T>
 struct alignas(16) CornerWeights {
   T values[4];

@@ -54,13 +54,14 @@ __global__ __launch_bounds__(kThreads) void tangent_kernel(const __grid_constant
 
 }  // namespace
 
-void box_tangent(const Pooling& pooling, const void* tangent, c10::ScalarType dtype) {
+void box_tangent(const Pooling& pooling, const select::CudaBoxTangentPlan& plan, c10::ScalarType dtype,
+                 const void* tangent) {
   const unsigned grid = grid_of(ceil_div<int64_t>(pooling.pooled_elements(), kThreads));
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     with_derivatives<Compute<S>>(pooling.sampling, [&](auto form) {
       tangent_kernel<typename decltype(form)::Type, S><<<grid, kThreads, 0, current_stream()>>>(
-          pooling, static_cast<const Compute<S>*>(tangent), pooling.maps[0].pixels.channel == 1);
+          pooling, static_cast<const Compute<S>*>(tangent), plan.channels_fastest);
       check_launch();
     });
   });

@@ -1,22 +1,12 @@
-// How the gradient of boxes or offsets is cut into pieces, one for each warp.
+// The share of the box or offset gradient that one warp computes. select/cuda_box_grad.h describes the tiling.
 #pragma once
 
 #include "cuda/box_grad/readers.cuh"
+#include "select/cuda_box_grad.h"
 
 namespace roi_ops::cuda {
 
-// An owner is a set of parameters: a box, or a class and part of its offsets. An item is a share of the samples of one
-// of its bins. A task is a chunk of an owner's items, for a slice of channels.
-struct BoxGradientTiling {
-  PerAxis<int> shares;  // of a bin
-  bool by_bins;         // items are numbered bin by bin, rather than row by row as they lie on the map
-  int channel_lanes;    // that share an item; a power of two
-  int slice_width;
-  int slices;
-  int chunk_items;
-  int chunks;
-  int64_t owners;
-};
+using select::BoxGradientTiling;
 
 class WarpTask {
  public:
@@ -26,13 +16,13 @@ class WarpTask {
     const int64_t warp = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) / kWarp;
     const int64_t whole = warp / tiling.chunks;
     chunk_ = static_cast<int>(warp - whole * tiling.chunks);
-    slice_ = static_cast<int>(whole / tiling.owners);
-    const int64_t owner = whole - slice_ * tiling.owners;
-    row = static_cast<int>(owner);
-    if (pooling.deformed()) {
+    slice_ = static_cast<int>(whole / tiling.outputs);
+    const int64_t output = whole - slice_ * tiling.outputs;
+    row = static_cast<int>(output);
+    if (pooling.is(BinKind::Deformable)) {
       const int parts = pooling.deformation.parts.y * pooling.deformation.parts.x;
-      const int64_t plane = owner / parts;
-      part_ = static_cast<int>(owner - plane * parts);
+      const int64_t plane = output / parts;
+      part_ = static_cast<int>(output - plane * parts);
       row = static_cast<int>(plane / pooling.deformation.classes);
       offset_class_ = static_cast<int>(plane - int64_t{row} * pooling.deformation.classes);
     }
@@ -71,7 +61,7 @@ class WarpTask {
             {{tiling_.by_bins ? second : third, shares.y}, {x, shares.x}}};
   }
 
-  // Adds up the lanes' derivatives. `sums` holds a tensor of the parameters' shape for each chunk and slice.
+  // Reduces the lanes' derivatives and writes them. `sums` is [slices, chunks, shape of the boxes or offsets].
   template <int Count, class T>
   __device__ void write(T (&derivatives)[Count], T* sums) const {
     const BoxGradientIndex parameters = box_gradient_index(pooling_, row, offset_class_, part_);
@@ -85,8 +75,8 @@ class WarpTask {
         }
       }
     }
-    if (lane_id() == 0 && !pooling_.deformed()) {
-      own[parameters.first - 1] = 0;  // of the image index
+    if (lane_id() == 0 && !pooling_.is(BinKind::Deformable)) {
+      own[parameters.first - 1] = 0;  // the image column has no gradient
     }
   }
 
@@ -94,9 +84,9 @@ class WarpTask {
   __device__ PerAxis<Range> bins() const {
     const PerAxis<int> all = pooling_.sampling.bins;
     const PerAxis<int> parts = pooling_.deformation.parts;
-    return pooling_.deformed() ? PerAxis<Range>{bins_in_cell(all.y, parts.y, part_ / parts.x),
-                                                bins_in_cell(all.x, parts.x, part_ % parts.x)}
-                               : PerAxis<Range>{{0, all.y}, {0, all.x}};
+    return pooling_.is(BinKind::Deformable) ? PerAxis<Range>{bins_in_cell(all.y, parts.y, part_ / parts.x),
+                                                             bins_in_cell(all.x, parts.x, part_ % parts.x)}
+                                            : PerAxis<Range>{{0, all.y}, {0, all.x}};
   }
 
   const Pooling& pooling_;

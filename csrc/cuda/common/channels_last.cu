@@ -1,7 +1,4 @@
-// A block moves a square of channels by pixels through shared memory, so that it reads along pixels and writes along
-// channels.
-#include <algorithm>
-
+// A tiled transpose through shared memory, so that both the reads along pixels and the writes along channels coalesce.
 #include "cuda/common/channels_last.h"
 #include "cuda/common/dependent_launch.cuh"
 #include "cuda/common/warp.cuh"
@@ -59,7 +56,7 @@ __global__ __launch_bounds__(kThreads) void channels_last_kernel(Strided from, B
 }  // namespace
 
 c10::DataPtr copy_to_channels_last(Strided& tensor, int batch, int channels, PerAxis<int> size, int element_size,
-                                   bool early) {
+                                   bool dependent) {
   const int64_t pixels = int64_t{size.y} * size.x;
   c10::DataPtr memory = allocate(pixels * batch * channels * element_size);
   const unsigned channel_squares = ceil_div(channels, kSide);
@@ -67,7 +64,7 @@ c10::DataPtr copy_to_channels_last(Strided& tensor, int batch, int channels, Per
   const unsigned grid = grid_of(int64_t{batch} * channel_squares * pixel_squares);
   const auto launch = [&](auto* to) {
     launch_dependent<channels_last_kernel<std::remove_pointer_t<decltype(to)>>>(
-        early, grid, kThreads, tensor, to, channels, pixels, size.x, channel_squares, pixel_squares);
+        dependent, grid, kThreads, tensor, to, channels, pixels, size.x, channel_squares, pixel_squares);
   };
   if (element_size == 2) {
     launch(static_cast<uint16_t*>(memory.get()));
@@ -76,30 +73,20 @@ c10::DataPtr copy_to_channels_last(Strided& tensor, int batch, int channels, Per
   } else {
     launch(static_cast<uint64_t*>(memory.get()));
   }
-  tensor = {memory.get(), pixels * channels, 1, int64_t{size.x} * channels, channels};
+  tensor = channels_last_strides(memory.get(), channels, size);
   return memory;
 }
 
-ReadableMaps::ReadableMaps(const Pooling& call, int element_size) : pooling(call) {
-  const int pack = 16 / element_size;
-  const bool may_interleave = call.planes() == 1 && call.class_channels() >= 8;
-  const bool may_pack = may_interleave && call.class_channels() % pack == 0;
-  const auto is_packed = [&](const Map& map) { return holds_packs(map.pixels, pack, element_size); };
-  // Boxes that cover the maps several times over repay a copy that can be read in packs.
-  if (may_pack && call.images > 0 && 2 * call.pooled_elements() >= call.map_elements()) {
-    bool follows_copy = false;
-    for (int index = 0; index < call.map_count; ++index) {
-      Map& map = pooling.maps[index];
-      if (!is_packed(map)) {
-        copies_[index] =
-            copy_to_channels_last(map.pixels, call.images, call.channels, map.size, element_size, follows_copy);
-        follows_copy = true;
-      }
+CopiedMaps::CopiedMaps(const Pooling& call, const select::MapReads& reads, c10::ScalarType dtype) : pooling(call) {
+  bool follows_copy = false;
+  for (int index = 0; index < call.map_count; ++index) {
+    Map& map = pooling.maps[index];
+    if (reads.copies[index]) {
+      copies_[index] = copy_to_channels_last(map.pixels, call.images, call.channels, map.size,
+                                             select::element_size(dtype), follows_copy);
+      follows_copy = true;
     }
   }
-  const auto all_maps = [&](auto test) { return std::all_of(pooling.maps, pooling.maps + call.map_count, test); };
-  channels_last = may_interleave && all_maps([](const Map& map) { return map.pixels.channel == 1; });
-  packed = may_pack && all_maps(is_packed);
 }
 
 }  // namespace roi_ops::cuda

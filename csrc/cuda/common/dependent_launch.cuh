@@ -1,4 +1,5 @@
-// Letting a kernel start while the one before it on the stream still runs, on GPUs that can.
+// Programmatic dependent launch: from compute capability 9.0 on, a kernel can start while the previous one on its
+// stream still runs, which hides its launch latency.
 #pragma once
 
 #include "cuda/common/runtime.h"
@@ -17,16 +18,16 @@ __device__ __forceinline__ void wait_for_previous_kernel() {
 #endif
 }
 
-// With `early`, the kernel must call wait_for_previous_kernel before it reads what that wrote, and before it ends. It
-// must not read those data through the read-only cache.
+// With `dependent`, the kernel must call wait_for_previous_kernel before it reads what that wrote, and before it ends.
+// It must not read those data through the read-only cache.
 template <auto Kernel, class... Arguments>
-void launch_dependent(bool early, unsigned grid, int threads, const Arguments&... arguments) {
+void launch_dependent(bool dependent, unsigned grid, int threads, const Arguments&... arguments) {
   // Code that was compiled for an older GPU does not wait, whatever it runs on.
   cudaFuncAttributes compiled = {};
-  early = early && cudaFuncGetAttributes(&compiled, Kernel) == cudaSuccess && compiled.ptxVersion >= 90;
+  dependent = dependent && cudaFuncGetAttributes(&compiled, Kernel) == cudaSuccess && compiled.ptxVersion >= 90;
   cudaLaunchAttribute attribute = {cudaLaunchAttributeProgrammaticStreamSerialization};
   attribute.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config = {dim3(grid), dim3(threads), 0, current_stream(), &attribute, early ? 1U : 0U};
+  const cudaLaunchConfig_t config = {dim3(grid), dim3(threads), 0, current_stream(), &attribute, dependent ? 1U : 0U};
   cudaLaunchKernelEx(&config, Kernel, arguments...);
   check_launch();
 }

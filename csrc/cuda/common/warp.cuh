@@ -1,4 +1,4 @@
-// Wide memory accesses and sums across lanes.
+// Vectorized loads and stores, and warp-level scans and reductions.
 #pragma once
 
 #include <cstring>
@@ -6,10 +6,12 @@
 
 #include "common/dtype.h"
 #include "common/portable.h"
+#include "select/facts.h"
 
 namespace roi_ops::cuda {
 
-constexpr int kWarp = 32;
+using select::kWarp;
+
 constexpr int kLineBytes = 128;
 constexpr unsigned kAllLanes = 0xffffffff;
 
@@ -30,8 +32,8 @@ struct alignas(sizeof(S) * N < 16 ? sizeof(S) * N : 16) Pack {
   __device__ Compute<S> operator[](int k) const { return widened(values[k]); }
 };
 
-// Sixteen bytes, kept as they were read. As 16-bit values they would be taken apart at once, and the next read would
-// have to wait for that.
+// Sixteen bytes as they were loaded. Typed as 16-bit values, they would be unpacked at once, which stalls until the
+// load arrives and so delays the next load.
 template <class S>
 struct RawPack {
   uint4 bits;
@@ -56,9 +58,10 @@ using Word = std::conditional_t<
     std::conditional_t<Bytes == 8, uint2,
                        std::conditional_t<Bytes == 4, uint32_t, std::conditional_t<Bytes == 2, uint16_t, uint8_t>>>>;
 
-// The nearest cache that a read from global memory may be served by. ReadOnly is for what nothing writes while the
-// kernel lives, and a kernel that starts early (overlap.cuh) is alive while the one before it writes. L2 is for what
-// other blocks of the same kernel write.
+// The nearest cache that may serve a load from global memory.
+// ReadOnly: for data that nothing writes while the kernel runs. Under dependent launch, that rules out whatever the
+// previous kernel writes.
+// L2: for data that other blocks of the same kernel write.
 enum class Cache : int8_t { ReadOnly, L1, L2 };
 
 template <Cache From, class Bits>
@@ -81,7 +84,7 @@ __device__ __forceinline__ Pack<S, N> load_pack(const S* from) {
   return pack;
 }
 
-// Hides how a pointer was made, so that the compiler finds each address from it with one multiply-add.
+// Hides a pointer's origin from the compiler, which would otherwise redo its 64-bit arithmetic for each access.
 template <class S>
 __device__ __forceinline__ S* opaque_pointer(S* pointer) {
   asm("" : "+l"(pointer));
@@ -97,7 +100,7 @@ __device__ __forceinline__ void prefetch(const void* address) {
   }
 }
 
-// N values that lie `step` apart. The last of `count` stands in for those beyond.
+// N values that lie `step` apart. Only `count` of them exist, and the last is repeated.
 template <int N, Cache From = Cache::ReadOnly, class S>
 __device__ __forceinline__ Pack<S, N> load_strided(const S* from, int64_t step, int count) {
   Pack<S, N> pack;
@@ -157,8 +160,8 @@ __device__ __forceinline__ int inclusive_scan(int value) {
   return value;
 }
 
-// Sums Count values over each group of Lanes neighbouring lanes, in a fixed order. Lanes trade halves rather than all
-// values, so the sums end up shared out in order: lane l of a group holds those from l * Count / Lanes on.
+// A reduce-scatter over each group of Lanes neighbouring lanes, in a fixed order. Afterwards lane l of a group holds
+// the sums from l * Count / Lanes on, at the start of `values`. With one value, every lane holds its sum.
 template <int Count, int Lanes, class T>
 __device__ __forceinline__ void sum_across_lanes(T* values) {
   if constexpr (Lanes > 1) {

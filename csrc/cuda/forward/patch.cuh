@@ -3,31 +3,11 @@
 
 #include "cuda/forward/direct_bins.cuh"
 #include "geometry/bin_taps.h"
+#include "select/cuda_forward.h"
 
 namespace roi_ops::cuda {
 
-// How the result is cut into blocks, and a block's share among its threads.
-struct Tiling {
-  PerAxis<int> patch;    // bins in a block
-  PerAxis<int> patches;  // blocks for one box and slice
-  int slice_width;       // channels in a block
-  int slices;            // in one offset class
-  // Threads form a grid of segments by columns by vectors. Each pools a segment of bins down its column, for a few
-  // channels.
-  int segments;
-  int segment_length;
-  int vectors;
-  bool channels_fastest;  // whether neighbouring threads differ in vector, rather than in column
-  int vector_step;        // in channels, from vector to vector
-  int channel_step;       // among the channels of one vector
-  bool staged;            // the result passes through shared memory, to leave in planes
-  bool stages_argmax;
-  // Shared memory holds the tap lists, their taps, and the staged result.
-  int list_capacity;
-  int taps_offset;
-  int staging_offset;
-  int staged_argmax_offset;
-};
+using select::ForwardTiling;
 
 struct Patch {
   int row;
@@ -35,11 +15,6 @@ struct Patch {
   PerAxis<Range> bins;
   Range channels;
 };
-
-// There is a list of taps for each bin row and each bin column, or two for each bin if bins move on their own.
-ROI_OPS_INLINE PerAxis<int> list_counts(const Pooling& pooling, int rows, int columns) {
-  return pooling.deformed() ? PerAxis<int>{rows * columns, rows * columns} : PerAxis<int>{rows, columns};
-}
 
 // In shared memory. Its taps hold offsets into an image in place of pixels.
 template <class T>
@@ -55,7 +30,7 @@ struct TapTable {
   template <bool Upright>
   __device__ bool fill(const Pooling& pooling, const Patch& patch) const {
     const int columns = patch.bins.x.size();
-    const PerAxis<int> counts = list_counts(pooling, patch.bins.y.size(), columns);
+    const PerAxis<int> counts = list_counts(pooling, {patch.bins.y.size(), columns});
     bool overflows = false;
     for (int list = threadIdx.x; list < counts.y + counts.x; list += blockDim.x) {
       const Box<T> box = decode_box<T>(pooling, patch.row);
@@ -65,8 +40,8 @@ struct TapTable {
       }
       const Dim dim = list < counts.y ? Dim::Y : Dim::X;
       const int k = dim == Dim::Y ? list : list - counts.y;
-      const int i = patch.bins.y.begin + (pooling.deformed() ? k / columns : k);
-      const int j = patch.bins.x.begin + (pooling.deformed() ? k % columns : k);
+      const int i = patch.bins.y.begin + (pooling.is(BinKind::Deformable) ? k / columns : k);
+      const int j = patch.bins.x.begin + (pooling.is(BinKind::Deformable) ? k % columns : k);
       const Map& map = pooling.maps[box.map];
       Tap<T>* own = taps + list * capacity;
       const TapList<T> written = write_bin_taps<Upright>(pooling, box, patch.offset_class, i, j, dim, own, capacity);
@@ -86,7 +61,7 @@ struct ThreadCoord {
   int vector;
 };
 
-__device__ inline ThreadCoord thread_coord(const Tiling& tiling) {
+__device__ inline ThreadCoord thread_coord(const ForwardTiling& tiling) {
   const unsigned index = threadIdx.x;
   const unsigned inner = tiling.channels_fastest ? tiling.vectors : tiling.segments * tiling.patch.x;
   const unsigned bin = tiling.channels_fastest ? index / inner : index % inner;
@@ -95,7 +70,7 @@ __device__ inline ThreadCoord thread_coord(const Tiling& tiling) {
   return {static_cast<int>(segment), static_cast<int>(bin - segment * tiling.patch.x), static_cast<int>(vector)};
 }
 
-// A block's results in shared memory, as [channel of a vector][vector][bin]. An odd pitch spreads both passes over the
+// A block's results in shared memory, as [channel of a vector][vector][bin]. An odd pitch avoids conflicts of the
 // banks.
 template <class Value, int Channels>
 struct Staging {
@@ -146,7 +121,7 @@ struct BlockMemory {
 
 // `count` of the thread's channels exist.
 template <class Bin, class Value, class T>
-__device__ __forceinline__ void write_channels(const Tiling& tiling, Value* result, int64_t stride, int count,
+__device__ __forceinline__ void write_channels(const ForwardTiling& tiling, Value* result, int64_t stride, int count,
                                                const T* values) {
   if constexpr (Bin::Reader::kPacked) {
     store_pack<Bin::kChannels>(result, values);
@@ -163,7 +138,7 @@ __device__ __forceinline__ void write_channels(const Tiling& tiling, Value* resu
 // One thread's bins, for its channels from `channel` on.
 // Uniform: all bins of a column have the same column taps and read the same channels.
 template <class Bin, bool Uniform, class T = typename Bin::T, class S = typename Bin::Reader::Stored>
-__device__ __forceinline__ void pool_segment(const Pooling& pooling, const Tiling& tiling, const Patch& patch,
+__device__ __forceinline__ void pool_segment(const Pooling& pooling, const ForwardTiling& tiling, const Patch& patch,
                                              const BlockMemory<Bin>& memory, ThreadCoord coord, int channel) {
   const TapTable<T>& table = memory.table;
   const int rows = patch.bins.y.size();
@@ -179,7 +154,7 @@ __device__ __forceinline__ void pool_segment(const Pooling& pooling, const Tilin
   };
   const Range segment =
       Range{coord.segment * tiling.segment_length, (coord.segment + 1) * tiling.segment_length} & Range{0, rows};
-  const bool per_bin = !Uniform && pooling.deformed();
+  const bool per_bin = !Uniform && pooling.is(BinKind::Deformable);
   typename Bin::Reader reader = reader_of(0);
   Taps<T> x = Bin::kTabulated ? table[rows + coord.column] : Taps<T>{};
   int64_t offset = pooling.pooled.offset(patch.row, channel, patch.bins.y.begin + segment.begin, j);

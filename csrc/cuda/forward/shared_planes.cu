@@ -5,13 +5,14 @@
 // belong to the same bins, so a thread pools them together.
 #include "cuda/common/runtime.h"
 #include "cuda/engines.h"
+#include "cuda/forward/shared_planes.h"
 #include "cuda/forward/without_table.cuh"
 
 namespace roi_ops::cuda {
 namespace {
 
-constexpr int kThreads = 256;
-constexpr int kPlanes = 4;
+constexpr int kThreads = select::kForwardThreads;
+constexpr int kPlanes = select::kStridedChannels;
 
 ROI_OPS_INLINE int blocks_per_image(const Pooling& pooling) {
   return ceil_div(pooling.class_channels(), kPlanes) * pooling.sections();
@@ -56,7 +57,7 @@ __global__ __launch_bounds__(kThreads,
 
   const auto read = [&](int y, int x) { return copy[y * pooling.maps[0].size.x + x]; };
   for (int row = threadIdx.x; row < pooling.boxes.count; row += kThreads) {
-    // Rows that name no image count to the first.
+    // The blocks of image 0 also write the rows of padding and of bad boxes.
     const double index = box_entry(pooling.boxes, row, 0);
     if ((image_status(index, pooling.images) == BoxStatus::Pooled ? static_cast<int>(index) : 0) != image) {
       continue;
@@ -82,29 +83,18 @@ __global__ __launch_bounds__(kThreads,
   }
 }
 
-template <class S>
-void launch(const Pooling& pooling, int bytes) {
-  const auto kernel = pooling.sampling.has_runs() ? pool_planes_kernel<S, true> : pool_planes_kernel<S, false>;
-  // The limit belongs to the kernel, so calls from other threads must all set the same one.
-  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_shared_bytes());
-  kernel<<<grid_of(int64_t{blocks_per_image(pooling)} * pooling.images), kThreads, bytes, current_stream()>>>(pooling);
-  check_launch();
-}
-
 }  // namespace
 
-bool try_pool_planes(const Pooling& pooling, c10::ScalarType dtype) {
-  constexpr int kMostImages = 64;    // every block looks at the boxes of all of them
-  constexpr int kPixelsPerBin = 64;  // that take as long to copy as a bin takes to gather
-  const Map& map = pooling.maps[0];
-  const int64_t bytes = int64_t{map.size.y} * map.size.x * kPlanes * static_cast<int64_t>(c10::elementSize(dtype));
-  if (pooling.planes() == 1 || pooling.images == 0 || pooling.images > kMostImages || map.pixels.column != 1 ||
-      map.pixels.row != map.size.x || pooling.class_channels() < kPlanes / 2 ||
-      pooling.pooled_elements() * kPixelsPerBin < pooling.map_elements() || bytes > most_shared_bytes()) {
-    return false;
-  }
-  with_float_type(dtype, [&](auto stored) { launch<decltype(stored)>(pooling, static_cast<int>(bytes)); });
-  return true;
+void pool_shared_planes(const Pooling& pooling, const select::CudaForwardPlan& plan, c10::ScalarType dtype) {
+  with_float_type(dtype, [&](auto stored) {
+    using S = decltype(stored);
+    const auto kernel = plan.kernel == select::ForwardKernel::SharedPixelPlanes ? pool_planes_kernel<S, true>
+                                                                                : pool_planes_kernel<S, false>;
+    // The limit belongs to the kernel, so calls from other threads must all set the same one.
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device_facts().max_shared_bytes);
+    kernel<<<plan.blocks, plan.threads, plan.shared_bytes, current_stream()>>>(pooling);
+    check_launch();
+  });
 }
 
 }  // namespace roi_ops::cuda

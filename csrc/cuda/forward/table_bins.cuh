@@ -1,4 +1,4 @@
-// What one thread of the forward engine does for one bin and a few channels.
+// How a thread of the forward kernel pools one bin for a few channels, from a table of taps.
 #pragma once
 
 #include "common/blocked_sum.h"
@@ -129,7 +129,7 @@ struct AverageBin {
       }
     }
     blocks.finish(values);
-    kept[0] = kept[1] = {-1, {}};  // which frees their registers meanwhile
+    kept[0] = kept[1] = {-1, {}};  // so that their registers are free during the loop
   }
 
   __device__ void add(const Row& row, T weight) {
@@ -188,7 +188,7 @@ __device__ __forceinline__ T interpolate(const Tap<T>* y, const Tap<T>* x, const
   return value;
 }
 
-// The greatest value of each channel so far, and its number. Argmax that are given are looked up instead.
+// The running maximum and argmax of each channel. If the argmax is given, its value is picked instead.
 template <class T, int Channels>
 struct RunningMax {
   static constexpr int kChannels = Channels;
@@ -206,7 +206,7 @@ struct RunningMax {
     }
   }
 
-  // Contenders come in order, so the first wins a tie. The first NaN beats everything.
+  // Candidates come in order, so the first wins a tie. The first NaN beats everything.
   template <bool Given>
   __device__ void update(int k, T value, int number) {
     if (Given ? number == argmax[k] : !(value <= values[k]) && !isnan(values[k])) {
@@ -235,7 +235,7 @@ struct MaxBin : RunningMax<Compute<typename ReaderType::Stored>, ReaderType::kCh
     }
   }
 
-  // Lets the samples off the map compete.
+  // Samples off the map count as zeros, and can be the maximum too.
   __device__ void close(const TapList<T>& y, const TapList<T>& x) {
     if (ROI_OPS_RARELY(y.on_map.size() * x.on_map.size() != y.total * x.total || y.total * x.total == 0) &&
         !argmax_given) {

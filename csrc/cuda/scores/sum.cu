@@ -1,4 +1,4 @@
-// RoIScorePool on CUDA: a team of threads adds up one piece of a sum over all inputs, in a fixed order.
+// RoIScorePool on CUDA. A thread, a warp or a block computes one partial sum over all inputs, in a fixed order.
 #include "cuda/common/runtime.h"
 #include "cuda/common/warp.cuh"
 #include "cuda/engines.h"
@@ -9,8 +9,8 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kDepth = 4;  // packs that a thread has in flight
 
-// Sums of a few terms each go on in float64, so that a long one does not drift.
-// A thread takes the same elements whether or not the row is aligned, so the sum does not depend on addresses.
+// Each few terms are added in float32, and those sums in float64, so that a long row does not drift. A thread takes the
+// same elements whether or not the row is aligned, so the result does not depend on addresses.
 template <int Threads, class S, class T = Compute<S>>
 __device__ __forceinline__ double sum_row(const S* row, int64_t length, int64_t step, int thread) {
   constexpr int kPack = 16 / sizeof(S);
@@ -57,7 +57,7 @@ __global__ __launch_bounds__(kThreads) void sum_pieces(const __grid_constant__ S
     const ScoreInput& input = sums.inputs[index];
     const ScoreShare share = score_share(sums, input, sum / sums.classes, sum % sums.classes, piece % sums.parts);
     const S* first = static_cast<const S*>(input.data) + share.offset;
-    if (share.length < Threads && share.rows > 1) {  // short rows are dealt out whole
+    if (share.length < Threads && share.rows > 1) {  // a thread takes whole short rows
       for (int64_t row = thread; row < share.rows; row += Threads) {
         T of_row = 0;
         for (int k = 0; k < share.length; ++k) {
@@ -99,15 +99,16 @@ void launch(const ScoreSums& sums) {
 
 }  // namespace
 
-void sum_scores(const ScoreSums& sums, c10::ScalarType dtype) {
+void sum_scores(const ScoreSums& sums, const select::CudaScoresPlan& plan, c10::ScalarType dtype) {
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    if (sums.terms <= 32) {
-      launch<S, 1>(sums);
-    } else if (sums.terms <= 1024) {
-      launch<S, kWarp>(sums);
-    } else {
-      launch<S, kThreads>(sums);
+    switch (plan.threads) {
+      case select::ScoreThreads::Thread:
+        return launch<S, 1>(sums);
+      case select::ScoreThreads::Warp:
+        return launch<S, kWarp>(sums);
+      default:
+        return launch<S, kThreads>(sums);
     }
   });
 }

@@ -7,7 +7,7 @@ namespace roi_ops {
 
 void check_boxes(const at::Tensor& boxes, const OptionalTensor& levels, const at::Tensor& other,
                  std::string_view other_name, BoxForm form) {
-  const auto columns = static_cast<int64_t>(form);
+  const int64_t columns = box_columns(form);
   const char* shape = form == BoxForm::Upright ? "(K, 5)" : form == BoxForm::Rotated ? "(K, 6)" : "(K, 7)";
   const char* row = form == BoxForm::Upright   ? "x1, y1, x2, y2"
                     : form == BoxForm::Rotated ? "centre x, centre y, width, height, angle"

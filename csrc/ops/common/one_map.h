@@ -8,14 +8,14 @@
 namespace roi_ops {
 
 // The start of a description of a call on a map of two axes.
-inline Regions regions_on(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
-                          double spatial_scale, BoxForm form = BoxForm::Upright) {
+inline Regions regions_on(const char* name, BinKind kind, const at::Tensor& input, const at::Tensor& boxes,
+                          c10::SymIntArrayRef output_size, double spatial_scale) {
   check_maps(input);
-  check_boxes(boxes, std::nullopt, input, "input", form);
-  Regions regions;
+  check_boxes(boxes, std::nullopt, input, "input", box_form(kind));
+  Regions regions = {name};
   regions.boxes = boxes;
   regions.scales = {checked_positive(spatial_scale, "spatial_scale")};
-  regions.sampling.form = form;
+  regions.sampling.kind = kind;
   set_output_size(regions, output_size);
   return regions;
 }

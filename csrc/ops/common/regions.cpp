@@ -4,8 +4,7 @@
 
 #include "binding/backends.h"
 #include "binding/checks.h"
-#include "cpu/engines.h"
-#include "cuda/engines.h"
+#include "binding/engines.h"
 #include "geometry/samples.h"
 
 namespace roi_ops {
@@ -34,8 +33,8 @@ void check_limits(const Sampling& sampling, const at::Tensor& map, const std::st
   if (sampling.reduction == Reduction::Average) {
     return;
   }
-  // Argmax are numbered in int32: among the pixels of the map, or among the samples of a bin.
-  if (sampling.has_runs()) {
+  // An argmax is an int32 index: among the pixels of the map, or among the samples of a bin.
+  if (has_whole_pixels(sampling.kind)) {
     TORCH_CHECK_VALUE(rows * map.size(3) <= std::numeric_limits<int>::max(), name,
                       " must have fewer than 2^31 pixels for max mode, but has shape ", map.sizes());
     return;
@@ -80,6 +79,7 @@ class EngineCall {
     pooling.pooled = strided(pooled_, pooled_access);
     if (given(regions.offsets) && regions.offsets->numel() > 0 && pooling.channels > 0) {
       offsets_ = regions.offsets->to(compute_dtype(pooled)).contiguous();
+      pooling.sampling.kind = BinKind::Deformable;
       pooling.deformation = {offsets_.const_data_ptr(),
                              static_cast<int>(offsets_.size(1) / 2),
                              {static_cast<int>(offsets_.size(2)), static_cast<int>(offsets_.size(3))},
@@ -218,7 +218,7 @@ at::Tensor pool(const Regions& regions, at::TensorList maps, at::MemoryFormat fo
   if (!pooled.is_meta()) {
     const EngineCall call(regions, maps, Access::Read, pooled, Access::Write);
     if (pooled.numel() > 0) {
-      ROI_OPS_ENGINE(pooled, pool_forward)(call.pooling, pooled.scalar_type());
+      engines::pool_forward({regions.name, pooled}, call.pooling);
     }
   }
   return pooled;
@@ -243,7 +243,7 @@ void pool_transposed(const Regions& regions, at::TensorList map_gradients, const
   }
   const EngineCall call(regions, map_gradients, Access::Write, gradient, Access::Read);
   if (map_gradients[0].numel() > 0) {
-    ROI_OPS_ENGINE(gradient, pool_backward)(call.pooling, gradient.scalar_type());
+    engines::pool_backward({regions.name, gradient}, call.pooling);
   }
 }
 
@@ -260,7 +260,7 @@ at::Tensor box_gradient(const Regions& regions, at::TensorList maps, const at::T
   if (gradient.numel() == 0) {
     sums.zero_();
   } else {
-    ROI_OPS_ENGINE(gradient, box_gradient)(call.pooling, sums.mutable_data_ptr(), gradient.scalar_type());
+    engines::box_gradient({regions.name, gradient}, call.pooling, sums.mutable_data_ptr());
   }
   return sums.to(parameters.scalar_type());
 }
@@ -276,7 +276,7 @@ at::Tensor box_tangent(const Regions& regions, at::TensorList maps, const at::Te
     const EngineCall call(regions, maps, Access::Read, result, Access::Write);
     if (result.numel() > 0) {
       const at::Tensor dense = tangent.to(compute_dtype(result)).contiguous();
-      ROI_OPS_ENGINE(result, box_tangent)(call.pooling, dense.const_data_ptr(), result.scalar_type());
+      engines::box_tangent({regions.name, result}, call.pooling, dense.const_data_ptr());
     }
   }
   return result;

@@ -9,6 +9,7 @@ namespace roi_ops {
 
 // All of a call but its maps and its pooled values.
 struct Regions {
+  const char* name;  // of the operator, for the log
   Sampling sampling;
   c10::SymDimVector output_size;  // may be symbolic, which the bins of `sampling` cannot
   at::Tensor boxes;

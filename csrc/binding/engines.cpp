@@ -1,0 +1,123 @@
+#include "binding/engines.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "cpu/engines.h"
+#include "cpu/threads.h"
+#include "cuda/engines.h"
+#include "select/variants.h"
+
+// A CPU-only build refuses CUDA tensors before they get here.
+#ifdef ROI_OPS_WITH_CUDA
+#define ROI_OPS_CUDA(function) (&cuda::function)
+#else
+#define ROI_OPS_CUDA(function) (static_cast<decltype(&cuda::function)>(nullptr))
+#endif
+
+namespace roi_ops::engines {
+namespace {
+
+enum class Log : int8_t { Off, On, AsIfCuda };
+
+Log log_setting() {
+  const char* setting = std::getenv("ROI_OPS_LOG");
+  if (setting == nullptr || *setting == '\0' || std::string_view(setting) == "0") {
+    return Log::Off;
+  }
+  return std::string_view(setting) == "cuda" ? Log::AsIfCuda : Log::On;
+}
+
+void print_line(const Caller& caller, const char* direction, bool on_cuda, const std::string& variant,
+                const char* reason) {
+  std::fprintf(stderr, "roi_ops: %s %s %s %s: %s\n", caller.name, direction, on_cuda ? "cuda" : "cpu", variant.c_str(),
+               reason);
+}
+
+// How one direction is planned and run on one device.
+template <class Planner, class Engine>
+struct Backend {
+  Planner plan;
+  Engine run;
+};
+
+template <class Planner, class Engine>
+Backend(Planner, Engine) -> Backend<Planner, Engine>;
+
+template <class Cpu, class Cuda, class Call, class... Pointers>
+void plan_and_run(const Caller& caller, const char* direction, Cpu on_cpu, Cuda on_cuda, const Call& call,
+                  Pointers... pointers) {
+  const c10::ScalarType dtype = c10::toRealValueType(caller.tensor.scalar_type());
+  const Log log = log_setting();
+#ifdef ROI_OPS_WITH_CUDA
+  if (caller.tensor.is_cuda()) {
+    const auto plan = on_cuda.plan(call, dtype, cuda::device_facts());
+    if (log != Log::Off) {
+      print_line(caller, direction, true, select::variant_name(plan), plan.reason);
+    }
+    return on_cuda.run(call, plan, dtype, pointers...);
+  }
+#endif
+  const cpu::Engines& built = cpu::engines();
+  const auto plan = on_cpu.plan(call, dtype, {built.float_lanes, built.double_lanes, cpu::available_threads()});
+  if (log == Log::On) {
+    print_line(caller, direction, false, select::variant_name(plan), plan.reason);
+  } else if (log == Log::AsIfCuda) {
+    const auto cuda_plan = on_cuda.plan(call, dtype, select::kH100);
+    print_line(caller, direction, true, select::variant_name(cuda_plan), cuda_plan.reason);
+  }
+  const cpu::SerialScope scope(plan.serial);
+  on_cpu.run(call, plan, dtype, pointers...);
+}
+
+}  // namespace
+
+void pool_forward(const Caller& caller, const Pooling& pooling) {
+  plan_and_run(caller, "forward", Backend{select::cpu_forward, cpu::engines().pool_forward},
+               Backend{select::cuda_forward, ROI_OPS_CUDA(pool_forward)}, pooling);
+}
+
+void pool_backward(const Caller& caller, const Pooling& pooling) {
+  plan_and_run(caller, "backward", Backend{select::cpu_backward, cpu::engines().pool_backward},
+               Backend{select::cuda_backward, ROI_OPS_CUDA(pool_backward)}, pooling);
+}
+
+void box_gradient(const Caller& caller, const Pooling& pooling, void* result) {
+  plan_and_run(caller, "box_gradient", Backend{select::cpu_box_gradient, cpu::engines().box_gradient},
+               Backend{select::cuda_box_gradient, ROI_OPS_CUDA(box_gradient)}, pooling, result);
+}
+
+void box_tangent(const Caller& caller, const Pooling& pooling, const void* tangent) {
+  plan_and_run(caller, "box_tangent", Backend{select::cpu_forward, cpu::engines().box_tangent},
+               Backend{select::cuda_box_tangent, ROI_OPS_CUDA(box_tangent)}, pooling, tangent);
+}
+
+void unfold(const Caller& caller, const Windows<int64_t>& call) {
+  plan_and_run(caller, "unfold", Backend{select::cpu_unfold, cpu::engines().unfold},
+               Backend{select::cuda_unfold, ROI_OPS_CUDA(unfold)}, call);
+}
+
+void fold(const Caller& caller, const Windows<int64_t>& call) {
+  plan_and_run(caller, "fold", Backend{select::cpu_fold, cpu::engines().fold},
+               Backend{select::cuda_fold, ROI_OPS_CUDA(fold)}, call);
+}
+
+void normalize(const Caller& caller, const Windows<int64_t>& call, void* result) {
+  plan_and_run(caller, "normalize", Backend{select::cpu_normalize, cpu::engines().normalize},
+               Backend{select::cuda_normalize, ROI_OPS_CUDA(normalize)}, call, result);
+}
+
+void sum_scores(const Caller& caller, const ScoreSums& sums) {
+  plan_and_run(caller, "sum", Backend{select::cpu_scores, cpu::engines().sum_scores},
+               Backend{select::cuda_scores, ROI_OPS_CUDA(sum_scores)}, sums);
+}
+
+void log_aten_call(const Caller& caller, const char* direction) {
+  const Log log = log_setting();
+  if (log != Log::Off) {
+    print_line(caller, direction, caller.tensor.is_cuda() || log == Log::AsIfCuda, "aten",
+               "it has no kernel of its own");
+  }
+}
+
+}  // namespace roi_ops::engines

@@ -1,0 +1,33 @@
+// The one way from an operator to a kernel: ask select/ for a plan, log it, and run the engine of the device.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "geometry/pooling.h"
+#include "geometry/scores.h"
+#include "geometry/windows.h"
+
+namespace roi_ops::engines {
+
+struct Caller {
+  const char* name;          // of the operator
+  const at::Tensor& tensor;  // of the call's device and dtype; a complex number counts as two real ones
+};
+
+void pool_forward(const Caller& caller, const Pooling& pooling);
+void pool_backward(const Caller& caller, const Pooling& pooling);
+// The pointer is to a contiguous tensor in the compute type, of the shape of the offsets or else of the boxes.
+void box_gradient(const Caller& caller, const Pooling& pooling, void* result);
+void box_tangent(const Caller& caller, const Pooling& pooling, const void* tangent);
+
+void unfold(const Caller& caller, const Windows<int64_t>& call);
+void fold(const Caller& caller, const Windows<int64_t>& call);
+// Divides each pixel of the image by the number of windows that read it. The result may be the image itself.
+void normalize(const Caller& caller, const Windows<int64_t>& call, void* result);
+
+void sum_scores(const Caller& caller, const ScoreSums& sums);
+
+// For an operator that is made of ATen's, and has no plan to log.
+void log_aten_call(const Caller& caller, const char* direction);
+
+}  // namespace roi_ops::engines

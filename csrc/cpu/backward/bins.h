@@ -1,0 +1,132 @@
+// Scattering the gradient of one bin onto a tile, with vectors across channels.
+#pragma once
+
+#include <c10/util/ArrayRef.h>
+
+#include "cpu/backward/tile_accumulator.h"
+#include "cpu/common/box_taps.h"
+
+namespace roi_ops::cpu::CPU_CAPABILITY {
+
+// Adds `values` times the outer product of two lists of taps to the pixels that the tile holds.
+template <int Vectors, class T>
+ROI_OPS_INLINE void scatter(const Vec<T>* values, c10::ArrayRef<Tap<T>> y, c10::ArrayRef<Tap<T>> x,
+                            const TileAccumulator<T>& tile, int lane) {
+  tile.add(
+      lane, {static_cast<int64_t>(y.size()), static_cast<int64_t>(x.size())}, [y](int64_t u) { return y[u]; },
+      [x](int64_t v) { return x[v]; },
+      [&](T* pixel, Tap<T> row, Tap<T> column) C10_ALWAYS_INLINE_ATTRIBUTE {
+        const Vec<T> weight(row.weight * column.weight);
+        for (int k = 0; k < Vectors; ++k) {
+          T* sums = pixel + k * kLanes<T>;
+          store_lanes(sums, at::vec::fmadd(values[k], weight, load_lanes(sums)));
+        }
+      });
+}
+
+// `lanes` is a whole number of vectors, here and in scatter_argmax.
+template <class T>
+ROI_OPS_INLINE void scatter_average(const T* gradient, const Taps<T>& y, const Taps<T>& x, int lanes,
+                                    const TileAccumulator<T>& tile) {
+  const Vec<T> scale(y.scale * x.scale);
+  for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+    Vec<T> values[vectors];
+    for (int k = 0; k < vectors; ++k) {
+      values[k] = load_lanes(gradient + first + k * kLanes<T>) * scale;
+    }
+    scatter<vectors, T>(values, {y.taps, y.taps + y.count}, {x.taps, x.taps + x.count}, tile, first);
+  });
+}
+
+// The same for a row of bins whose column taps are `columns`. `gradient` is [bins, lanes].
+template <class T>
+ROI_OPS_INLINE void scatter_row(const T* gradient, const Taps<T>& y, const Taps<T>* x, const TileColumns<T>& columns,
+                                int lanes, const TileAccumulator<T>& tile) {
+  for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+    for (const Tap<T> row : c10::ArrayRef<Tap<T>>(y.taps, y.count)) {
+      if (!tile.pixels.y.contains(row.pixel)) {
+        continue;
+      }
+      T* row_sums = opaque_pointer(tile.sums.at(row.pixel - tile.pixels.y.begin, 0) + first);
+      const T* of_bin = gradient + first;
+      const auto* entry = columns.entries.data();
+      const Taps<T>* bin = x;
+      for (const auto* end : columns.ends) {
+        const Vec<T> scale(y.scale * bin++->scale);
+        Vec<T> values[vectors];
+        for (int k = 0; k < vectors; ++k) {
+          values[k] = load_lanes(of_bin + k * kLanes<T>) * scale;
+        }
+        for (; entry != end; ++entry) {
+          const Vec<T> weight = Vec<T>(row.weight) * Vec<T>(entry->weight);
+          T* sums = opaque_pointer(row_sums + entry->offset);
+          for (int k = 0; k < vectors; ++k) {
+            store_lanes(sums + k * kLanes<T>, at::vec::fmadd(values[k], weight, load_lanes(sums + k * kLanes<T>)));
+          }
+        }
+        of_bin += lanes;
+      }
+    }
+  });
+  tile.count_row(y, columns);
+}
+
+template <class T>
+ROI_OPS_INLINE void scatter_argmax(const T* gradient, const LaneInt<T>* argmax, const Taps<T>& y, const Taps<T>& x,
+                                   int lanes, const TileAccumulator<T>& tile) {
+  for_each_sample(y, x, [&](int number, const Tap<T>* row_taps, const Tap<T>* column_taps) C10_ALWAYS_INLINE_ATTRIBUTE {
+    if (!tile.pixels.y.contains(row_taps[0].pixel) && !tile.pixels.y.contains(row_taps[1].pixel)) {
+      return;
+    }
+    for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+      Vec<T> values[vectors];
+      for (int k = 0; k < vectors; ++k) {
+        const int lane = first + k * kLanes<T>;
+        values[k] = load_lanes(gradient + lane) & argmax_mask<T>(number, argmax + lane);
+      }
+      scatter<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, tile, first);
+    });
+  });
+}
+
+// Each pixel of the bin takes the gradient of the channels whose argmax it is.
+template <class T>
+ROI_OPS_INLINE void scatter_to_pixels(const T* gradient, const LaneInt<T>* argmax, PerAxis<Range> bin, int width,
+                                      int lanes, const TileAccumulator<T>& tile) {
+  const PerAxis<Range> own = {bin.y & tile.pixels.y, bin.x & tile.pixels.x};
+  for_each_vector_group<T, 4>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+    Vec<T> values[vectors];
+    Vec<LaneInt<T>> numbers[vectors];
+    for (int k = 0; k < vectors; ++k) {
+      values[k] = load_lanes(gradient + first + k * kLanes<T>);
+      numbers[k] = Vec<LaneInt<T>>::loadu(argmax + first + k * kLanes<T>);
+    }
+    tile.add(
+        first, {own.y.size(), own.x.size()}, [&](int64_t u) { return Tap<T>{own.y.begin + static_cast<int>(u), 1}; },
+        [&](int64_t v) { return Tap<T>{own.x.begin + static_cast<int>(v), 1}; },
+        [&](T* pixel, Tap<T> row, Tap<T> column) C10_ALWAYS_INLINE_ATTRIBUTE {
+          const Vec<LaneInt<T>> number(sample_number(row.pixel, column.pixel, width));
+          for (int k = 0; k < vectors; ++k) {
+            T* sums = pixel + k * kLanes<T>;
+            store_lanes(sums, load_lanes(sums) + (values[k] & at::vec::cast<T>(numbers[k] == number)));
+          }
+        });
+  });
+}
+
+template <class T>
+ROI_OPS_INLINE void scatter_rotated_bin(const T* gradient, const RotatedBin<T>& bin, int lanes,
+                                        const TileAccumulator<T>& tile) {
+  const Vec<T> scale(bin.scale());
+  bin.for_each_sample_taps([&](const Tap<T>* row_taps, const Tap<T>* column_taps) C10_ALWAYS_INLINE_ATTRIBUTE {
+    for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+      Vec<T> values[vectors];
+      for (int k = 0; k < vectors; ++k) {
+        values[k] = load_lanes(gradient + first + k * kLanes<T>) * scale;
+      }
+      scatter<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, tile, first);
+    });
+  });
+}
+
+}  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -1,0 +1,14 @@
+// The gather kernels for each of select::BackwardBins. They have a file each, so that they compile in parallel.
+#pragma once
+
+#include "select/cuda_backward.h"
+
+namespace roi_ops::cuda {
+
+void gather_average(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype);
+void gather_max(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype);
+void gather_pixel_average(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype);
+void gather_pixel_max(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype);
+void gather_rotated_or_3d(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype);
+
+}  // namespace roi_ops::cuda

@@ -1,0 +1,11 @@
+// The gather kernels for RoIAlign in max mode.
+#include "cuda/backward/few_or_wide.cuh"
+#include "cuda/backward/kernels.h"
+
+namespace roi_ops::cuda {
+
+void gather_max(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype) {
+  gather_few_or_wide<MaxContributions, UprightTileBin>(pooling, plan, dtype);
+}
+
+}  // namespace roi_ops::cuda

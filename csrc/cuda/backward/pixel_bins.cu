@@ -1,0 +1,16 @@
+// The gather kernels for bins of whole pixels.
+#include "cuda/backward/few_or_wide.cuh"
+#include "cuda/backward/kernels.h"
+#include "cuda/backward/other_bins.cuh"
+
+namespace roi_ops::cuda {
+
+void gather_pixel_average(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype) {
+  gather_few_or_wide<AverageContributions, PixelAverageTileBin>(pooling, plan, dtype);
+}
+
+void gather_pixel_max(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype) {
+  gather_few_or_wide<PixelContributions, PixelMaxTileBin>(pooling, plan, dtype);
+}
+
+}  // namespace roi_ops::cuda

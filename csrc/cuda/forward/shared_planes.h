@@ -1,0 +1,10 @@
+// The forward kernels that keep position-sensitive planes in shared memory.
+#pragma once
+
+#include "select/cuda_forward.h"
+
+namespace roi_ops::cuda {
+
+void pool_shared_planes(const Pooling& pooling, const select::CudaForwardPlan& plan, c10::ScalarType dtype);
+
+}  // namespace roi_ops::cuda

@@ -1,0 +1,53 @@
+#include "select/cpu_windows.h"
+
+#include "select/cpu_threads.h"
+#include "select/long_sums.h"
+
+namespace roi_ops::select {
+namespace {
+
+// Lines whose inner loops are shorter than these spend most of their time on borders.
+constexpr int64_t kMinLineWindows = 16;
+constexpr int64_t kMinWindowTaps = 8;
+constexpr int64_t kMinTablePlanes = 16;         // building the table costs as much as a plane or two
+constexpr int64_t kMaxTableElements = 1 << 15;  // so that the table and a plane stay in cache
+
+bool suits_table(const Windows<int64_t>& call) {
+  const WindowAxis<int64_t>& x = call.axes[2];
+  const bool short_loops =
+      call.taps_outermost ? x.windows * call.depth < kMinLineWindows : x.kernel * call.depth < kMinWindowTaps;
+  return short_loops && call.planes >= kMinTablePlanes &&
+         std::max(call.image_plane, call.windows_plane) <= kMaxTableElements;
+}
+
+CpuWindowsPlan lines_or_table(const Windows<int64_t>& call, bool table) {
+  const WindowAxis<int64_t>& x = call.axes[2];
+  return {table ? CpuWindowsKernel::Table : CpuWindowsKernel::Lines,
+          table ? "there are many small planes" : "a table of a plane would not pay",
+          is_serial(call.planes * call.image_plane, call.planes * call.windows_plane),
+          !call.taps_outermost && x.dilation == 1 && x.kernel * call.depth > 1};
+}
+
+}  // namespace
+
+CpuWindowsPlan cpu_unfold(const Windows<int64_t>& call, c10::ScalarType /*dtype*/, const CpuFacts& /*cpu*/) {
+  return lines_or_table(call, suits_table(call));
+}
+
+CpuWindowsPlan cpu_fold(const Windows<int64_t>& call, c10::ScalarType dtype, const CpuFacts& /*cpu*/) {
+  CpuWindowsPlan plan = lines_or_table(call, suits_table(call) && !call.mean);
+  // A vector that overlaps the one before would wait for its store.
+  const WindowAxis<int64_t>& x = call.axes[2];
+  plan.by_window = plan.by_window && std::min(x.kernel, x.stride) * call.depth >= kMinWindowTaps;
+  if (has_long_sums(call, dtype)) {
+    plan.kernel = CpuWindowsKernel::Float64Lines;
+    plan.reason = kLongSumsReason;
+  }
+  return plan;
+}
+
+CpuWindowsPlan cpu_normalize(const Windows<int64_t>& call, c10::ScalarType /*dtype*/, const CpuFacts& /*cpu*/) {
+  return {CpuWindowsKernel::Lines, "there is one kernel", is_serial(call.planes * call.image_plane, 0)};
+}
+
+}  // namespace roi_ops::select

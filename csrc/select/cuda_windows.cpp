@@ -1,0 +1,106 @@
+#include "select/cuda_windows.h"
+
+#include <algorithm>
+
+#include "select/long_sums.h"
+
+namespace roi_ops::select {
+namespace {
+
+constexpr int kEnoughWindowBlocks = 2048;  // two full waves of an H100
+constexpr int kMaxGroupPlanes = 16;        // beyond which a thread's index arithmetic no longer shows
+constexpr int64_t kMaxInt32Value = std::numeric_limits<int>::max() / 2;  // leaves room to add two
+
+// Groups are whole multiples of `unit`, and as large as leaves enough blocks to fill the device.
+PlaneGrid plane_grid(int64_t planes, int64_t pieces, int unit) {
+  const int64_t units =
+      std::clamp<int64_t>(planes * grid_of(pieces) / kEnoughWindowBlocks / unit, 1, kMaxGroupPlanes / unit);
+  return {grid_of(pieces), static_cast<int>(unit * units), grid_of(ceil_div(planes, unit * units) * pieces)};
+}
+
+// Also fills `narrow`, which is of use only for 32-bit indexing.
+WindowIndexing choose_indexing(const Windows<int64_t>& call, Windows<int>& narrow) {
+  bool fits = true;
+  const auto to_int = [&fits](int64_t value) {
+    fits = fits && std::abs(value) < kMaxInt32Value;
+    return static_cast<int>(value);
+  };
+  narrow = {{},
+            to_int(call.depth),
+            to_int(call.image_plane),
+            to_int(call.windows_plane),
+            call.planes,
+            call.taps_outermost,
+            call.mean,
+            call.image,
+            call.windows};
+  for (int a = 0; a < kWindowAxes; ++a) {
+    const WindowAxis<int64_t>& axis = call.axes[a];
+    narrow.axes[a] = {to_int(axis.size),          to_int(axis.kernel),    to_int(axis.stride),
+                      to_int(axis.dilation),      to_int(axis.padding),   to_int(axis.windows),
+                      to_int(axis.window_step),   to_int(axis.tap_step),  to_int(axis.pixel_stride),
+                      to_int(axis.window_stride), to_int(axis.tap_stride)};
+    to_int(axis.pixel(axis.windows, axis.kernel) + axis.padding);
+    to_int(axis.cover_step());
+  }
+  const WindowAxis<int64_t>& outermost = call.axes[0];
+  const bool two_axes = outermost.size * outermost.kernel * outermost.windows <= 1 && outermost.padding <= 0;
+  return !fits ? WindowIndexing::Int64 : two_axes ? WindowIndexing::Int32In2d : WindowIndexing::Int32In3d;
+}
+
+constexpr const char* kInt64Reason = "offsets in a plane do not fit in 32 bits";
+
+}  // namespace
+
+CudaUnfoldPlan cuda_unfold(const Windows<int64_t>& call, c10::ScalarType /*dtype*/, const CudaFacts& /*device*/) {
+  CudaUnfoldPlan plan = {};
+  plan.indexing = choose_indexing(call, plan.narrow);
+  int64_t windows = 1;
+  int64_t taps = 1;
+  for (const WindowAxis<int64_t>& axis : call.axes) {
+    windows *= axis.windows;
+    taps *= axis.kernel;
+  }
+  plan.group_windows = call.taps_outermost ? static_cast<int>(std::min<int64_t>(windows, kWindowThreads)) : 1;
+  const int64_t elements = ceil_div<int64_t>(windows, plan.group_windows) * plan.group_windows * taps * call.depth;
+  plan.grid = plane_grid(call.planes, ceil_div<int64_t>(elements, kWindowThreads * kUnfoldElements), 1);
+  // A vector of windows would scatter a warp's reads too widely, unless the windows are next to each other.
+  const bool vectors = call.taps_outermost ? windows % kUnfoldVector == 0 && call.axes[2].stride == 1
+                                           : call.windows_plane % kUnfoldVector == 0;
+  if (plan.indexing == WindowIndexing::Int64) {
+    plan.reason = kInt64Reason;
+  } else if (vectors) {
+    plan.variant = UnfoldStores::Vector;
+    plan.reason = "the output makes whole vectors of neighbouring pixels";
+  } else {
+    plan.reason = "the output does not make whole vectors of neighbouring pixels";
+  }
+  return plan;
+}
+
+CudaFoldPlan cuda_fold(const Windows<int64_t>& call, c10::ScalarType dtype, const CudaFacts& /*device*/) {
+  CudaFoldPlan plan = {};
+  plan.indexing = choose_indexing(call, plan.narrow);
+  const bool sparse = call.windows_plane <= call.image_plane;
+  if (has_long_sums(call, dtype)) {
+    plan = {WindowIndexing::Int64, FoldSums::Float64, kLongSumsReason};
+  } else if (plan.indexing == WindowIndexing::Int64) {
+    plan.reason = kInt64Reason;
+  } else if (sparse) {
+    plan.variant = FoldSums::Sparse;
+    plan.reason = "the windows hold no more than the image";
+  } else {
+    // On three axes, 32-bit indexing is the slower: 88 against 66 µs on an H200, for 2 × 2 × 2 windows of 33³ volumes.
+    plan.indexing = plan.indexing == WindowIndexing::Int32In3d ? WindowIndexing::Int64 : plan.indexing;
+    plan.reason = "the windows overlap";
+  }
+  plan.grid =
+      plane_grid(call.planes, ceil_div<int64_t>(call.image_plane, kWindowThreads), planes_at_once(plan.variant));
+  return plan;
+}
+
+CudaNormalizePlan cuda_normalize(const Windows<int64_t>& call, c10::ScalarType /*dtype*/, const CudaFacts& /*device*/) {
+  return {plane_grid(call.planes, ceil_div<int64_t>(call.image_plane, kWindowThreads), 1), "there is one kernel"};
+}
+
+}  // namespace roi_ops::select

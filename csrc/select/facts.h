@@ -1,0 +1,45 @@
+// What the choice of a kernel depends on besides the call itself.
+//
+// This folder is plain host C++. Each function takes a call, its dtype and these facts, and returns a plan: a kernel
+// variant, the reason for it, and its tiling. The engines only follow plans. docs/kernels.md lists the variants.
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include <cstdint>
+#include <limits>
+
+namespace roi_ops::select {
+
+struct CpuFacts {
+  int float_lanes;  // in a vector of the instruction set in use
+  int double_lanes;
+  int64_t threads;
+};
+
+struct CudaFacts {
+  int max_shared_bytes;  // that one block may ask for
+};
+
+constexpr CudaFacts kH100 = {227 << 10};
+
+constexpr int kWarp = 32;
+constexpr int kPackBytes = 16;  // the widest load and store of CUDA
+
+inline int element_size(c10::ScalarType dtype) {
+  return static_cast<int>(c10::elementSize(dtype));
+}
+
+// Coordinates and sums are float32, or float64 for float64 features.
+constexpr int compute_size(int element_size) {
+  return element_size == 8 ? 8 : 4;
+}
+
+// A block count as a one-dimensional CUDA grid.
+inline unsigned grid_of(int64_t blocks) {
+  TORCH_CHECK_VALUE(blocks <= std::numeric_limits<int>::max(), "roi_ops: the input needs ", blocks,
+                    " CUDA blocks, more than one launch holds; split the batch");
+  return static_cast<unsigned>(blocks);
+}
+
+}  // namespace roi_ops::select

@@ -1,0 +1,30 @@
+// The plans for RoIScorePool.
+#pragma once
+
+#include "geometry/scores.h"
+#include "select/facts.h"
+
+namespace roi_ops::select {
+
+// Into how many partial sums a sum of `terms` is cut, on either device.
+int score_parts(int64_t terms);
+
+// What adds up one partial sum on CUDA.
+enum class ScoreThreads : int8_t { Thread, Warp, Block, Count };
+
+struct CudaScoresPlan {
+  ScoreThreads threads;
+  const char* reason;
+};
+
+CudaScoresPlan cuda_scores(const ScoreSums& sums, c10::ScalarType dtype, const CudaFacts& device);
+
+struct CpuScoresPlan {
+  bool serial;
+  int64_t grain;  // the partial sums that are worth a thread
+  const char* reason;
+};
+
+CpuScoresPlan cpu_scores(const ScoreSums& sums, c10::ScalarType dtype, const CpuFacts& cpu);
+
+}  // namespace roi_ops::select

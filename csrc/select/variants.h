@@ -1,0 +1,33 @@
+// The names of the kernel variants, as the log prints them and docs/kernels.md lists them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "select/cpu_pooling.h"
+#include "select/cpu_windows.h"
+#include "select/cuda_backward.h"
+#include "select/cuda_box_grad.h"
+#include "select/cuda_forward.h"
+#include "select/cuda_windows.h"
+#include "select/scores.h"
+
+namespace roi_ops::select {
+
+std::string variant_name(const CpuReadPlan& plan);
+std::string variant_name(const CpuBackwardPlan& plan);
+std::string variant_name(const CpuWindowsPlan& plan);
+std::string variant_name(const CpuScoresPlan& plan);
+std::string variant_name(const CudaForwardPlan& plan);
+std::string variant_name(const CudaBackwardPlan& plan);
+std::string variant_name(const CudaBoxGradientPlan& plan);
+std::string variant_name(const CudaBoxTangentPlan& plan);
+std::string variant_name(const CudaUnfoldPlan& plan);
+std::string variant_name(const CudaFoldPlan& plan);
+std::string variant_name(const CudaNormalizePlan& plan);
+std::string variant_name(const CudaScoresPlan& plan);
+
+// Each as "DIRECTION DEVICE VARIANT".
+std::vector<std::string> all_variants();
+
+}  // namespace roi_ops::select

@@ -1,0 +1,215 @@
+"""Which kernel serves a call, as ROI_OPS_LOG prints it. Every variant has a row, and each row meets the reference."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from harness import samples
+from harness.calls import Call, as_function_of, incoming_gradient
+from harness.checks import assert_close, assert_results_close
+from harness.inputs import channels_last, exact_values
+
+import roi_ops
+
+pytestmark = pytest.mark.kernels
+
+LINE = re.compile(r"roi_ops: (\w+) (\w+) (cpu|cuda) (\S+): \w.+")
+POOLING = ("forward", "backward", "box_gradient", "box_tangent")
+
+
+class Row:
+    """`cpu` and `cuda` hold a variant for each of `directions`."""
+
+    def __init__(self, call, cpu, cuda, directions=POOLING, dtype=torch.float32):
+        self.call = call.to("cpu", dtype)
+        self.variants = {
+            device: {f"{direction} {device} {name}" for direction, name in zip(directions, names.split(), strict=False)}
+            for device, names in {"cpu": cpu, "cuda": cuda}.items()
+        }
+
+
+def few(sample, **options):
+    return sample(channels=3, count=40, **options)
+
+
+def many(sample, **options):
+    return sample(channels=64, count=40, **options)
+
+
+def last(call):
+    return call.map_features(channels_last)
+
+
+def rotated(call, cuda):
+    """In float64, since rounding can move a rotated sample across a pixel, where its derivative jumps."""
+    return Row(call, PANELS, cuda, dtype=torch.float64)
+
+
+def windows(cpu, cuda, size, **options):
+    return Row(samples.windows("unfold", size=size, **options), cpu, cuda, ("unfold", "fold"))
+
+
+def scores(length, cuda):
+    return Row(
+        Call("roi_score_pool", {"inputs": [exact_values(2, 3, length)]}, {"num_classes": 3}), "rows", cuda, ["sum"]
+    )
+
+
+PANELS, IN_PLACE = "panels tiles panels panels", "in_place tiles in_place in_place"
+ADAPTIVE, MAX = {"sampling_ratio": -1}, {"mode": "max"}
+
+ROWS = {
+    "one channel": Row(
+        samples.roi_align(channels=1), PANELS, "average/one_channel average/one_channel average/table_strided average"
+    ),
+    "few channels": Row(
+        few(samples.roi_align, **ADAPTIVE),
+        PANELS,
+        "average/strided average/few_channels average/direct_strided average",
+    ),
+    "16 channels last": Row(
+        last(samples.roi_align(channels=16, count=40)),
+        IN_PLACE,
+        "average/packed average/narrow average/table_packed average",
+    ),
+    "one box": Row(
+        samples.roi_align(channels=64, count=1), PANELS, "average/strided average/narrow average/table_strided average"
+    ),
+    "many channels": Row(
+        many(samples.roi_align, **ADAPTIVE), PANELS, "average/packed average/wide average/direct_packed average"
+    ),
+    "many channels of bfloat16": Row(
+        many(samples.roi_align).with_fixed_boxes(),
+        "panels tiles",
+        "average/packed average/tensor_core",
+        dtype=torch.bfloat16,
+    ),
+    "max": Row(few(samples.roi_align, **MAX), PANELS, "max/strided max/few_channels max/table_strided max"),
+    "max adaptive": Row(
+        few(samples.roi_align, **MAX, **ADAPTIVE), PANELS, "max/strided max/few_channels max/direct_strided max"
+    ),
+    "max, many channels": Row(many(samples.roi_align, **MAX), PANELS, "max/packed max/wide max/table_packed max"),
+    "max adaptive, many channels": Row(
+        last(many(samples.roi_align, **MAX, **ADAPTIVE)), IN_PLACE, "max/packed max/wide max/direct_packed max"
+    ),
+    "rotated": rotated(
+        few(samples.roi_align_rotated), "rotated/strided rotated_or_3d/few_channels rotated/table_strided rotated"
+    ),
+    "rotated adaptive": rotated(
+        few(samples.roi_align_rotated, **ADAPTIVE),
+        "rotated/strided rotated_or_3d/few_channels rotated/direct_strided rotated",
+    ),
+    "rotated, many channels": rotated(
+        many(samples.roi_align_rotated), "rotated/packed rotated_or_3d/wide rotated/table_packed rotated"
+    ),
+    "rotated adaptive, many channels": rotated(
+        many(samples.roi_align_rotated, **ADAPTIVE), "rotated/packed rotated_or_3d/wide rotated/direct_packed rotated"
+    ),
+    "3d": Row(
+        few(samples.roi_align_3d), PANELS, "general_average/strided rotated_or_3d/few_channels 3d/direct_strided 3d"
+    ),
+    "3d, many channels": Row(
+        many(samples.roi_align_3d), PANELS, "general_average/packed rotated_or_3d/wide 3d/direct_packed 3d"
+    ),
+    "precise": Row(
+        few(samples.precise_roi_pool),
+        PANELS,
+        "general_average/strided pixel_average/few_channels precise/direct_strided precise",
+    ),
+    "precise, many channels": Row(
+        many(samples.precise_roi_pool),
+        PANELS,
+        "general_average/packed pixel_average/wide precise/direct_packed precise",
+    ),
+    "deformable": Row(
+        many(samples.deform_roi_pool), PANELS, "general_average/packed average/wide average/table_packed average"
+    ),
+    "roi_pool": Row(few(samples.roi_pool), "panels tiles", "pixel_max/strided pixel_max/few_channels"),
+    "roi_pool, many channels": Row(many(samples.roi_pool), "panels tiles", "pixel_max/packed pixel_max/wide"),
+    "ps_roi_align": Row(
+        few(samples.ps_roi_align), PANELS, "shared_planes/strided average/few_channels average/table_strided average"
+    ),
+    "ps_roi_align, channels last": Row(
+        last(few(samples.ps_roi_align, output_size=4)),
+        "copied_panels copied_tiles copied_panels copied_panels",
+        "general_average/strided average/few_channels average/table_strided average",
+    ),
+    "ps_roi_pool": Row(
+        few(samples.ps_roi_pool), "panels tiles", "shared_pixel_planes/strided pixel_average/few_channels"
+    ),
+    "overlapping windows": windows("lines lines", "int32_2d/vector int32_2d/dense", (10, 10), kernel_size=3),
+    "patches": windows("table table", "int32_2d/scalar int32_2d/sparse", (9, 9), channels=8, kernel_size=3, stride=3),
+    "overlapping cubes": windows("lines lines", "int32_3d/vector int64/dense", (3, 5, 5), kernel_size=2),
+    "patches of a volume": windows(
+        "lines lines", "int32_3d/scalar int32_3d/sparse", (4, 6, 6), kernel_size=2, stride=2
+    ),
+    "a huge stride": windows("lines lines", "int64/scalar int64/dense", (5, 5), kernel_size=3, stride=2**30),
+    "long sums": windows("lines float64_lines", "int32_2d/vector int64/float64", (36, 36), channels=1, kernel_size=17),
+    "a mean of windows": Row(
+        samples.transposed_windows("unfold", "mean", size=(10, 10), kernel_size=3),
+        "lines lines lines",
+        "int32_2d/dense pixels int32_2d/vector",
+        ("fold", "normalize", "unfold"),
+    ),
+    "short sums": scores(20, "thread"),
+    "medium sums": scores(200, "warp"),
+    "long sums of scores": scores(2000, "block"),
+}
+
+each_row = pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
+
+
+def run_every_direction(call):
+    """The results, and for a call that has one, the product of its box or offset tangent with the incoming gradient."""
+    results = call.results()
+    if len(call.leaves) == len(call.features):
+        return results, None
+    function, (parameter,) = as_function_of(call, call.differentiable_names[-1:])
+    tangent = torch.func.jvp(function, (parameter,), (torch.ones_like(parameter),))[1]
+    return results, tangent.double() * incoming_gradient(tangent)
+
+
+def logged_variants(capfd):
+    lines = [line for line in capfd.readouterr().err.splitlines() if line.startswith("roi_ops")]
+    return {" ".join(LINE.fullmatch(line).groups()[1:]) for line in lines}
+
+
+@each_row
+def test_the_variants_of_a_call_give_the_reference(row, device, monkeypatch, capfd):
+    monkeypatch.setenv("ROI_OPS_LOG", "1")
+    results, products = run_every_direction(row.call.to(device))
+    assert logged_variants(capfd) == row.variants[device]
+    expected = row.call.expected()
+    assert_results_close(results, expected)
+    if products is not None:
+        scale = products.abs().sum().cpu()
+        assert_close((products.sum().cpu() / scale).float(), expected[-1].sum() / scale, "tangent")
+
+
+@each_row
+def test_the_variants_that_cuda_would_run(row, monkeypatch, capfd):
+    monkeypatch.setenv("ROI_OPS_LOG", "cuda")
+    run_every_direction(row.call)
+    assert logged_variants(capfd) == row.variants["cuda"]
+
+
+def test_every_variant_has_a_row():
+    pinned = {variant for row in ROWS.values() for variants in row.variants.values() for variant in variants}
+    assert pinned == set(roi_ops._C.kernel_variants())
+
+
+def test_every_variant_is_in_the_manual():
+    page = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
+    names = {name for variant in roi_ops._C.kernel_variants() for name in variant.split()[2].split("/")}
+    assert {name for name in names if f"`{name}`" not in page} == set()
+
+
+@pytest.mark.parametrize("name", ["roi_align", "deform_ps_roi_pool", "roi_score_pool", "roi_score_reshape"])
+def test_a_call_prints_one_line_and_only_if_asked(name, device, monkeypatch, capfd):
+    call = getattr(samples, name)().to(device)
+    for setting in ("", "0", "1"):
+        monkeypatch.setenv("ROI_OPS_LOG", setting)
+        call.forward()
+    (line,) = capfd.readouterr().err.splitlines()
+    assert LINE.fullmatch(line).group(1, 3) == (name, device)
