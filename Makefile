@@ -4,9 +4,9 @@ VENV ?= .venv
 TORCH ?= torch torchvision
 
 export PATH := $(abspath $(VENV))/bin:$(PATH)
-# With no GPU to build for, one architecture that every GPU can run keeps the build short.
+# With no GPU to run them, the CUDA sources would only lengthen the build.
 ifeq ($(shell nvidia-smi -L 2>/dev/null | grep -c '^GPU'),0)
-export TORCH_CUDA_ARCH_LIST ?= 7.5+PTX
+export FORCE_CUDA ?= 0
 endif
 
 RUN := $(VENV)/bin/python
