@@ -144,7 +144,9 @@ class Build(cpp_extension.BuildExtension):
             super().build_extension(ext)
             return
         jobs = library_jobs()
-        with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))) as pool:
+        workers = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
+        # Without ninja on PATH, torch switches one compiler object between nvcc and C++, which threads cannot share.
+        with ThreadPoolExecutor(workers if self.use_ninja else 1) as pool:
             order = sorted(range(len(jobs)), key=lambda k: jobs[k].cost(), reverse=True)
             objects = dict(zip(order, pool.map(lambda k: self.compile(ext, jobs[k]), order), strict=True))
         self.compiler.link_shared_object(
