@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "binding/backends.h"
 #include "binding/checks.h"
@@ -33,7 +34,8 @@ at::Tensor slots_on_cpu(const HeldBoxes& boxes, int images, int64_t width) {
   };
   std::vector<int> rows(table.count);
   std::iota(rows.begin(), rows.end(), 0);
-  std::stable_sort(rows.begin(), rows.end(), [&](int a, int b) { return image_of(a) < image_of(b); });
+  std::sort(rows.begin(), rows.end(),
+            [&](int a, int b) { return std::pair(image_of(a), a) < std::pair(image_of(b), b); });
   at::Tensor slots = allocate_result({table.count}, at::kLong);
   auto* slot = slots.mutable_data_ptr<int64_t>();
   int64_t rank = 0;
