@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
+from statistics import geometric_mean
 
 import torch
 
@@ -55,6 +56,8 @@ def main(arguments: Sequence[str]) -> int:
             if options.json:
                 run.save(options.json)  # after every row, so that an interrupted run keeps its figures
 
+    if speed_ups := [row.speed_up for row in run.rows if row.speed_up]:
+        print(f"\ngeometric mean of the speed-ups: {table.times(geometric_mean(speed_ups))}")
     failures = sum(row.error is not None for row in run.rows)
     if failures:
         print(f"\n{failures} of {len(run.rows)} rows failed", file=sys.stderr)

@@ -58,6 +58,15 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Shape:
+    """A workload that brings its own operator, dtype and layout."""
+
+    build: Callable[[Setting], Case]
+    dtype: str = "float32"
+    layout: str = "contiguous"
+
+
+@dataclass(frozen=True)
 class Operator:
     """A way to turn each of some named workloads into a case."""
 

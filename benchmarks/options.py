@@ -3,12 +3,13 @@
 import argparse
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from . import machine
-from .case import DTYPES, LAYOUTS
+from .case import DTYPES, LAYOUTS, Shape
 from .meters import METERS, MIN_REPEATS, PATIENCE, CpuMeter, CudaMeter
 from .operators import OPERATORS
 from .results import Row
@@ -25,9 +26,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--operator", nargs="+", choices=OPERATORS, metavar="NAME", help="of %(choices)s (default: all)")
     add("--workload", nargs="+", default=["*"], metavar="NAME", help="names, or patterns like 'box_*' (default: all)")
     add("--device", nargs="+", choices=METERS, default=machine.devices()[:1], help="default: the fastest")
-    add("--dtype", nargs="+", choices=DTYPES, default=["float32"], help="default: float32")
+    add(
+        "--dtype",
+        nargs="+",
+        choices=DTYPES,
+        default=["float32"],
+        help="default: float32; some workloads have their own",
+    )
     add("--layout", nargs="+", choices=LAYOUTS, default=list(LAYOUTS), help="default: both")
-    add("--sweep", action="store_true", help="run odd shapes and growing sizes instead (default operator: roi_align)")
+    add("--sweep", action="store_true", help="run odd shapes and growing sizes instead (default: roi_align and growth)")
     add("--threads", type=int, help="CPU threads (default: torch's)")
     add("--deterministic", action="store_true", help="run ours, but not the peer, with deterministic algorithms")
     add("--no-peer", action="store_true", help="neither check against the peer nor time it")
@@ -47,18 +54,22 @@ def workloads_of(operator: str, options: argparse.Namespace) -> Mapping[str, Any
 
 
 def selected_rows(options: argparse.Namespace) -> list[Row]:
-    return [
-        Row(operator, workload, device, dtype, layout, options.deterministic)
-        for device, dtype, operator in product(options.device, options.dtype, options.operator)
-        for workload, layout in product(workloads_of(operator, options), options.layout)
-        if layout in OPERATORS[operator].layouts and any(fnmatchcase(workload, name) for name in options.workload)
-    ]
+    rows = []
+    for device, dtype, operator in product(options.device, options.dtype, options.operator):
+        for (name, load), layout in product(workloads_of(operator, options).items(), options.layout):
+            if layout not in OPERATORS[operator].layouts or not any(map(partial(fnmatchcase, name), options.workload)):
+                continue
+            if not isinstance(load, Shape):
+                rows.append(Row(operator, name, device, dtype, layout, options.deterministic))
+            elif layout == load.layout and dtype == options.dtype[0]:  # once, however many dtypes are asked for
+                rows.append(Row(operator, name, device, load.dtype, layout, options.deterministic))
+    return rows
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_args(arguments)
-    options.operator = options.operator or (["roi_align"] if options.sweep else list(OPERATORS))
+    options.operator = options.operator or (["roi_align", "growth"] if options.sweep else list(OPERATORS))
 
     if "cuda" in options.device and "cuda" not in machine.devices():
         parser.error("--device cuda needs a GPU and a CUDA build of roi_ops")

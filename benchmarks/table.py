@@ -38,7 +38,7 @@ def times(ratio: float | None) -> str:
 
 
 _COLUMNS = [
-    Column("workload", "<16", lambda row: row.workload),
+    Column("workload", "<17", lambda row: row.workload),
     Column("layout", "<13", lambda row: row.layout),
     Column("ours", ">12", lambda row: _time(row, row.ours)),
     Column("peer", ">13", lambda row: _time(row, row.peer)),

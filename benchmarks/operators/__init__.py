@@ -24,6 +24,8 @@ from . import (
     roi_score_pool,
     windows,
 )
+from .growth import GROWTH
+from .other_models import OTHER_MODELS
 
 OPERATORS = {
     "roi_align": Operator(roi_align.average, WORKLOADS, SWEEP),
@@ -42,4 +44,6 @@ OPERATORS = {
     "unfold": Operator(windows.unfold, WINDOWS, layouts=["contiguous"]),
     "sliding_window": Operator(windows.sliding_window, WINDOWS, layouts=["contiguous"]),
     "roi_score_pool": Operator(roi_score_pool.build, SCORES, layouts=["contiguous"]),
+    "other_models": Operator(lambda shape, setting: shape.build(setting), OTHER_MODELS),
+    "growth": Operator(lambda shape, setting: shape.build(setting), {}, GROWTH),
 }

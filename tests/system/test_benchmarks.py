@@ -11,7 +11,7 @@ import torch
 from benchmarks import chart, meters, report, workloads
 from benchmarks.__main__ import main
 from benchmarks.case import Case, Contender, Operator
-from benchmarks.operators import OPERATORS
+from benchmarks.operators import OPERATORS, shapes
 from benchmarks.operators.roi_align import touched_bytes
 from benchmarks.results import Cost, Passes, Row, Run
 from benchmarks.sweep import SWEEP
@@ -88,6 +88,11 @@ def test_every_region_variant_is_measured_beside_its_peer(bench, capsys):
         ("roi_align_rotated", (TINY_MAP, 180), {"torchvision roi_align"}),
         ("roi_align_3d", workloads.Volume(2, 3, (5, 8, 9), 4, (2, 3, 4), 2), {"grid_sample"}),
         ("roi_score_pool", [(2, 5, 7), (2, 5, 3)], {"eager PyTorch"}),
+        ("other_models", shapes.bfloat16(shapes.region("roi_align", (2, 3, 9, 12), 6, 3, 4, (8, 30))), {"torchvision"}),
+        ("other_models", shapes.region("deform_roi_pool", (2, 3, 9, 12), 6, 3, 4, (8, 30), 2), {"torchvision"}),
+        ("other_models", shapes.channels_last(shapes.unfold((2, 3, 9, 12), 3, 1, 2, 2)), {"F.unfold"}),
+        ("other_models", shapes.fold((2, 3, 9, 12), 3, 2, reduce="mean"), {"F.fold"}),
+        ("other_models", shapes.scores((4, 6, 2, 3), 3), {"eager PyTorch"}),
     ],
 )
 def test_the_other_operators_are_measured_beside_their_peers(operator, load, peers, bench, monkeypatch):

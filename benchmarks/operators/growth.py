@@ -1,0 +1,60 @@
+"""Pairs of calls that grow along two axes at once. The second of each has ten times the work of the first."""
+
+from collections.abc import Callable
+
+from ..case import Shape
+from ..workloads import Volume
+from .shapes import fold, region, volume
+
+
+def _scaled(side: int, work: int, axes: int = 2) -> int:
+    return round(side * float(work ** (1 / axes)))
+
+
+def _small_boxes(work: int) -> Shape:
+    side = _scaled(1280, work)
+    return region("roi_align", (1, 3, side, side), 6400 * work, 7, 1, (8, 24), 2)
+
+
+def _large_boxes(work: int) -> Shape:
+    side = _scaled(1280, work)
+    return region("roi_align", (1, 3, side, side), 1000 * work, 7, 1, (side / 4, side / 2), 2)
+
+
+def _spans(work: int) -> Shape:
+    return region("roi_align", (1, 1, 1, 1_000_000 * work), 10_000 * work, (1, 16), 1, (100, 500), 2)
+
+
+def _images(work: int) -> Shape:
+    return region("roi_align", (5000 * work, 3, 8, 8), 5000 * work, 4, 1, (3, 8), 2)
+
+
+def _bins(name: str) -> Callable[[int], Shape]:
+    def of_work(work: int) -> Shape:
+        side = _scaled(400, work)
+        return region(name, (1, 16, side, side), 4, side // 4, 1, (side / 2, side), 2)
+
+    return of_work
+
+
+def _bins_3d(work: int) -> Shape:
+    side = _scaled(72, work, axes=3)
+    return volume(Volume(1, 16, (side, side, side), 4, (side // 3, side // 3, side // 3), 2))
+
+
+def _dilation(work: int) -> Shape:
+    return fold((1, 1, 1, 100_000 * work), (1, 3), 1, dilation=(1, 10_000 * work), reduce="mean")
+
+
+_PAIRS = {
+    "small_boxes": _small_boxes,
+    "large_boxes": _large_boxes,
+    "spans": _spans,
+    "images": _images,
+    "bins": _bins("roi_align"),
+    "deformed_bins": _bins("deform_roi_pool"),
+    "3d_bins": _bins_3d,
+    "dilation": _dilation,
+}
+
+GROWTH = {f"{name}_{work}x": of_work(work) for name, of_work in _PAIRS.items() for work in (1, 10)}
