@@ -45,7 +45,16 @@ struct WindowAxis {
     const Index padded = position + padding;
     Index window = lesser(stride == 1 ? padded : padded / stride, windows - 1);
     Index reach = padded - window * stride;
-    if (dilation > 1) {
+    // The search for a tap on the pixel goes back through the windows or on through the taps, whichever repeats sooner.
+    if (dilation > stride) {
+      const Index first = ceil_div(reach, dilation);
+      const Index end = lesser(lesser(first + tap_step, kernel), padded / dilation + 1);
+      for (reach = first; reach < end && (padded - reach * dilation) % stride != 0;) {
+        ++reach;
+      }
+      window = (padded - reach * dilation) / stride;
+      reach = reach < end ? reach : kernel;
+    } else if (dilation > 1) {
       for (Index tries = 1; reach % dilation != 0 && tries < window_step && window > 0; ++tries) {
         --window;
         reach += stride;

@@ -32,6 +32,7 @@ class LineLayout {
   int64_t depth;
   Span whole = {};  // the windows that lie wholly in the image
   bool by_window;
+  bool borderless;  // a line is a plain transposition: it has no padding, and its windows lie together
 
   LineLayout(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, Span columns)
       : x(call.axes[2]), depth(call.depth), by_window(plan.by_window) {
@@ -42,6 +43,7 @@ class LineLayout {
       inside_.push_back(inside(tap));
     }
     whole = {inside(0).begin, std::max(inside(0).begin, inside(x.kernel - 1).end)};
+    borderless = whole.begin == 0 && whole.end == x.windows && x.window_stride == 1 && x.stride > 1;
   }
 
   // The windows for which a tap reads the image.
@@ -132,10 +134,37 @@ ROI_OPS_INLINE void copy_tap(const LineLayout& layout, const Bits* row, Bits* li
   }
 }
 
+// Patches have many taps and few windows, so the setup of copy_tap would outweigh its run. `x` is a copy, which the
+// stores cannot change.
+template <class Bits>
+ROI_OPS_INLINE void transpose_line(Axis x, const Bits* row, Bits* line) {
+  constexpr int kTogether = sizeof(Bits) < 4 ? 8 : 4;  // in one store
+  with_step(x.stride, [&](auto step) C10_ALWAYS_INLINE_ATTRIBUTE {
+    for (int64_t tap = 0; tap < x.kernel; ++tap) {
+      const Bits* __restrict from = row + x.pixel(0, tap);
+      Bits* __restrict to = line + tap * x.tap_stride;
+      int64_t window = 0;
+      for (; window + kTogether <= x.windows; window += kTogether) {
+        Bits values[kTogether];
+        for (int k = 0; k < kTogether; ++k) {
+          values[k] = from[(window + k) * step];
+        }
+        std::memcpy(to + window, values, sizeof(values));
+      }
+      for (; window < x.windows; ++window) {
+        to[window] = from[window * step];
+      }
+    }
+  });
+}
+
 // Inlined into the loops over rows, it runs out of registers.
 template <class Bits>
 C10_NOINLINE void copy_line(const LineLayout& layout, const Bits* row, Bits* line) {
   const Axis& x = layout.x;
+  if (layout.borderless && row != nullptr) {
+    return transpose_line(x, row, line);
+  }
   Span done = {x.windows, x.windows};
   if (layout.by_window && row != nullptr && layout.whole.begin < layout.whole.end) {
     done = layout.whole;
@@ -175,20 +204,29 @@ void copy_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& pl
   const LineLayout layout(call, plan, {0, call.axes[2].size});
   const Axis& z = call.axes[0];
   const Axis& y = call.axes[1];
+  const auto copy = [&](int64_t plane, int64_t wz, int64_t wy, int64_t tz, int64_t ty) C10_ALWAYS_INLINE_ATTRIBUTE {
+    const Bits* image = static_cast<const Bits*>(call.image) + plane * call.image_plane;
+    Bits* windows = static_cast<Bits*>(call.windows) + plane * call.windows_plane;
+    const int64_t pz = z.pixel(wz, tz);
+    const int64_t py = y.pixel(wy, ty);
+    const Bits* row = z.holds(pz) && y.holds(py) ? image + pz * z.pixel_stride + py * y.pixel_stride : nullptr;
+    copy_line(layout, row, windows + z.offset(wz, tz) + y.offset(wy, ty));
+  };
+  // Lines go in the order of the result, so that each of its cache lines is filled while it is in cache.
   const int64_t elements = call.windows_plane / (z.windows * y.windows);
-  for_each_row<NoState>(
-      call.planes, z.windows, y.windows, elements, [&](int64_t plane, int64_t wz, int64_t wy, NoState&) {
-        const Bits* image = static_cast<const Bits*>(call.image) + plane * call.image_plane;
-        Bits* windows = static_cast<Bits*>(call.windows) + plane * call.windows_plane;
-        for (int64_t tz = 0; tz < z.kernel; ++tz) {
-          for (int64_t ty = 0; ty < y.kernel; ++ty) {
-            const int64_t pz = z.pixel(wz, tz);
-            const int64_t py = y.pixel(wy, ty);
-            const Bits* row = z.holds(pz) && y.holds(py) ? image + pz * z.pixel_stride + py * y.pixel_stride : nullptr;
-            copy_line(layout, row, windows + z.offset(wz, tz) + y.offset(wy, ty));
-          }
-        }
-      });
+  if (call.taps_outermost && z.kernel * z.windows == 1) {
+    for_each_row<NoState>(call.planes, y.kernel, y.windows, elements / y.kernel,
+                          [&](int64_t plane, int64_t ty, int64_t wy, NoState&) { copy(plane, 0, wy, 0, ty); });
+    return;
+  }
+  for_each_row<NoState>(call.planes, z.windows, y.windows, elements,
+                        [&](int64_t plane, int64_t wz, int64_t wy, NoState&) {
+                          for (int64_t tz = 0; tz < z.kernel; ++tz) {
+                            for (int64_t ty = 0; ty < y.kernel; ++ty) {
+                              copy(plane, wz, wy, tz, ty);
+                            }
+                          }
+                        });
 }
 
 template <class S, class Sum, class FromStep, class ToStep>
@@ -206,10 +244,25 @@ ROI_OPS_INLINE void add_run(const S* __restrict from, FromStep from_step, Sum* _
 }
 
 template <class S, class Sum>
+ROI_OPS_INLINE void add_transposed_line(Axis x, const S* line, Sum* sums) {
+  for (int64_t tap = 0; tap < x.kernel; ++tap) {
+    const S* from = line + tap * x.tap_stride;
+    Sum* to = sums + x.pixel(0, tap);
+#pragma GCC unroll 4
+    for (int64_t window = 0; window < x.windows; ++window, to += x.stride) {
+      *to = added(*to, from[window]);
+    }
+  }
+}
+
+template <class S, class Sum>
 void add_line(const LineLayout& layout, const S* line, Sum* sums) {
   constexpr std::integral_constant<int64_t, 1> kOne;
   const Axis& x = layout.x;
   const int64_t depth = layout.depth;
+  if (layout.borderless) {
+    return add_transposed_line(x, line, sums);
+  }
   Span done = {x.windows, x.windows};
   if (layout.by_window) {
     done = layout.whole;
@@ -287,20 +340,28 @@ void sum_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& pla
     const LineLayout layout(call, plan, columns);
     const int64_t length = layout.x.size * call.depth;
     S* image = static_cast<S*>(call.image) + columns.begin * call.depth;
-    for_each_row<Sums>(call.planes, z.size, y.size, length, [&](int64_t plane, int64_t pz, int64_t py, Sums& sums) {
-      sums.assign(length, 0);
-      const Cover<int64_t> slabs = z.cover(pz);
-      const Cover<int64_t> rows = y.cover(py);
-      const S* first = static_cast<const S*>(call.windows) + plane * call.windows_plane +
-                       z.offset(slabs.window, slabs.tap) + y.offset(rows.window, rows.tap);
-      for (int64_t slab = 0; slab < slabs.count; ++slab) {
-        for (int64_t row = 0; row < rows.count; ++row) {
-          add_line(layout, first + slab * z.cover_step() + row * y.cover_step(), sums.data());
-        }
-      }
-      divide_by_counts(sums, counts, slabs.count * rows.count);
-      store_sums(sums, image + plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride);
-    });
+    // Rows that are a stride apart have the same taps, and so read lines that lie together.
+    const int64_t phases = call.taps_outermost ? std::min(y.stride, y.size) : 1;
+    const int64_t per_phase = ceil_div(y.size, phases);
+    for_each_row<Sums>(call.planes, z.size, phases * per_phase, length,
+                       [&](int64_t plane, int64_t pz, int64_t turn, Sums& sums) {
+                         const int64_t py = phases == 1 ? turn : turn % per_phase * phases + turn / per_phase;
+                         if (py >= y.size) {
+                           return;
+                         }
+                         sums.assign(length, 0);
+                         const Cover<int64_t> slabs = z.cover(pz);
+                         const Cover<int64_t> rows = y.cover(py);
+                         const S* first = static_cast<const S*>(call.windows) + plane * call.windows_plane +
+                                          z.offset(slabs.window, slabs.tap) + y.offset(rows.window, rows.tap);
+                         for (int64_t slab = 0; slab < slabs.count; ++slab) {
+                           for (int64_t row = 0; row < rows.count; ++row) {
+                             add_line(layout, first + slab * z.cover_step() + row * y.cover_step(), sums.data());
+                           }
+                         }
+                         divide_by_counts(sums, counts, slabs.count * rows.count);
+                         store_sums(sums, image + plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride);
+                       });
   });
 }
 

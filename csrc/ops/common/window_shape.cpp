@@ -163,17 +163,22 @@ SymShape WindowShape::of_windows() const {
 Windows<int64_t> WindowShape::geometry(int64_t parts) const {
   const bool packed = layout_ == Layout::Packed;
   Windows<int64_t> call = {};
-  for (size_t index = 0; index < axes_.size(); ++index) {
+  // The kernels run along the last axis, so one of a single pixel is left out, as where a sequence poses as an image.
+  size_t used = axes_.size();
+  while (!packed && used > 1 && axes_[used - 1].is_trivial()) {
+    --used;
+  }
+  for (size_t index = 0; index < used; ++index) {
     const Axis& axis = axes_[index];
     const int64_t common = std::gcd(axis.stride, axis.dilation);
-    call.axes[packed ? 2 * index : kWindowAxes - axes_.size() + index] = {axis.size.expect_int(),
-                                                                          axis.kernel,
-                                                                          axis.stride,
-                                                                          axis.dilation,
-                                                                          axis.padding.expect_int(),
-                                                                          axis.windows.expect_int(),
-                                                                          axis.dilation / common,
-                                                                          axis.stride / common};
+    call.axes[packed ? 2 * index : kWindowAxes - used + index] = {axis.size.expect_int(),
+                                                                  axis.kernel,
+                                                                  axis.stride,
+                                                                  axis.dilation,
+                                                                  axis.padding.expect_int(),
+                                                                  axis.windows.expect_int(),
+                                                                  axis.dilation / common,
+                                                                  axis.stride / common};
   }
   call.planes = images_.expect_int() * (packed ? 1 : channels_.expect_int());
   if (packed) {  // the channels lie between the two axes: they are one more, with windows of one tap

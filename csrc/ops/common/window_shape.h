@@ -43,6 +43,8 @@ class WindowShape {
     int64_t kernel;
     int64_t stride;
     int64_t dilation;
+
+    bool is_trivial() const { return size == 1 && windows == 1 && kernel == 1 && padding == 0; }
   };
 
   WindowShape() = default;
