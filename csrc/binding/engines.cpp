@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "cpu/engines.h"
+#include "cpu/memory.h"
 #include "cpu/threads.h"
 #include "cuda/engines.h"
 #include "select/variants.h"
@@ -59,7 +60,8 @@ void plan_and_run(const Caller& caller, const char* direction, Cpu on_cpu, Cuda 
   }
 #endif
   const cpu::Engines& built = cpu::engines();
-  const auto plan = on_cpu.plan(call, dtype, {built.float_lanes, built.double_lanes, cpu::available_threads()});
+  const auto plan = on_cpu.plan(
+      call, dtype, {built.float_lanes, built.double_lanes, cpu::available_threads(), cpu::l2_cache_bytes()});
   if (log == Log::On) {
     print_line(caller, direction, false, select::variant_name(plan), plan.reason);
   } else if (log == Log::AsIfCuda) {
@@ -88,7 +90,7 @@ void box_gradient(const Caller& caller, const Pooling& pooling, void* result) {
 }
 
 void box_tangent(const Caller& caller, const Pooling& pooling, const void* tangent) {
-  plan_and_run(caller, "box_tangent", Backend{select::cpu_forward, cpu::engines().box_tangent},
+  plan_and_run(caller, "box_tangent", Backend{select::cpu_box_tangent, cpu::engines().box_tangent},
                Backend{select::cuda_box_tangent, ROI_OPS_CUDA(box_tangent)}, pooling, tangent);
 }
 

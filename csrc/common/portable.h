@@ -50,6 +50,17 @@ ROI_OPS_INLINE constexpr T ceil_div(T a, T b) {
   return (a + b - 1) / b;
 }
 
+// Hides a pointer's origin from the compiler, which would otherwise redo its arithmetic for each access.
+template <class Value>
+ROI_OPS_INLINE Value* opaque_pointer(Value* pointer) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+l"(pointer));
+#else
+  asm("" : "+r"(pointer));
+#endif
+  return pointer;
+}
+
 // The half-open interval [begin, end).
 struct Range {
   int begin;

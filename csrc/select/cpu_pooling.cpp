@@ -9,22 +9,30 @@ namespace {
 // Wide slices share the work on taps among more channels. Narrow ones keep many threads busy on less memory.
 constexpr int kWideSlice = 32;
 constexpr int kNarrowSlice = 16;
-constexpr int kChannelsLastSlice = 256;          // needs no transposing, so only the size of a tile limits it
+constexpr int64_t kLargeCacheBytes = 1 << 20;    // an L2 cache that holds the panels and tiles of twice as wide a slice
 constexpr int kTasksPerThread = 4;               // evens out tasks of different size
 constexpr int kMinCopyBatches = 2;               // so that a copy is about half of the map at most
 constexpr int kMaxCopiedElementsPerOutput = 64;  // fewer outputs read too little of the map to repay a copy
 
-constexpr int64_t kTileBytesInCache = 384 << 10;  // for an L2 cache of 512 KB or more
-constexpr int64_t kMinTileRows = 4;               // bins that straddle two tiles are visited by both
-// Rows are cut only if a tile would be larger than this, and the threads' tiles together this share of the maps.
-constexpr int64_t kMaxTileBytes = 512 << 10;
-constexpr int64_t kMapBytesPerTileByte = 16;
+constexpr int kGradientSlice = 64;  // box gradients redo their costly geometry for each slice
+
+// A panel costs time for each pixel of the map, and a gather for each tap of each channel.
+constexpr int kPixelsPerGatheredTap = 4;
+constexpr int kAdaptiveTaps = 4;  // along an axis of a bin: a guess, since only the boxes tell
+
+// Vectors compare each pixel of a bin with the argmax. That beats following each argmax, up to about this many pixels
+// for each channel of a vector.
+constexpr int64_t kMaxComparedPixels = 64;
+constexpr int kMaxArgmaxChannels = 4;  // which would leave most of a vector idle
+
+constexpr int64_t kMinTileLines = 4;  // bins that straddle two tiles are visited by both
+// Each tile works out the geometry of its boxes anew, so tiles grow with the boxes to keep the cost linear.
+constexpr int64_t kMaxTilesPerBox = 8;
+// For scratch memory: a tile stays under this size, or else the tiles of all threads under this share of the maps.
+constexpr int64_t kMaxTileBytes = 1 << 20;
+constexpr int64_t kMapBytesPerTileByte = 2;
 
 constexpr const char* kCopyReason = "position-sensitive channels of a channels_last map lie a cache line apart";
-
-int lanes_of(c10::ScalarType dtype, const CpuFacts& cpu) {
-  return dtype == c10::kDouble ? cpu.double_lanes : cpu.float_lanes;
-}
 
 bool is_channels_last(const Pooling& pooling, const Map& map) {
   return map.pixels.channel * pooling.planes() == 1;
@@ -35,6 +43,10 @@ bool wants_contiguous_copy(const Pooling& pooling, const CpuFacts& cpu) {
   const Map& map = pooling.maps[0];
   return pooling.planes() >= cpu.float_lanes && pooling.deformation.classes == 1 && pooling.channels > 1 &&
          map.pixels.channel == 1 && map.pixels.row == map.pixels.column * map.size.x;
+}
+
+int wide_slice(const CpuFacts& cpu) {
+  return cpu.cache_bytes >= kLargeCacheBytes ? 2 * kWideSlice : kWideSlice;
 }
 
 Pooling with_channels(Pooling pooling, int channels) {
@@ -50,9 +62,9 @@ CpuReadPlan plan_reads(const Pooling& pooling, c10::ScalarType dtype, const CpuF
   const bool serial = is_serial(pooling.map_elements(), pooling.pooled_elements());
   const bool channels_last = std::all_of(pooling.maps, pooling.maps + pooling.map_count,
                                          [&](const Map& map) { return is_channels_last(pooling, map); });
-  const bool in_place = channels_last && pooling.class_channels() >= lanes_of(dtype, cpu);
+  const bool in_place = channels_last && pooling.class_channels() >= cpu.lanes(dtype);
   if (in_place) {
-    return {CpuReads::InPlace, "the maps are channels_last", serial};
+    return {CpuReads::InPlace, "the maps are channels_last", serial, pooling.channels, pooling.class_channels()};
   }
   CpuReadPlan plan = {CpuReads::Panels,
                       channels_last ? "there are too few channels for a vector" : "the channels of a bin lie apart",
@@ -64,29 +76,68 @@ CpuReadPlan plan_reads(const Pooling& pooling, c10::ScalarType dtype, const CpuF
   }
   // The slices of a gradient must not depend on the threads, or its bits would.
   const Pooling batch = with_channels(pooling, plan.copy_channels);
-  const bool plenty = slice_count(batch, kWideSlice) * pooling.images >= kTasksPerThread * (serial ? 1 : cpu.threads);
-  plan.slice_width = plenty || slices_in_order ? kWideSlice : kNarrowSlice;
-  plan.caches_taps = batch.class_channels() > plan.slice_width;
+  plan.slice_width = slices_in_order ? kGradientSlice : wide_slice(cpu);
+  const int64_t tasks = kTasksPerThread * (serial ? 1 : cpu.threads);
+  while (!slices_in_order && plan.slice_width > kNarrowSlice &&
+         slice_count(batch, plan.slice_width) * pooling.images < tasks) {
+    plan.slice_width /= 2;
+  }
+  plan.caches_taps = !slices_in_order && slice_count(batch, plan.slice_width) > batch.deformation.classes;
   plan.slices_in_order = slices_in_order;
   return plan;
 }
 
-CpuMapTiling tile_map(const Pooling& pooling, const Map& map, c10::ScalarType dtype, int lanes, int64_t threads) {
-  const int size = element_size(dtype);
-  const int slice_width =
-      std::min(pooling.class_channels(), is_channels_last(pooling, map) ? kChannelsLastSlice : kWideSlice);
-  const int64_t row_bytes = int64_t{ceil_div(slice_width, lanes)} * lanes * compute_size(size) * map.size.x;
+// About how many pixels the bins of a call read in each channel.
+double taps_of(const Pooling& pooling) {
+  const auto along_axis = [](int ratio) { return ratio > 0 ? 2.0 * ratio : kAdaptiveTaps; };
+  const PerAxis<int> ratio = pooling.sampling.ratio;
+  return along_axis(ratio.y) * along_axis(ratio.x) * static_cast<double>(pooling.pooled_elements());
+}
+
+bool goes_by_argmax(const Pooling& pooling) {
+  if (!pooling.is(BinKind::Pixels) || pooling.averages()) {
+    return false;
+  }
+  const PerAxis<int> size = pooling.maps[0].size;
+  const PerAxis<int> bins = pooling.sampling.bins;
+  const int64_t largest_bin = int64_t{ceil_div(size.y, bins.y)} * ceil_div(size.x, bins.x);
+  return pooling.channels <= kMaxArgmaxChannels ||
+         largest_bin > kMaxComparedPixels * std::min(pooling.channels, kNarrowSlice);
+}
+
+CpuMapTiling tile_map(const Pooling& pooling, const Map& map, c10::ScalarType dtype, int slice_width,
+                      int64_t pixel_bytes, int64_t threads, int64_t cache_bytes) {
+  const Dim axis = band_axis(map.size);
+  const int64_t line_bytes = pixel_bytes * (axis == Dim::Y ? map.size.x : map.size.y);
   const int64_t layers = slice_count(pooling, slice_width) * pooling.images * pooling.map_count;
-  const int64_t height = std::min(std::max(kTileBytesInCache / row_bytes, kMinTileRows),
-                                  ceil_div<int64_t>(map.size.y, ceil_div(kTasksPerThread * threads, layers)));
-  const int64_t max_bytes = std::max(kMaxTileBytes, pooling.map_elements() * size / (kMapBytesPerTileByte * threads));
-  const int64_t width = ceil_div<int64_t>(map.size.x, ceil_div(height * row_bytes, max_bytes));
-  return {slice_width, {static_cast<int>(height), static_cast<int>(width)}};
+  const int64_t max_bytes =
+      std::max(kMaxTileBytes, pooling.map_elements() * element_size(dtype) / (kMapBytesPerTileByte * threads));
+  const int64_t for_threads = ceil_div<int64_t>(along(axis, map.size), ceil_div(kTasksPerThread * threads, layers));
+  const int64_t max_lines = std::clamp<int64_t>(max_bytes / line_bytes, 1, for_threads);
+  const int64_t in_cache =
+      std::min(std::max(std::min(cache_bytes * 3 / 4, kMaxTileBytes) / line_bytes, kMinTileLines), max_lines);
+  return {slice_width, static_cast<int>(in_cache), static_cast<int>(max_lines)};
 }
 
 }  // namespace
 
 CpuReadPlan cpu_forward(const Pooling& pooling, c10::ScalarType dtype, const CpuFacts& cpu) {
+  const CpuReadPlan plan = cpu_box_tangent(pooling, dtype, cpu);
+  const int width = std::min(kGatheredChannels, cpu.lanes(dtype));
+  // An adaptive bin can hold any number of pixels, which a panel would read with fewer, wider loads.
+  const bool fixed_ratio = pooling.sampling.ratio.y > 0 && pooling.sampling.ratio.x > 0;
+  const double taps = taps_of(pooling);
+  const bool sparse = (fixed_ratio || pooling.class_channels() <= width) &&
+                      kPixelsPerGatheredTap * taps <= static_cast<double>(pooling.map_elements());
+  const bool one_channel = pooling.class_channels() == 1;
+  if (plan.reads == CpuReads::InPlace || !(sparse || one_channel)) {
+    return plan;
+  }
+  return {CpuReads::Gathered, sparse ? "the bins read little of the maps" : "there is one channel",
+          plan.serial || (fixed_ratio && taps <= kGrain), pooling.channels, width};
+}
+
+CpuReadPlan cpu_box_tangent(const Pooling& pooling, c10::ScalarType dtype, const CpuFacts& cpu) {
   return plan_reads(pooling, dtype, cpu, /*slices_in_order=*/false);
 }
 
@@ -107,11 +158,24 @@ CpuBackwardPlan cpu_backward(const Pooling& pooling, c10::ScalarType dtype, cons
   if (copies) {
     plan = {CpuWrites::CopiedTiles, kCopyReason, serial, copy_channels(pooling)};
   }
+  const bool by_argmax = goes_by_argmax(pooling);
+  if (by_argmax) {
+    plan = {CpuWrites::Argmax, "there are few channels, or the bins may be large", serial, pooling.channels};
+  }
   const Pooling batch = with_channels(pooling, plan.copy_channels);
-  for (int map = 0; map < pooling.map_count; ++map) {
-    plan.maps[map] = tile_map(batch, pooling.maps[map], dtype, lanes_of(dtype, cpu), serial ? 1 : cpu.threads);
+  for (int index = 0; index < pooling.map_count; ++index) {
+    const Map& map = pooling.maps[index];
+    const int width =
+        std::min(batch.class_channels(), is_channels_last(batch, map) && !by_argmax ? kWidestSlice : wide_slice(cpu));
+    const int pixel_bytes = by_argmax ? width * element_size(c10::kDouble)
+                                      : tile_lanes(batch, width, cpu.lanes(dtype)) * compute_size(element_size(dtype));
+    plan.maps[index] = tile_map(batch, map, dtype, width, pixel_bytes, serial ? 1 : cpu.threads, cpu.cache_bytes);
   }
   return plan;
+}
+
+int tile_lines(const CpuMapTiling& tiling, int64_t mean_reach) {
+  return static_cast<int>(std::clamp<int64_t>(mean_reach / kMaxTilesPerBox, tiling.lines_in_cache, tiling.max_lines));
 }
 
 }  // namespace roi_ops::select

@@ -11,8 +11,30 @@ namespace roi_ops::select {
 constexpr double kMaxTableBytes = 512 << 10;  // of a thread's taps, which could otherwise outweigh a thin map
 constexpr int kCellsPerBin = 2;  // with fewer cells than this for each bin, a whole panel is packed without a search
 
-// The backward pass ends a block of a long sum only after a row of up to this many bins, which must be short beside it.
+// The backward pass counts the terms of its long sums a row of bins at a time, unless so many bins of the row can share
+// a pixel that a block would overrun, or its taps lie so far apart that counting them one by one is faster.
 constexpr int kMaxBinsCountedTogether = 64;
+constexpr int kMaxPixelsPerCountedTap = 8;
+
+constexpr int kGatheredChannels = 4;  // that CpuReads::Gathered loads into one vector
+
+constexpr int kWidestSlice = 256;  // of a channels_last gradient, which needs no transposing
+constexpr int kShortLanes = 4;
+
+// The values that a pixel of a tile holds for a slice of channels: whole vectors, or a short one for an average of
+// very few channels.
+ROI_OPS_INLINE int tile_lanes(const Pooling& pooling, int channels, int vector_lanes) {
+  if (pooling.averages() && pooling.class_channels() <= kShortLanes && kShortLanes <= vector_lanes) {
+    return pooling.class_channels() == 1 ? 1 : kShortLanes;
+  }
+  return ceil_div(channels, vector_lanes) * vector_lanes;
+}
+
+// Maps are cut into bands of whole rows, or of whole columns if a few rows would make up much of the map.
+ROI_OPS_INLINE Dim band_axis(PerAxis<int> size) {
+  constexpr int kMaxAspectRatio = 16;
+  return size.x / kMaxAspectRatio > size.y ? Dim::X : Dim::Y;
+}
 
 // Bins pass through a buffer a patch at a time. It should stay in the L1 cache, and must stay within a thread's
 // scratch.
@@ -23,6 +45,7 @@ enum class CpuReads : int8_t {
   InPlace,       // from channels_last maps
   Panels,        // a slice of channels of an image is packed into a channels_last panel
   CopiedPanels,  // the same, from a contiguous copy of a position-sensitive map
+  Gathered,      // a few channels are loaded one by one, from any layout; only for the forward pass
   Count
 };
 
@@ -31,13 +54,14 @@ struct CpuReadPlan {
   const char* reason;
   bool serial;
   int copy_channels;  // that are copied at a time
-  int slice_width;    // of a panel
+  int slice_width;    // in channels
   bool caches_taps;   // whether a box meets several slices, and so should keep its taps
   // For gradients, whose slices add to one result: a task takes all slices of its boxes, so their order is fixed.
   bool slices_in_order;
 };
 
 CpuReadPlan cpu_forward(const Pooling& pooling, c10::ScalarType dtype, const CpuFacts& cpu);
+CpuReadPlan cpu_box_tangent(const Pooling& pooling, c10::ScalarType dtype, const CpuFacts& cpu);
 
 // A long sum over channels goes block by block, and on in float64.
 struct CpuBoxGradientPlan : CpuReadPlan {
@@ -50,14 +74,19 @@ CpuBoxGradientPlan cpu_box_gradient(const Pooling& pooling, c10::ScalarType dtyp
 enum class CpuWrites : int8_t {
   Tiles,
   CopiedTiles,  // into a contiguous copy of a position-sensitive gradient
+  Argmax,       // for RoIPool in max mode, element by element
   Count
 };
 
-// A task of the backward pass takes a tile of pixels and a slice of channels.
+// A task of the backward pass takes a slice of channels and a tile, which is a band along band_axis().
 struct CpuMapTiling {
   int slice_width;
-  PerAxis<int> tile_size;
+  int lines_in_cache;  // rows or columns of a tile
+  int max_lines;
 };
+
+// The rows or columns of a tile, given those that a box reaches on average.
+int tile_lines(const CpuMapTiling& tiling, int64_t mean_reach);
 
 struct CpuBackwardPlan {
   CpuWrites writes;

@@ -15,6 +15,9 @@ struct CpuFacts {
   int float_lanes;  // in a vector of the instruction set in use
   int double_lanes;
   int64_t threads;
+  int64_t cache_bytes;  // of a core's L2
+
+  int lanes(c10::ScalarType dtype) const { return dtype == c10::kDouble ? double_lanes : float_lanes; }
 };
 
 struct CudaFacts {

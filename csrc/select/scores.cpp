@@ -31,10 +31,20 @@ CudaScoresPlan cuda_scores(const ScoreSums& sums, c10::ScalarType /*dtype*/, con
   return {ScoreThreads::Block, "the sums are long"};
 }
 
-CpuScoresPlan cpu_scores(const ScoreSums& sums, c10::ScalarType /*dtype*/, const CpuFacts& /*cpu*/) {
+CpuScoresPlan cpu_scores(const ScoreSums& sums, c10::ScalarType dtype, const CpuFacts& cpu) {
   const int64_t partial_sums = sums.images * sums.classes * sums.parts;
-  return {is_serial(partial_sums * sums.terms, partial_sums),
-          kGrain / std::clamp(sums.terms, kScoreOverheadTerms, kGrain), "there is one kernel"};
+  CpuScoresPlan plan = {is_serial(partial_sums * sums.terms, partial_sums)};
+  for (int index = 0; index < sums.input_count; ++index) {
+    plan.by_class[index] = sums.inputs[index].channel_stride == 1 && sums.classes >= cpu.lanes(dtype);
+    plan.any_by_class = plan.any_by_class || plan.by_class[index];
+  }
+  plan.reason = plan.any_by_class ? "the classes of a score lie together" : "the classes lie apart, or are few";
+  const int64_t sums_per_thread = kGrain / std::clamp(sums.terms, kScoreOverheadTerms, kGrain);
+  const int64_t most_classes =
+      plan.any_by_class ? kMaxTaskClasses : std::min<int64_t>(sums_per_thread, kMaxTaskClasses);
+  plan.task_classes = static_cast<int>(ceil_div(sums.classes, ceil_div(sums.classes, most_classes)));
+  plan.grain = ceil_div<int64_t>(sums_per_thread, plan.task_classes);
+  return plan;
 }
 
 }  // namespace roi_ops::select

@@ -19,9 +19,15 @@ struct CudaScoresPlan {
 
 CudaScoresPlan cuda_scores(const ScoreSums& sums, c10::ScalarType dtype, const CudaFacts& device);
 
+constexpr int kMaxTaskClasses = 128;
+
+// A task sums one part of some neighbouring classes of one image.
 struct CpuScoresPlan {
   bool serial;
-  int64_t grain;  // the partial sums that are worth a thread
+  int task_classes;
+  int64_t grain;                   // the tasks that are worth a thread
+  bool by_class[kMaxScoreInputs];  // whether vectors run across the classes of an input, rather than along its rows
+  bool any_by_class;
   const char* reason;
 };
 

@@ -11,8 +11,8 @@ std::string pick(Enum value, Names... names) {
 }
 
 // clang-format off
-std::string name_of(CpuReads reads) { return pick(reads, "in_place", "panels", "copied_panels"); }
-std::string name_of(CpuWrites writes) { return pick(writes, "tiles", "copied_tiles"); }
+std::string name_of(CpuReads reads) { return pick(reads, "in_place", "panels", "copied_panels", "gathered"); }
+std::string name_of(CpuWrites writes) { return pick(writes, "tiles", "copied_tiles", "argmax"); }
 std::string name_of(CpuWindowsKernel kernel) { return pick(kernel, "lines", "table", "float64_lines"); }
 std::string name_of(ForwardKernel kernel) {
   return pick(kernel, "average", "general_average", "max", "pixel_max", "rotated", "shared_planes",
@@ -78,7 +78,7 @@ struct VariantList {
 std::string variant_name(const CpuReadPlan& plan) { return name_of(plan.reads); }
 std::string variant_name(const CpuBackwardPlan& plan) { return name_of(plan.writes); }
 std::string variant_name(const CpuWindowsPlan& plan) { return name_of(plan.kernel); }
-std::string variant_name(const CpuScoresPlan& /*plan*/) { return "rows"; }
+std::string variant_name(const CpuScoresPlan& plan) { return plan.any_by_class ? "classes" : "rows"; }
 std::string variant_name(const CudaForwardPlan& plan) { return name_of(plan.kernel, plan.loads); }
 std::string variant_name(const CudaBackwardPlan& plan) { return name_of(plan.bins, plan.accumulator); }
 std::string variant_name(const CudaBoxGradientPlan& plan) { return name_of(plan.bins, plan.kernel); }
@@ -90,12 +90,14 @@ std::string variant_name(const CudaScoresPlan& plan) { return name_of(plan.threa
 // clang-format on
 
 std::vector<std::string> all_variants() {
-  VariantList list = {
-      {"unfold cpu lines", "unfold cpu table", "normalize cpu lines", "sum cpu rows", "normalize cuda pixels"}};
+  VariantList list = {{"unfold cpu lines", "unfold cpu table", "normalize cpu lines", "sum cpu rows", "sum cpu classes",
+                       "normalize cuda pixels"}};
   list.add<CpuReads>("forward cpu");
   list.add<CpuWrites>("backward cpu");
-  list.add<CpuReads>("box_gradient cpu");
-  list.add<CpuReads>("box_tangent cpu");
+  for (const CpuReads reads : {CpuReads::InPlace, CpuReads::Panels, CpuReads::CopiedPanels}) {
+    list.names.push_back("box_gradient cpu " + name_of(reads));
+    list.names.push_back("box_tangent cpu " + name_of(reads));
+  }
   list.add<CpuWindowsKernel>("fold cpu");
   list.add<ForwardKernel, Loads>("forward cuda");
   list.add<BackwardBins, Accumulator>("backward cuda");

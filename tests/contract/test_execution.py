@@ -8,27 +8,40 @@ from harness.calls import flatten, incoming_gradient
 from harness.checks import assert_results_close, assert_results_identical, fast_variants
 from harness.devices import no_host_synchronisation, on_cpu, on_cuda, thread_count
 from harness.inputs import noise_like
-from harness.table import every_operator, region_operators
+from harness.table import every_operator, for_operators, region_operators
 
 
-def crowded_variants(operator, device):
+def crowded_variants(operator, device, **shape):
     """Enough work to be split among threads, and enough overlap for the order of a sum to show."""
-    sample = operator.sample(images=3, channels=40, count=300).with_noise()
+    sample = operator.sample(**{"images": 3, "channels": 40, "count": 300} | shape).with_noise()
     for call, label in fast_variants(sample, device, [torch.float32, torch.bfloat16]):
         gradient = noise_like(call.forward())
         yield lambda call=call, gradient=gradient: call.results(lambda output: gradient), label
+
+
+def assert_same_bits_for_any_thread_count(variants):
+    for run, label in variants:
+        with thread_count(1):
+            expected = run()
+        for count in (2, 2, 3, 7):
+            with thread_count(count):
+                assert_results_identical(run(), expected, f"{label}, {count} threads")
 
 
 @pytest.mark.kernels
 @on_cpu
 @every_operator
 def test_same_bits_for_any_thread_count(operator, device):
-    for run, label in crowded_variants(operator, device):
-        with thread_count(1):
-            expected = run()
-        for count in (2, 2, 3, 7):
-            with thread_count(count):
-                assert_results_identical(run(), expected, f"{label}, {count} threads")
+    assert_same_bits_for_any_thread_count(crowded_variants(operator, device))
+
+
+@pytest.mark.kernels
+@on_cpu
+@for_operators(lambda operator: operator.id in ("roi_align", "roi_pool", "roi_align_rotated", "precise_roi_pool"))
+@pytest.mark.parametrize(("channels", "size"), [(1, (11, 13)), (3, (11, 13)), (3, (2, 90)), (20, (2, 90))], ids=str)
+def test_same_bits_for_few_channels_and_wide_maps(operator, device, channels, size):
+    variants = crowded_variants(operator, device, images=1, channels=channels, size=size, count=2400 // channels * 2)
+    assert_same_bits_for_any_thread_count(variants)
 
 
 @on_cuda

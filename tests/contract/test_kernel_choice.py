@@ -61,7 +61,9 @@ ADAPTIVE, MAX = {"sampling_ratio": -1}, {"mode": "max"}
 
 ROWS = {
     "one channel": Row(
-        samples.roi_align(channels=1), PANELS, "average/one_channel average/one_channel average/table_strided average"
+        samples.roi_align(channels=1),
+        "gathered tiles panels panels",
+        "average/one_channel average/one_channel average/table_strided average",
     ),
     "few channels": Row(
         few(samples.roi_align, **ADAPTIVE),
@@ -125,7 +127,7 @@ ROWS = {
     "deformable": Row(
         many(samples.deform_roi_pool), PANELS, "general_average/packed average/wide average/table_packed average"
     ),
-    "roi_pool": Row(few(samples.roi_pool), "panels tiles", "pixel_max/strided pixel_max/few_channels"),
+    "roi_pool": Row(few(samples.roi_pool), "panels argmax", "pixel_max/strided pixel_max/few_channels"),
     "roi_pool, many channels": Row(many(samples.roi_pool), "panels tiles", "pixel_max/packed pixel_max/wide"),
     "ps_roi_align": Row(
         few(samples.ps_roi_align), PANELS, "shared_planes/strided average/few_channels average/table_strided average"
@@ -151,6 +153,9 @@ ROWS = {
         "lines lines lines",
         "int32_2d/dense pixels int32_2d/vector",
         ("fold", "normalize", "unfold"),
+    ),
+    "scores of many classes": Row(
+        Call("roi_score_pool", {"inputs": [exact_values(2, 60)]}, {"num_classes": 20}), "classes", "thread", ["sum"]
     ),
     "short sums": scores(20, "thread"),
     "medium sums": scores(200, "warp"),

@@ -90,6 +90,7 @@ SHAPES = {
     "few_boxes_on_a_wide_map": {"size": (100, 167), "output_size": (7, 7), "images": 1, "channels": 17, "count": 2},
     "tall_map": {"size": (1100, 3), "output_size": (7, 2), "count": 4},
     "wide_map": {"size": (3, 2100), "output_size": (2, 7), "count": 4},
+    "large_bins": {"size": (60, 70), "output_size": (1, 2), "channels": 17, "count": 4},
     "many_boxes_on_a_tiny_map": {"size": (4, 5), "channels": 17, "count": 150},
     "many_images": {"images": 70, "channels": 2, "count": 20},
     "one_box": {"images": 3, "count": 1},

@@ -38,6 +38,7 @@ POOLINGS = {
     "one_class": ([(3, 7, 5)], 1),
     "more_classes_than_channels": ([(2, 3, 4), (2, 5)], 8),
     "many_classes": ([(2, 700), (2, 300, 3)], 300),
+    "classes_last_with_a_remainder": ([(2, 81 * 70 + 40), (2, 30)], 81),
     "many_channels_a_class": ([(2, 5000), (2, 1001, 2)], 3),
     "long_rows": ([(2, 5, 2000), (2, 10, 2003, 1)], 5),
     "one_very_long_row": ([(1, 1, 300, 401)], 1),

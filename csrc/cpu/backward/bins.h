@@ -3,46 +3,53 @@
 
 #include <c10/util/ArrayRef.h>
 
+#include "cpu/backward/short_vector.h"
 #include "cpu/backward/tile_accumulator.h"
 #include "cpu/common/box_taps.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
 // Adds `values` times the outer product of two lists of taps to the pixels that the tile holds.
-template <int Vectors, class T>
-ROI_OPS_INLINE void scatter(const Vec<T>* values, c10::ArrayRef<Tap<T>> y, c10::ArrayRef<Tap<T>> x,
+template <int Vectors, class T, class V>
+ROI_OPS_INLINE void scatter(const V* values, c10::ArrayRef<Tap<T>> y, c10::ArrayRef<Tap<T>> x,
                             const TileAccumulator<T>& tile, int lane) {
   tile.add(
       lane, {static_cast<int64_t>(y.size()), static_cast<int64_t>(x.size())}, [y](int64_t u) { return y[u]; },
       [x](int64_t v) { return x[v]; },
       [&](T* pixel, Tap<T> row, Tap<T> column) C10_ALWAYS_INLINE_ATTRIBUTE {
-        const Vec<T> weight(row.weight * column.weight);
+        const V weight(row.weight * column.weight);
         for (int k = 0; k < Vectors; ++k) {
           T* sums = pixel + k * kLanes<T>;
-          store_lanes(sums, at::vec::fmadd(values[k], weight, load_lanes(sums)));
+          fmadd(values[k], weight, V::loadu(sums)).store(sums);
         }
       });
 }
 
-// `lanes` is a whole number of vectors, here and in scatter_argmax.
 template <class T>
-ROI_OPS_INLINE void scatter_average(const T* gradient, const Taps<T>& y, const Taps<T>& x, int lanes,
-                                    const TileAccumulator<T>& tile) {
-  const Vec<T> scale(y.scale * x.scale);
-  for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
-    Vec<T> values[vectors];
+ROI_OPS_INLINE void scatter_scaled(const T* gradient, T scale, c10::ArrayRef<Tap<T>> y, c10::ArrayRef<Tap<T>> x,
+                                   int lanes, const TileAccumulator<T>& tile) {
+  for_each_tile_group<T>(lanes, [&](int first, auto vectors, auto zero) C10_ALWAYS_INLINE_ATTRIBUTE {
+    using V = decltype(zero);
+    V values[vectors];
     for (int k = 0; k < vectors; ++k) {
-      values[k] = load_lanes(gradient + first + k * kLanes<T>) * scale;
+      values[k] = V::loadu(gradient + first + k * kLanes<T>) * V(scale);
     }
-    scatter<vectors, T>(values, {y.taps, y.taps + y.count}, {x.taps, x.taps + x.count}, tile, first);
+    scatter<vectors, T>(values, y, x, tile, first);
   });
 }
 
-// The same for a row of bins whose column taps are `columns`. `gradient` is [bins, lanes].
 template <class T>
-ROI_OPS_INLINE void scatter_row(const T* gradient, const Taps<T>& y, const Taps<T>* x, const TileColumns<T>& columns,
-                                int lanes, const TileAccumulator<T>& tile) {
-  for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+ROI_OPS_INLINE void scatter_average(const T* gradient, const Taps<T>& y, const Taps<T>& x, int lanes,
+                                    const TileAccumulator<T>& tile) {
+  scatter_scaled<T>(gradient, y.scale * x.scale, {y.taps, y.taps + y.count}, {x.taps, x.taps + x.count}, lanes, tile);
+}
+
+// The same for a row of bins whose column taps are `columns`. Their gradients lie `stride` apart.
+template <class T>
+ROI_OPS_INLINE void scatter_row(const T* gradient, int64_t stride, const Taps<T>& y, const Taps<T>* x,
+                                const TileColumns<T>& columns, int lanes, const TileAccumulator<T>& tile) {
+  for_each_tile_group<T>(lanes, [&](int first, auto vectors, auto zero) C10_ALWAYS_INLINE_ATTRIBUTE {
+    using V = decltype(zero);
     for (const Tap<T> row : c10::ArrayRef<Tap<T>>(y.taps, y.count)) {
       if (!tile.pixels.y.contains(row.pixel)) {
         continue;
@@ -52,19 +59,19 @@ ROI_OPS_INLINE void scatter_row(const T* gradient, const Taps<T>& y, const Taps<
       const auto* entry = columns.entries.data();
       const Taps<T>* bin = x;
       for (const auto* end : columns.ends) {
-        const Vec<T> scale(y.scale * bin++->scale);
-        Vec<T> values[vectors];
+        const V scale(y.scale * bin++->scale);
+        V values[vectors];
         for (int k = 0; k < vectors; ++k) {
-          values[k] = load_lanes(of_bin + k * kLanes<T>) * scale;
+          values[k] = V::loadu(of_bin + k * kLanes<T>) * scale;
         }
         for (; entry != end; ++entry) {
-          const Vec<T> weight = Vec<T>(row.weight) * Vec<T>(entry->weight);
+          const V weight = V(row.weight) * V(entry->weight);
           T* sums = opaque_pointer(row_sums + entry->offset);
           for (int k = 0; k < vectors; ++k) {
-            store_lanes(sums + k * kLanes<T>, at::vec::fmadd(values[k], weight, load_lanes(sums + k * kLanes<T>)));
+            fmadd(values[k], weight, V::loadu(sums + k * kLanes<T>)).store(sums + k * kLanes<T>);
           }
         }
-        of_bin += lanes;
+        of_bin += stride;
       }
     }
   });
@@ -117,15 +124,9 @@ ROI_OPS_INLINE void scatter_to_pixels(const T* gradient, const LaneInt<T>* argma
 template <class T>
 ROI_OPS_INLINE void scatter_rotated_bin(const T* gradient, const RotatedBin<T>& bin, int lanes,
                                         const TileAccumulator<T>& tile) {
-  const Vec<T> scale(bin.scale());
+  const T scale = bin.scale();
   bin.for_each_sample_taps([&](const Tap<T>* row_taps, const Tap<T>* column_taps) C10_ALWAYS_INLINE_ATTRIBUTE {
-    for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
-      Vec<T> values[vectors];
-      for (int k = 0; k < vectors; ++k) {
-        values[k] = load_lanes(gradient + first + k * kLanes<T>) * scale;
-      }
-      scatter<vectors, T>(values, {row_taps, 2}, {column_taps, 2}, tile, first);
-    });
+    scatter_scaled<T>(gradient, scale, {row_taps, 2}, {column_taps, 2}, lanes, tile);
   });
 }
 

@@ -40,13 +40,6 @@ class PixelTotals {
   std::unordered_map<T*, std::vector<double>> totals_;
 };
 
-// Keeps the compiler from taking an address apart, whose terms it would then add again for each access.
-template <class Value>
-ROI_OPS_INLINE Value* opaque_pointer(Value* pointer) {
-  asm("" : "+r"(pointer));
-  return pointer;
-}
-
 // The pixels that a list of taps spans. Taps are monotonic, either way.
 template <class T>
 ROI_OPS_INLINE Range pixels_of(Tap<T> first, Tap<T> last) {
@@ -169,7 +162,7 @@ struct TileAccumulator {
       for (int x = columns.begin - pixels.x.begin; x < columns.end - pixels.x.begin; ++x) {
         if (uint16_t& count = counts[y * pixels.x.size() + x]; count >= kBlockContributions) {
           totals->end_block(sums.at(y, x));
-          count = 0;
+          count = 1;  // 0 would mean that nothing has reached the pixel
         }
       }
     }

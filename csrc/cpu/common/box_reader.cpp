@@ -1,6 +1,6 @@
-// Maps whose channels lie together are read in place, with threads over boxes. For any other layout a task packs one
-// slice of channels of one image into a panel, only where boxes read it, and visits all of that image's boxes while it
-// is in cache.
+// Maps whose channels lie together, or are gathered, are read in place with threads over boxes. Otherwise a task packs
+// one slice of channels of one image into a panel, only where boxes read it, and visits all of that image's boxes while
+// it is in cache.
 #include "cpu/common/box_reader.h"
 
 #include "cpu/common/contiguous_copy.h"
@@ -66,14 +66,15 @@ Block<const S> read_only(Block<S> block) {
 }
 
 template <class S, class T>
-void visit_in_place(const Pooling& pooling, const SortedBoxes<T>& sorted, Visitor<S> visit) {
-  // There is one plane, so the slices of a box are its classes, which share no result.
-  const int64_t slices = pooling.sections();
+void visit_in_place(const Pooling& pooling, const SortedBoxes<T>& sorted, int slice_width, Visitor<S> visit) {
+  const int64_t slices = select::slice_count(pooling, slice_width);
   run_tasks<BoxWorkspace<T>>(pooling.boxes.count * slices, [&](int64_t task, BoxWorkspace<T>& workspace) {
     const auto place = static_cast<int>(task / slices);
     const Box<T> box = sorted.box(place);
-    const Slice slice = slice_at(pooling, pooling.class_channels(), task % slices);
-    visit({pooling, sorted, place, box, slice, map_block<const S>(pooling, box.map, box.image, slice), workspace});
+    const Slice slice = slice_at(pooling, slice_width, task % slices);
+    if (slice.has_bins()) {
+      visit({pooling, sorted, place, box, slice, map_block<const S>(pooling, box.map, box.image, slice), workspace});
+    }
   });
 }
 
@@ -120,7 +121,7 @@ void pack_row(Block<S> map, Block<S> panel, int row, int width, int channels, co
 template <class S, class T>
 void visit_through_panel(const Pooling& pooling, const SortedBoxes<T>& sorted, const Group& group, const Slice& slice,
                          Pass pass, Visitor<S> visit, PanelWorkspace<T>& workspace) {
-  if (slice.section.bins.y.empty() || slice.section.bins.x.empty()) {
+  if (!slice.has_bins()) {
     return;
   }
   const PerAxis<int> size = pooling.maps[group.map].size;
@@ -137,10 +138,16 @@ void visit_through_panel(const Pooling& pooling, const SortedBoxes<T>& sorted, c
       }
     });
   }
-  run_tasks<BoxWorkspace<T>>(group.places.size(), [&](int64_t k, BoxWorkspace<T>& box_workspace) {
+  const auto visit_box = [&](int64_t k, BoxWorkspace<T>& box_workspace) {
     const int place = group.places.begin + static_cast<int>(k);
     visit({pooling, sorted, place, sorted.box(place), slice, read_only(panel), box_workspace});
-  });
+  };
+  if (available_threads() > 1) {
+    return run_tasks<BoxWorkspace<T>>(group.places.size(), visit_box);
+  }
+  for (int k = 0; k < group.places.size(); ++k) {
+    visit_box(k, workspace.box);  // a workspace for each of many tiny images would cost as much as pooling them
+  }
 }
 
 template <class S, class T>
@@ -180,8 +187,9 @@ template <class S>
 void visit_boxes(const Pooling& pooling, const select::CpuReadPlan& plan, Pass pass, Visitor<S> visit) {
   const auto visit_batch = [&](const Pooling& batch) {
     SortedBoxes<Compute<S>> sorted(batch);
-    plan.reads == select::CpuReads::InPlace ? visit_in_place(batch, sorted, visit)
-                                            : visit_through_panels(batch, plan, sorted, pass, visit);
+    plan.reads == select::CpuReads::InPlace || plan.reads == select::CpuReads::Gathered
+        ? visit_in_place(batch, sorted, plan.slice_width, visit)
+        : visit_through_panels(batch, plan, sorted, pass, visit);
   };
   plan.reads == select::CpuReads::CopiedPanels
       ? through_contiguous_copy<S>(pooling, plan.copy_channels, /*reads=*/true, visit_batch)

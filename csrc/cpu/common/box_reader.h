@@ -4,7 +4,7 @@
 #include <c10/util/FunctionRef.h>
 
 #include "cpu/common/box_pairs.h"
-#include "cpu/common/sorted_boxes.h"
+#include "cpu/common/patches.h"
 #include "cpu/memory.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
@@ -26,7 +26,7 @@ struct BoxVisit {
   int place;  // the box's index in `sorted`
   const Box<T>& box;
   const Slice& slice;
-  Block<const S> map;  // a whole vector can be read at each pixel
+  Block<const S> map;  // a whole vector can be read at each pixel, unless the plan is Gathered
   BoxWorkspace<T>& workspace;
 
   int lanes() const { return std::max(slice.channels.size(), kLanes<T>); }

@@ -1,6 +1,8 @@
 // Copies between layouts and types: how channels get next to each other and back.
 #pragma once
 
+#include <cstring>
+
 #include "cpu/common/vector.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
@@ -15,17 +17,24 @@ struct Matrix {
   S* at(int64_t item, int64_t channel) const { return data + item * item_stride + channel * channel_stride; }
 };
 
+// The 16-bit types are made from a float.
+template <class To, class From>
+ROI_OPS_INLINE To converted(From value) {
+  return static_cast<To>(
+      static_cast<std::conditional_t<std::is_class_v<To> && std::is_same_v<From, double>, float, From>>(value));
+}
+
 template <class From, class To>
 ROI_OPS_INLINE void copy_run(const From* from, To* to, int64_t count) {
   int64_t k = 0;
-  if constexpr (!std::is_integral_v<From>) {
+  if constexpr (!std::is_integral_v<From> && std::is_same_v<Compute<From>, Compute<To>>) {
     constexpr int kStep = kLanes<Compute<From>>;
     for (; k + kStep <= count; k += kStep) {
       store_lanes(to + k, load_lanes(from + k));
     }
   }
   for (; k < count; ++k) {
-    to[k] = static_cast<To>(from[k]);
+    to[k] = converted<To>(from[k]);
   }
 }
 
@@ -91,13 +100,19 @@ C10_NOINLINE void copy_matrix(Matrix<From> from, Matrix<To> to, int64_t items, i
       return;
     }
   }
-  for (int64_t channel = 0; channel < channels; ++channel) {
-    if (from.item_stride == 1 && to.item_stride == 1) {
+  if (from.item_stride == 1 && to.item_stride == 1) {
+    for (int64_t channel = 0; channel < channels; ++channel) {
       copy_run(from.at(0, channel), to.at(0, channel), items);
-      continue;
     }
-    for (int64_t item = 0; item < items; ++item) {
-      *to.at(item, channel) = static_cast<To>(*from.at(item, channel));
+    return;
+  }
+  constexpr int64_t kItemsInCache = 256;  // from one channel to the next
+  for (int64_t first = 0; first < items; first += kItemsInCache) {
+    for (int64_t channel = 0; channel < channels; ++channel) {
+#pragma GCC unroll 4
+      for (int64_t item = first, end = std::min(first + kItemsInCache, items); item < end; ++item) {
+        *to.at(item, channel) = converted<To>(*from.at(item, channel));
+      }
     }
   }
 }
@@ -129,6 +144,31 @@ void copy_block(Block<From> from, Block<To> to, int64_t rows, int64_t columns, i
   }
   for (int64_t row = 0; row < rows; ++row) {
     copy_matrix(from.line(row), to.line(row), columns, channels);
+  }
+}
+
+template <class S>
+void fill_zeros(Matrix<S> matrix, int64_t pixels, int channels) {
+  if (matrix.channel_stride == 1 && matrix.item_stride == channels) {
+    std::memset(static_cast<void*>(matrix.data), 0, pixels * channels * sizeof(S));
+  } else if (matrix.item_stride == 1) {
+    for (int channel = 0; channel < channels; ++channel) {
+      std::memset(static_cast<void*>(matrix.at(0, channel)), 0, pixels * sizeof(S));
+    }
+  } else {
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+      for (int channel = 0; channel < channels; ++channel) {
+        *matrix.at(pixel, channel) = S(0);
+      }
+    }
+  }
+}
+
+template <class S>
+void fill_zeros(Block<S> block, PerAxis<int> size, int channels) {
+  const int together = block.row_stride == size.x * block.column_stride ? size.y : 1;
+  for (int row = 0; row < size.y; row += together) {
+    fill_zeros(block.line(row), int64_t{together} * size.x, channels);
   }
 }
 

@@ -2,72 +2,99 @@
 #pragma once
 
 #include <algorithm>
+#include <tuple>
 #include <vector>
 
 #include "cpu/common/box_taps.h"
-#include "cpu/common/copy.h"
 #include "cpu/common/tasks.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
-// The boxes on one image of one map, in the order of their rows.
+// The boxes on one image of one map.
 struct Group {
   int map;
   int image;
   Range places;  // their indices among the sorted boxes
 };
 
-// Sorts the boxes by map and image. Padding and bad boxes go with the first image, where they read nothing. It takes 8
-// bytes a box, and caches more only if that is small beside the output.
+// Sorts the boxes by map, image, size class and position along the map's band axis. Neighbours then share pixels in
+// cache, and a search finds the boxes that reach a band. Padding and bad boxes go with the first image, where they read
+// nothing. It takes 16 bytes a box, and caches more only if that is small beside the output.
 template <class T>
 class SortedBoxes {
  public:
-  explicit SortedBoxes(const Pooling& pooling) : pooling_(pooling), keys_(pooling.boxes.count) {
-    for (int row = 0; row < pooling.boxes.count; ++row) {
+  explicit SortedBoxes(const Pooling& pooling) : pooling_(pooling), entries_(pooling.boxes.count) {
+    for_each_index(kBoxesPerThread, [&](int row) {
       const Box<T> box = decode_box<T>(pooling, row);
-      keys_[row] = first_key(box.map, box.image) + row;
-    }
-    std::sort(keys_.begin(), keys_.end());
-    if (2 * keys_.size() * sizeof(Box<T>) <= static_cast<size_t>(pooling.pooled_elements())) {
-      boxes_.reserve(keys_.size());
-      for (int place = 0; place < pooling.boxes.count; ++place) {
-        boxes_.push_back(decoded(place));
-      }
+      const Dim axis = select::band_axis(pooling.maps[box.map].size);
+      const Range reach = box.pooled() ? along(axis, pixels_reached(pooling, box)) : Range{0, 0};
+      const int size_class = std::ilogb(reach.size() | 1) / 2;
+      entries_[row] = {key(group_number(box.map, box.image), size_class, reach.begin), reach.end, row};
+    });
+    std::sort(entries_.begin(), entries_.end(),
+              [](const Entry& a, const Entry& b) { return std::tie(a.key, a.row) < std::tie(b.key, b.row); });
+    if (2 * entries_.size() * sizeof(Box<T>) <= static_cast<size_t>(pooling.pooled_elements())) {
+      boxes_.resize(entries_.size());
+      for_each_index(kBoxesPerThread, [&](int place) { boxes_[place] = decoded(place); });
     }
   }
 
   Box<T> box(int place) const { return boxes_.empty() ? decoded(place) : boxes_[place]; }
 
   Group group(int map, int image) const {
-    const auto place_of = [&](uint64_t key) {
-      return static_cast<int>(std::lower_bound(keys_.begin(), keys_.end(), key) - keys_.begin());
-    };
-    return {map, image, {place_of(first_key(map, image)), place_of(first_key(map, image + 1))}};
+    const uint64_t number = group_number(map, image);
+    const int begin = first_from(key(number, 0, 0), {0, pooling_.boxes.count});
+    return {map, image, {begin, first_from(key(number + 1, 0, 0), {begin, pooling_.boxes.count})}};
   }
 
   Group group_at(int place) const {
-    const uint64_t number = keys_[place] / kMaxCount;
+    const uint64_t number = entries_[place].key / kPositions / kSizeClasses;
     return group(static_cast<int>(number / kMaxCount), static_cast<int>(number % kMaxCount));
+  }
+
+  // The rows or columns that a box of this map reaches on average.
+  int64_t mean_reach(int map) const {
+    const Range places = {group(map, 0).places.begin, group(map + 1, 0).places.begin};
+    int64_t total = 0;
+    for (int place = places.begin; place < places.end; ++place) {
+      total += entries_[place].reach().size();
+    }
+    return total / std::max(places.size(), 1);
+  }
+
+  // Calls visit(place), in order, for the boxes of the group that reach these rows or columns.
+  template <class Visit>
+  void for_each_reaching(const Group& group, Range band, const Visit& visit) const {
+    const uint64_t number = group_number(group.map, group.image);
+    for (Range rest = group.places; !rest.empty();) {
+      const auto size_class = static_cast<int>(entries_[rest.begin].key / kPositions % kSizeClasses);
+      const int longest = 4 << (2 * size_class);
+      rest.begin = first_from(key(number, size_class, std::max(band.begin - longest, 0)), rest);
+      for (; !rest.empty() && entries_[rest.begin].key < key(number, size_class, band.end); ++rest.begin) {
+        if (!(entries_[rest.begin].reach() & band).empty()) {
+          visit(rest.begin);
+        }
+      }
+      rest.begin = first_from(key(number, size_class + 1, 0), rest);
+    }
   }
 
   // Builds all taps now, for engines that visit a box many times, unless they would outweigh the tensors.
   void cache_taps() {
-    const int count = pooling_.boxes.count;
-    const PerAxis<Range> largest = section_at(pooling_, 0).bins;
-    double bytes = 0;
-    for (int place = 0; place < count; ++place) {
-      bytes += sizeof(BoxTaps<T>) +
-               table_bytes<T>(pooling_, taps_per_bin(pooling_, box(place)), {largest.y.size(), largest.x.size()});
-    }
+    const PerAxis<int> bins = pooling_.sampling.bins;
+    const int classes = pooling_.deformation.classes;
     // A byte for each output element is at most half the size of the output.
-    if (bytes * pooling_.sections() > static_cast<double>(pooling_.pooled_elements())) {
-      return;
+    double room = std::max(static_cast<double>(pooling_.pooled_elements()), select::kMaxTableBytes) / classes;
+    for (int place = 0; place < pooling_.boxes.count; ++place) {
+      room -= sizeof(BoxTaps<T>) + table_bytes<T>(pooling_, taps_per_bin(pooling_, box(place)), bins);
+      if (room < 0) {
+        return;
+      }
     }
-    cached_.resize(keys_.size() * pooling_.sections());
-    parallel_for(static_cast<int64_t>(cached_.size()), 32, [&](int64_t begin, int64_t end) {
-      for (int64_t k = begin; k < end; ++k) {
-        const Section section = section_at(pooling_, static_cast<int>(k / count));
-        cached_[k].build(pooling_, box(static_cast<int>(k % count)), section.offset_class, section.bins);
+    cached_.resize(entries_.size() * classes);
+    for_each_index(kTablesPerThread, [&](int place) {
+      for (int k = 0; k < classes; ++k) {
+        cached_[k * entries_.size() + place].build(pooling_, box(place), k, {{0, bins.y}, {0, bins.x}});
       }
     });
   }
@@ -77,8 +104,7 @@ class SortedBoxes {
   const BoxTaps<T>* taps(int place, const Box<T>& box, const Section& section, PerAxis<Range> bins,
                          BoxTaps<T>& spare) const {
     if (!cached_.empty()) {
-      const size_t index = static_cast<size_t>(section.offset_class) * pooling_.planes() + section.plane;
-      return &cached_[index * keys_.size() + place];
+      return &cached_[section.offset_class * entries_.size() + place];
     }
     if (!fits_table(pooling_, box, {bins.y.size(), bins.x.size()})) {
       return nullptr;
@@ -88,96 +114,46 @@ class SortedBoxes {
   }
 
  private:
-  static uint64_t first_key(uint64_t map, uint64_t image) { return (map * kMaxCount + image) * kMaxCount; }
+  static constexpr uint64_t kPositions = uint64_t{2} * kMaxMapSide;
+  static constexpr uint64_t kSizeClasses = 16;  // each a factor of 4
+  static constexpr int64_t kBoxesPerThread = 512;
+  static constexpr int64_t kTablesPerThread = 32;
 
-  C10_NOINLINE Box<T> decoded(int place) const {
-    return decode_box<T>(pooling_, static_cast<int>(keys_[place] % kMaxCount));
+  struct Entry {
+    uint64_t key;
+    int reach_end;
+    int row;
+
+    Range reach() const { return {static_cast<int>(key % kPositions), reach_end}; }
+  };
+
+  static uint64_t group_number(uint64_t map, uint64_t image) { return map * kMaxCount + image; }
+
+  static uint64_t key(uint64_t group, int size_class, int position) {
+    return (group * kSizeClasses + size_class) * kPositions + position;
   }
 
+  int first_from(uint64_t least, Range places) const {
+    const auto found = std::partition_point(entries_.begin() + places.begin, entries_.begin() + places.end,
+                                            [least](const Entry& entry) { return entry.key < least; });
+    return static_cast<int>(found - entries_.begin());
+  }
+
+  template <class Body>
+  void for_each_index(int64_t grain, const Body& body) const {
+    parallel_for(pooling_.boxes.count, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) {
+        body(static_cast<int>(index));
+      }
+    });
+  }
+
+  C10_NOINLINE Box<T> decoded(int place) const { return decode_box<T>(pooling_, entries_[place].row); }
+
   const Pooling& pooling_;
-  std::vector<uint64_t> keys_;  // map, image and row
+  std::vector<Entry> entries_;
   std::vector<Box<T>> boxes_;
   std::vector<BoxTaps<T>> cached_;
-};
-
-// Some neighbouring channels of one section, which are packed and pooled together.
-struct Slice {
-  Section section;
-  Range channels;
-};
-
-inline Slice slice_at(const Pooling& pooling, int width, int64_t index) {
-  const int slices = ceil_div(pooling.class_channels(), width);
-  const Section section = section_at(pooling, static_cast<int>(index / slices));
-  const int first = section.channels.begin + static_cast<int>(index % slices) * width;
-  return {section, {first, first + std::min(width, section.channels.end - first)}};
-}
-
-template <class S>
-Block<S> map_block(const Pooling& pooling, int map, int image, const Slice& slice) {
-  const Strided& pixels = pooling.maps[map].pixels;
-  const int64_t channel = int64_t{slice.channels.begin} * pooling.planes() + slice.section.plane;
-  return {pixels.at<S>(image, channel, 0, 0), pixels.row, pixels.column, pixels.channel * pooling.planes()};
-}
-
-// The slice's channels of a patch of one box's bins.
-template <class S>
-Block<S> bins_block(const Strided& bins, int row, const Slice& slice, PerAxis<Range> patch) {
-  return {bins.at<S>(row, slice.channels.begin, patch.y.begin, patch.x.begin), bins.row, bins.column, bins.channel};
-}
-
-// Bins pass through a buffer, where their channels lie together and stay in cache, a patch at a time. A patch is a few
-// whole rows, or a part of a very long one.
-inline PerAxis<int> patch_size(PerAxis<Range> bins, int lanes) {
-  const int64_t rows = select::kPatchValuesInCache / (int64_t{bins.x.size()} * lanes);
-  return {static_cast<int>(std::clamp<int64_t>(rows, 1, bins.y.size())),
-          std::clamp(select::kMaxPatchValues / lanes, 1, bins.x.size())};
-}
-
-// Calls body(patch) in row-major order.
-template <class Body>
-ROI_OPS_INLINE void for_each_patch(PerAxis<Range> bins, PerAxis<int> size, const Body& body) {
-  for (int top = bins.y.begin; top < bins.y.end; top += size.y) {
-    for (int left = bins.x.begin; left < bins.x.end; left += size.x) {
-      body(PerAxis<Range>{bins.y & Range{top, top + size.y}, bins.x & Range{left, left + size.x}});
-    }
-  }
-}
-
-// The taps of some bins of one box, patch by patch: from one table, or from one for each patch if that is too large.
-template <class T>
-class PatchTaps {
- public:
-  PatchTaps(const Pooling& pooling, const SortedBoxes<T>& sorted, int place, const Box<T>& box, const Section& section,
-            PerAxis<Range> bins, int lanes, BoxTaps<T>& spare)
-      : pooling_(pooling),
-        box_(box),
-        offset_class_(section.offset_class),
-        spare_(spare),
-        whole_(sorted.taps(place, box, section, bins, spare)),
-        size_(patch_size(bins, lanes)) {
-    while (whole_ == nullptr && size_.y * size_.x > 1 && !fits_table(pooling, box, size_)) {
-      (size_.y > 1 ? size_.y : size_.x) /= 2;
-    }
-  }
-
-  PerAxis<int> size() const { return size_; }
-
-  const BoxTaps<T>& of(PerAxis<Range> patch) {
-    if (whole_ != nullptr) {
-      return *whole_;
-    }
-    spare_.build(pooling_, box_, offset_class_, patch);
-    return spare_;
-  }
-
- private:
-  const Pooling& pooling_;
-  const Box<T>& box_;
-  int offset_class_;
-  BoxTaps<T>& spare_;
-  const BoxTaps<T>* whole_;
-  PerAxis<int> size_;
 };
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

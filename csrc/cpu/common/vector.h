@@ -15,14 +15,15 @@ using Vec = at::vec::Vectorized<T>;
 template <class T>
 constexpr int kLanes = Vec<T>::size();
 
+#if defined(CPU_CAPABILITY_AVX512) || defined(__aarch64__)
+constexpr int kVectorRegisters = 32;
+#else
+constexpr int kVectorRegisters = 16;
+#endif
+
 // An integer as wide as T, so that a vector of them lines up with a Vec<T>.
 template <class T>
 using LaneInt = at::vec::int_same_size_t<T>;
-
-template <class T>
-constexpr int padded_to_lanes(int count) {
-  return ceil_div(count, kLanes<T>) * kLanes<T>;
-}
 
 template <class S>
 ROI_OPS_INLINE Vec<Compute<S>> load_lanes(const S* from) {

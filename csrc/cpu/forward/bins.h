@@ -2,26 +2,33 @@
 // do not depend on how channels or boxes are shared out among threads.
 #pragma once
 
+#include <c10/util/ArrayRef.h>
+
 #include "common/blocked_sum.h"
-#include "cpu/common/sorted_boxes.h"
+#include "cpu/common/box_taps.h"
+#include "cpu/forward/maps.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
-template <class S, class T>
-ROI_OPS_INLINE void average_bin(Block<const S> map, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled) {
-  for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+// Each row has a sum of its own. They overlap in the pipeline, and round as y.count + x.count terms would.
+template <class Map, class T>
+ROI_OPS_INLINE void average_bin(const Map& map, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled) {
+  constexpr int kMostVectors = kVectorRegisters / 4;
+  for_each_vector_group<T, kMostVectors>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
     Vec<T> sums[vectors];
-    for (Vec<T>& sum : sums) {
-      sum = Vec<T>(0);
-    }
-    for (int u = 0; u < y.count; ++u) {
-      const S* row = map.at(y.taps[u].pixel, 0) + first;
-      for (int v = 0; v < x.count; ++v) {
-        const S* pixel = row + x.taps[v].pixel * map.column_stride;
-        const Vec<T> weight(y.taps[u].weight * x.taps[v].weight);
+    std::fill_n(sums, vectors(), Vec<T>(0));
+    for (const Tap<T> row : c10::ArrayRef<Tap<T>>(y.taps, y.count)) {
+      const auto* pixels = opaque_pointer(map.at(row.pixel, 0) + first);
+      Vec<T> row_sums[vectors];
+      std::fill_n(row_sums, vectors(), Vec<T>(0));
+      for (const Tap<T>& column : c10::ArrayRef<Tap<T>>(x.taps, x.count)) {
+        const auto* pixel = opaque_pointer(pixels + column.pixel * map.column_stride);
         for (int k = 0; k < vectors; ++k) {
-          sums[k] = at::vec::fmadd(load_lanes(pixel + k * kLanes<T>), weight, sums[k]);
+          row_sums[k] = at::vec::fmadd(map.load(pixel + k * kLanes<T>), Vec<T>(column.weight), row_sums[k]);
         }
+      }
+      for (int k = 0; k < vectors; ++k) {
+        sums[k] = at::vec::fmadd(row_sums[k], Vec<T>(row.weight), sums[k]);
       }
     }
     const Vec<T> scale(y.scale * x.scale);
@@ -31,14 +38,13 @@ ROI_OPS_INLINE void average_bin(Block<const S> map, const Taps<T>& y, const Taps
   });
 }
 
-template <class S, class T>
-ROI_OPS_INLINE Vec<T> interpolate(Block<const S> map, const Tap<T>* y, const Tap<T>* x, int lane) {
-  Vec<T> value = load_lanes(map.at(y[0].pixel, x[0].pixel) + lane) * Vec<T>(y[0].weight * x[0].weight);
+template <class Map, class T>
+ROI_OPS_INLINE Vec<T> interpolate(const Map& map, const Tap<T>* y, const Tap<T>* x, int lane) {
+  Vec<T> value = map.load(map.at(y[0].pixel, x[0].pixel) + lane) * Vec<T>(y[0].weight * x[0].weight);
   for (int corner = 1; corner < 4; ++corner) {
     const Tap<T> row = y[corner / 2];
     const Tap<T> column = x[corner % 2];
-    value =
-        at::vec::fmadd(load_lanes(map.at(row.pixel, column.pixel) + lane), Vec<T>(row.weight * column.weight), value);
+    value = at::vec::fmadd(map.load(map.at(row.pixel, column.pixel) + lane), Vec<T>(row.weight * column.weight), value);
   }
   return value;
 }
@@ -49,8 +55,8 @@ ROI_OPS_INLINE Vec<T> number_bits(int number) {
   return at::vec::cast<T>(Vec<LaneInt<T>>(number));
 }
 
-template <class S, class T>
-ROI_OPS_INLINE void max_bin(Block<const S> map, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled,
+template <class Map, class T>
+ROI_OPS_INLINE void max_bin(const Map& map, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled,
                             LaneInt<T>* argmax) {
   const MaxCandidate<T> initial = initial_max<T>(y, x);
   for_each_vector_group<T, 2>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
@@ -79,8 +85,8 @@ ROI_OPS_INLINE void max_bin(Block<const S> map, const Taps<T>& y, const Taps<T>&
   });
 }
 
-template <class S, class T>
-ROI_OPS_INLINE void select_bin(Block<const S> map, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled,
+template <class Map, class T>
+ROI_OPS_INLINE void select_bin(const Map& map, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled,
                                const LaneInt<T>* argmax) {
   for_each_vector_group<T, 1>(lanes, [&](int first, auto /*vectors*/) {
     Vec<T> chosen(y.scale * x.scale * 0);
@@ -92,9 +98,9 @@ ROI_OPS_INLINE void select_bin(Block<const S> map, const Taps<T>& y, const Taps<
 }
 
 // The maximum of a run of pixels along each axis. With Given, the pixels that `argmax` names instead.
-template <bool Given, class S, class T>
-ROI_OPS_INLINE void max_of_pixels(Block<const S> map, int width, const Taps<T>& y, const Taps<T>& x, int lanes,
-                                  T* pooled, LaneInt<T>* argmax) {
+template <bool Given, class Map, class T>
+ROI_OPS_INLINE void max_of_pixels(const Map& map, int width, const Taps<T>& y, const Taps<T>& x, int lanes, T* pooled,
+                                  LaneInt<T>* argmax) {
   const bool blank = Given || y.on_map.empty() || x.on_map.empty();
   for_each_vector_group<T, 4>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
     Vec<T> best[vectors];
@@ -106,9 +112,9 @@ ROI_OPS_INLINE void max_of_pixels(Block<const S> map, int width, const Taps<T>& 
     for (int row = y.on_map.begin; row < y.on_map.end; ++row) {
       for (int column = x.on_map.begin; column < x.on_map.end; ++column) {
         const int number = sample_number(row, column, width);
-        const S* pixel = map.at(row, column) + first;
+        const auto* pixel = map.at(row, column) + first;
         for (int k = 0; k < vectors; ++k) {
-          const Vec<T> value = load_lanes(pixel + k * kLanes<T>);
+          const Vec<T> value = map.load(pixel + k * kLanes<T>);
           if constexpr (Given) {
             best[k] = Vec<T>::blendv(best[k], value, argmax_mask<T>(number, argmax + first + k * kLanes<T>));
           } else {
@@ -126,8 +132,8 @@ ROI_OPS_INLINE void max_of_pixels(Block<const S> map, int width, const Taps<T>& 
   });
 }
 
-template <class S, class T>
-ROI_OPS_INLINE void average_rotated_bin(Block<const S> map, const RotatedBin<T>& bin, int lanes, T* pooled) {
+template <class Map, class T>
+ROI_OPS_INLINE void average_rotated_bin(const Map& map, const RotatedBin<T>& bin, int lanes, T* pooled) {
   for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
     Vec<T> sums[vectors];
     for (Vec<T>& sum : sums) {

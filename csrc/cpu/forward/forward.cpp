@@ -14,17 +14,18 @@ Taps<T> some_of(Taps<T> list, int first, int count) {
 }
 
 // An average of more taps than a float32 sum should have, as a blocked sum.
-template <class S, class T>
+template <class Map, class S, class T>
 C10_NOINLINE void average_long_bin(const BoxVisit<S, T>& visit, const BoxTaps<T>& taps, int i, int j, T* pooled) {
-  const int lanes = visit.lanes();
+  constexpr int kAlongAxis = kBlockTerms / 2;
+  const Map map(visit.map, visit.slice.channels.size());
+  const int lanes = Map::lanes(visit.slice.channels.size());
   visit.workspace.totals.assign(lanes, 0);
   double* totals = visit.workspace.totals.data();
   const auto add = [&](const Taps<T>& y, const Taps<T>& x) {
-    const int rows = kBlockTerms / std::clamp(x.count, 1, kBlockTerms);
     // Even with no taps, the scale can make the bin NaN.
-    for (int u = 0; u < std::max(y.count, 1); u += rows) {
-      for (int v = 0; v < std::max(x.count, 1); v += kBlockTerms) {
-        average_bin(visit.map, some_of(y, u, rows), some_of(x, v, kBlockTerms), lanes, pooled);
+    for (int u = 0; u < std::max(y.count, 1); u += kAlongAxis) {
+      for (int v = 0; v < std::max(x.count, 1); v += kAlongAxis) {
+        average_bin(map, some_of(y, u, kAlongAxis), some_of(x, v, kAlongAxis), lanes, pooled);
         for (int lane = 0; lane < lanes; ++lane) {
           totals[lane] += pooled[lane];
         }
@@ -38,53 +39,75 @@ C10_NOINLINE void average_long_bin(const BoxVisit<S, T>& visit, const BoxTaps<T>
   std::transform(totals, totals + lanes, pooled, [](double total) { return static_cast<T>(total); });
 }
 
-template <class S, class T>
-ROI_OPS_INLINE void pool_bin(const BoxVisit<S, T>& visit, const BoxTaps<T>& taps, Block<const S> map, int i, int j,
-                             int lanes, T* pooled, LaneInt<T>* argmax) {
+// The common case has a function of its own, so that the others do not cost it registers.
+template <class Map, class S, class T>
+C10_NOINLINE void average_patch(const BoxVisit<S, T>& visit, const BoxTaps<T>& taps, PerAxis<Range> patch,
+                                Block<T> pooled) {
+  const Map map(visit.map, visit.slice.channels.size());
+  const int y_step = visit.pooling.is(BinKind::Deformable) ? 1 : 0;
+  const auto average = [&](int lanes) C10_ALWAYS_INLINE_ATTRIBUTE {
+    for (int i = patch.y.begin; i < patch.y.end; ++i) {
+      const Taps<T>* y = &taps.y(i, patch.x.begin);
+      const Taps<T>* x = &taps.x(i, patch.x.begin);
+      T* bin = pooled.at(i - patch.y.begin, 0);
+      for (int j = patch.x.begin; j < patch.x.end; ++j, y += y_step, ++x, bin += pooled.column_stride) {
+        ROI_OPS_RARELY(y->count + x->count > kBlockTerms) ? average_long_bin<Map>(visit, taps, i, j, bin)
+                                                          : average_bin(map, *y, *x, lanes, bin);
+      }
+    }
+  };
+  const int lanes = Map::lanes(visit.slice.channels.size());
+  lanes == kLanes<T> ? average(kLanes<T>) : average(lanes);
+}
+
+template <class Map, class S, class T>
+void pool_patch(const BoxVisit<S, T>& visit, const BoxTaps<T>& taps, PerAxis<Range> patch, Block<T> all_pooled,
+                Block<LaneInt<T>> all_argmax) {
   const Pooling& pooling = visit.pooling;
-  const Sampling& sampling = pooling.sampling;
-  if (ROI_OPS_RARELY(sampling.kind == BinKind::Rotated)) {
-    average_rotated_bin(map, RotatedBin<T>(pooling, taps.rotated(), i, j), lanes, pooled);
-    return;
+  if (pooling.averages() && !pooling.is(BinKind::Rotated) && !taps.streamed()) {
+    return average_patch<Map>(visit, taps, patch, all_pooled);
   }
-  if (ROI_OPS_RARELY(taps.streamed())) {
-    average_long_bin(visit, taps, i, j, pooled);
-    return;
-  }
-  const Taps<T>& y = taps.y(i, j);
-  const Taps<T>& x = taps.x(i, j);
-  const bool given = sampling.reduction == Reduction::GivenArgmax;
-  if (sampling.reduction == Reduction::Average) {
-    ROI_OPS_RARELY(int64_t{y.count} * x.count > kBlockTerms) ? average_long_bin(visit, taps, i, j, pooled)
-                                                             : average_bin(map, y, x, lanes, pooled);
-  } else if (has_whole_pixels(sampling.kind)) {
-    const int width = pooling.maps[0].size.x;
-    given ? max_of_pixels<true>(map, width, y, x, lanes, pooled, argmax)
-          : max_of_pixels<false>(map, width, y, x, lanes, pooled, argmax);
-  } else {
-    given ? select_bin(map, y, x, lanes, pooled, argmax) : max_bin(map, y, x, lanes, pooled, argmax);
+  const Map map(visit.map, visit.slice.channels.size());
+  const int lanes = Map::lanes(visit.slice.channels.size());
+  const bool given = pooling.sampling.reduction == Reduction::GivenArgmax;
+  for (int i = patch.y.begin; i < patch.y.end; ++i) {
+    for (int j = patch.x.begin; j < patch.x.end; ++j) {
+      T* pooled = all_pooled.at(i - patch.y.begin, j - patch.x.begin);
+      LaneInt<T>* argmax = all_argmax.at(i - patch.y.begin, j - patch.x.begin);
+      if (pooling.is(BinKind::Rotated)) {
+        average_rotated_bin(map, RotatedBin<T>(pooling, taps.rotated(), i, j), lanes, pooled);
+      } else if (taps.streamed()) {
+        average_long_bin<Map>(visit, taps, i, j, pooled);
+      } else if (has_whole_pixels(pooling.sampling.kind)) {
+        const int width = pooling.maps[0].size.x;
+        given ? max_of_pixels<true>(map, width, taps.y(i, j), taps.x(i, j), lanes, pooled, argmax)
+              : max_of_pixels<false>(map, width, taps.y(i, j), taps.x(i, j), lanes, pooled, argmax);
+      } else {
+        given ? select_bin(map, taps.y(i, j), taps.x(i, j), lanes, pooled, argmax)
+              : max_bin(map, taps.y(i, j), taps.x(i, j), lanes, pooled, argmax);
+      }
+    }
   }
 }
 
 template <class S, class T>
-void pool_box(const BoxVisit<S, T>& visit) {
+void pool_box(const BoxVisit<S, T>& visit, bool gathered) {
   const Pooling& pooling = visit.pooling;
   const Slice& slice = visit.slice;
-  const Block<const S> map = visit.map;
   const int channels = slice.channels.size();
-  const int lanes = visit.lanes();
-  PatchTaps<T> patches(pooling, visit.sorted, visit.place, visit.box, slice.section, slice.section.bins, lanes,
+  const bool in_place = holds_vectors<T, S>(pooling.pooled, slice, visit.lanes());
+  PatchTaps<T> patches(pooling, visit.sorted, visit.place, visit.box, slice.section, slice.section.bins, visit.lanes(),
                        visit.workspace.taps);
-  through_bin_buffers(visit, patches.size(), [&](PerAxis<Range> patch, Block<T> pooled, Block<LaneInt<T>> argmax) {
+  through_bin_buffers(visit, patches.size(), [&](PerAxis<Range> patch, Block<T> buffer, Block<LaneInt<T>> argmax) {
     const BoxTaps<T>& taps = patches.of(patch);
+    const Block<T> pooled = in_place ? bins_block<T>(pooling.pooled, visit.box.row, slice, patch) : buffer;
+    gathered ? pool_patch<GatheredMap<S>>(visit, taps, patch, pooled, argmax)
+             : pool_patch<VectorMap<S>>(visit, taps, patch, pooled, argmax);
     const int rows = patch.y.size();
     const int columns = patch.x.size();
-    for (int i = 0; i < rows; ++i) {
-      for (int j = 0; j < columns; ++j) {
-        pool_bin(visit, taps, map, patch.y.begin + i, patch.x.begin + j, lanes, pooled.at(i, j), argmax.at(i, j));
-      }
+    if (!in_place) {
+      copy_block(buffer, bins_block<S>(pooling.pooled, visit.box.row, slice, patch), rows, columns, channels);
     }
-    copy_block(pooled, bins_block<S>(pooling.pooled, visit.box.row, slice, patch), rows, columns, channels);
     if (pooling.writes_argmax()) {
       copy_block(argmax, bins_block<int32_t>(pooling.argmax, visit.box.row, slice, patch), rows, columns, channels);
     }
@@ -94,9 +117,10 @@ void pool_box(const BoxVisit<S, T>& visit) {
 }  // namespace
 
 void pool_forward(const Pooling& pooling, const select::CpuReadPlan& plan, c10::ScalarType dtype) {
+  const bool gathered = plan.reads == select::CpuReads::Gathered;
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    visit_boxes<S>(pooling, plan, Pass::Forward, [](const BoxVisit<S>& visit) { pool_box(visit); });
+    visit_boxes<S>(pooling, plan, Pass::Forward, [gathered](const BoxVisit<S>& visit) { pool_box(visit, gathered); });
   });
 }
 

@@ -1,4 +1,4 @@
-// RoIScorePool on the CPU: a task adds up pieces of sums, with vectors along each row.
+// RoIScorePool on the CPU: a task adds up pieces of sums, with vectors along each row or across classes.
 #include <algorithm>
 
 #include "common/blocked_sum.h"
@@ -44,52 +44,102 @@ double sum_strided_row(const S* row, int64_t length, int64_t step) {
   return totals[0] + totals[1] + (totals[2] + totals[3]);
 }
 
+// Here and in add_classes, `count` neighbouring classes have shares of the same shape, of which `share` is the first.
 template <class S>
-double sum_share(const ScoreSums& sums, const ScoreInput& input, int64_t piece) {
-  const int64_t sum = piece / sums.parts;
-  const ScoreShare share =
-      score_share(sums, input, sum / sums.classes, sum % sums.classes, static_cast<int>(piece % sums.parts));
-  double total = 0;
-  for (int64_t row = 0; share.length > 0 && row < share.rows; ++row) {
-    const S* values = static_cast<const S*>(input.data) + share.offset + row * share.row_stride;
-    constexpr int64_t kBlock = int64_t{kBlockTerms} * kVectors * kLanes<Compute<S>>;
+void add_rows(const ScoreInput& input, ScoreShare share, int count, double* totals) {
+  constexpr int64_t kBlock = int64_t{kBlockTerms} * kVectors * kLanes<Compute<S>>;
+  const S* data = static_cast<const S*>(input.data) + share.offset;
+  const int64_t channel_stride = input.channel_stride;
+  int64_t step = input.step;
+  if (share.length < kLanes<Compute<S>> && share.rows > share.length) {
+    std::swap(share.rows, share.length);
+    std::swap(share.row_stride, step);
+  }
+  for (int64_t row = 0; row < share.rows; ++row) {
     for (int64_t first = 0; first < share.length; first += kBlock) {
+      const S* values = data + row * share.row_stride + first * step;
       const int64_t length = std::min(kBlock, share.length - first);
-      total += input.step == 1 ? sum_row(values + first, length)
-                               : sum_strided_row(values + first * input.step, length, input.step);
+      for (int k = 0; k < count; ++k, values += channel_stride) {
+        totals[k] += step == 1 ? sum_row(values, length) : sum_strided_row(values, length, step);
+      }
     }
   }
-  return total;
 }
 
 template <class S, class T = Compute<S>>
-void sum_pieces(const ScoreSums& sums, int64_t grain) {
-  parallel_for(sums.images * sums.classes * sums.parts, grain, [&](int64_t begin, int64_t end) {
-    // Neighbouring pieces take an input at a time, which they then read in one sweep.
-    constexpr int64_t kAtOnce = 128;
-    for (int64_t first = begin; first < end; first += kAtOnce) {
-      const int64_t count = std::min(kAtOnce, end - first);
-      double totals[kAtOnce] = {};
-      for (int index = 0; index < sums.input_count; ++index) {
-        for (int64_t k = 0; k < count; ++k) {
-          totals[k] += sum_share<S>(sums, sums.inputs[index], first + k);
+void add_classes(const ScoreInput& input, ScoreShare share, int count, double* totals) {
+  const S* data = static_cast<const S*>(input.data) + share.offset;
+  int64_t step = input.step;
+  if (share.rows > share.length) {
+    std::swap(share.rows, share.length);
+    std::swap(share.row_stride, step);
+  }
+  constexpr int64_t kBlock = kBlockTerms / 4;  // whose cache lines stay in L1 from one group of vectors to the next
+  T block[select::kMaxTaskClasses];
+  for (int64_t row = 0; row < share.rows; ++row) {
+    for (int64_t first = 0; first < share.length; first += kBlock) {
+      const S* values = data + row * share.row_stride + first * step;
+      const int64_t length = std::min(kBlock, share.length - first);
+      for_each_vector_group<T, 8>(count, [&](int lane, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+        Vec<T> sums[vectors];
+        std::fill_n(sums, vectors(), Vec<T>(0));
+        for (int64_t term = 0; term < length; ++term) {
+          for (int k = 0; k < vectors; ++k) {
+            sums[k] = sums[k] + load_lanes(values + term * step + lane + k * kLanes<T>);
+          }
         }
-      }
-      for (int64_t k = 0; k < count; ++k) {
-        if (sums.final) {
-          static_cast<S*>(sums.pieces)[first + k] = static_cast<S>(static_cast<T>(totals[k]));
-        } else {
-          static_cast<T*>(sums.pieces)[first + k] = static_cast<T>(totals[k]);
+        for (int k = 0; k < vectors; ++k) {
+          store_lanes(block + lane + k * kLanes<T>, sums[k]);
         }
+      });
+      std::transform(totals, totals + count, block, totals, std::plus<>());
+    }
+  }
+}
+
+template <class S, class T = Compute<S>>
+void sum_task(const ScoreSums& sums, const select::CpuScoresPlan& plan, int64_t image, int part, int64_t first_class) {
+  const int64_t end_class = std::min(first_class + plan.task_classes, sums.classes);
+  double totals[select::kMaxTaskClasses];
+  std::fill_n(totals, end_class - first_class, 0.0);
+  for (int index = 0; index < sums.input_count; ++index) {
+    const ScoreInput& input = sums.inputs[index];
+    // The classes before this one have a channel more than the rest.
+    const int64_t middle = std::clamp(input.channels % sums.classes, first_class, end_class);
+    for (const auto& [begin, end] : {std::pair(first_class, middle), std::pair(middle, end_class)}) {
+      const auto count = static_cast<int>(end - begin);
+      if (count > 0 && begin < input.channels) {
+        const ScoreShare share = score_share(sums, input, image, begin, part);
+        double* own = totals + (begin - first_class);
+        plan.by_class[index] && count >= kLanes<T> ? add_classes<S>(input, share, count, own)
+                                                   : add_rows<S>(input, share, count, own);
       }
     }
-  });
+  }
+  for (int64_t category = first_class; category < end_class; ++category) {
+    const int64_t piece = (image * sums.classes + category) * sums.parts + part;
+    const auto total = static_cast<T>(totals[category - first_class]);
+    if (sums.final) {
+      static_cast<S*>(sums.pieces)[piece] = static_cast<S>(total);
+    } else {
+      static_cast<T*>(sums.pieces)[piece] = total;
+    }
+  }
 }
 
 }  // namespace
 
 void sum_scores(const ScoreSums& sums, const select::CpuScoresPlan& plan, c10::ScalarType dtype) {
-  with_float_type(dtype, [&](auto stored) { sum_pieces<decltype(stored)>(sums, plan.grain); });
+  const int64_t groups = ceil_div<int64_t>(sums.classes, plan.task_classes);
+  parallel_for(sums.images * groups * sums.parts, plan.grain, [&](int64_t begin, int64_t end) {
+    with_float_type(dtype, [&](auto stored) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t group = task / sums.parts;
+        sum_task<decltype(stored)>(sums, plan, group / groups, static_cast<int>(task % sums.parts),
+                                   group % groups * plan.task_classes);
+      }
+    });
+  });
 }
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -84,13 +84,6 @@ __device__ __forceinline__ Pack<S, N> load_pack(const S* from) {
   return pack;
 }
 
-// Hides a pointer's origin from the compiler, which would otherwise redo its 64-bit arithmetic for each access.
-template <class S>
-__device__ __forceinline__ S* opaque_pointer(S* pointer) {
-  asm("" : "+l"(pointer));
-  return pointer;
-}
-
 template <Cache Into>
 __device__ __forceinline__ void prefetch(const void* address) {
   if constexpr (Into == Cache::L1) {
