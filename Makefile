@@ -14,7 +14,7 @@ NATIVE := $(shell find csrc -type f | sort)
 CPP_FILES := $(NATIVE) $(shell find roi_ops/include examples tests -name '*.h' -o -name '*.cpp' | sort)
 LINTERS := ruff==0.17.8 mypy==2.5.0 clang-format==23.1.5 clang-tidy==23.1.7
 
-.PHONY: demo test sanitize bench lint format build clean
+.PHONY: demo test sanitize bench lint format newer-gpus build clean
 
 demo: build
 	$(RUN) examples/demo.py $(ARGS)
@@ -40,6 +40,11 @@ format: $(VENV)/.linters
 	ruff check --fix .
 	ruff format .
 	clang-format -i $(CPP_FILES)
+
+# Compiles the one source that includes all the code for newer GPUs, which a build for 7.5 leaves out.
+newer-gpus: $(VENV)/.tools
+	nvcc -std=c++20 -arch=sm_90 --expt-relaxed-constexpr -cubin -o /dev/null -Icsrc \
+		-I$$($(RUN) -c 'import torch; print(torch.__path__[0])')/include csrc/cuda/backward/average.cu
 
 build: $(VENV)/.built
 

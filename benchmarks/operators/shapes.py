@@ -42,7 +42,9 @@ def region(
         settings = (output_size, 1 / stride, *options)
         if deformable:
             offsets = torch.randn(count, 2, *torch.tensor(output_size).expand(2).tolist()).to(boxes)
-            pool = partial(roi_ops.deform_roi_pool, input, boxes, offsets, *settings[:2], sampling_ratio=options[0])
+            pool = partial(
+                roi_ops.deform_roi_pool, input, boxes, offsets, output_size, 1 / stride, sampling_ratio=options[0]
+            )
         else:
             pool = partial(getattr(roi_ops, name), input, boxes, *settings)
         ours = Contender("roi_ops", pool, [input])
@@ -84,7 +86,7 @@ def fold(
 ) -> Shape:
     """`shape` is that of the result."""
     options: dict[str, Any] = {"kernel_size": kernel, "dilation": dilation, "padding": padding, "stride": stride}
-    add = partial(functional.fold, output_size=shape[2:], **options)
+    add: Callable[[torch.Tensor], torch.Tensor] = partial(functional.fold, output_size=shape[2:], **options)
 
     def mean(columns: torch.Tensor) -> torch.Tensor:
         return add(columns) / add(torch.ones_like(columns)).clamp(min=1)

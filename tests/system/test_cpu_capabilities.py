@@ -20,7 +20,7 @@ RUN_KERNEL_TESTS = """
 import sys, pytest, roi_ops
 capability = roi_ops.build_info()["cpu_capability"]
 assert capability == sys.argv[1], capability
-sys.exit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", "-m", "kernels and not slow", "-k", "not cuda", "."]))
+sys.exit(pytest.main(["-qx", "-n2", "-p", "no:cacheprovider", "-m", "kernels and not slow", "-k", "not cuda", "."]))
 """
 
 
