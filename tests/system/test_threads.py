@@ -87,8 +87,8 @@ def test_small_work_starts_no_thread_and_a_forked_child_never_hangs():
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_an_error_in_a_thread_reaches_the_caller(threads):
-    # Each thread tries to copy one of these images, which no memory holds.
-    maps = torch.ones(()).expand(8, 1, 2**24, 2**24)
+    # Each thread tries to pack one of these images into a panel, which no memory holds.
+    maps = torch.ones(()).expand(8, 8, 2**24, 2**24)
     boxes = torch.tensor([[image, 0.0, 0, 4, 4] for image in range(8)])
     call = OPERATORS[0].sample(channels=40, count=60)
     with thread_count(threads):
