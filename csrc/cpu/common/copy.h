@@ -60,7 +60,7 @@ ROI_OPS_INLINE void transpose_square(const From* from, int64_t from_stride, To* 
   }
 }
 
-// A square reads more streams than the processor follows by itself.
+// A square touches more streams than the processor follows by itself.
 template <class S>
 ROI_OPS_INLINE void prefetch_rows(const S* first, int64_t stride) {
   constexpr uintptr_t kBytesAhead = 256;
@@ -71,9 +71,10 @@ ROI_OPS_INLINE void prefetch_rows(const S* first, int64_t stride) {
   }
 }
 
-// Not inlined: it has many callers, and each call moves at least a square.
+// Not inlined: it has many callers, and each call moves at least a square. ATen's transposition is inlined into it, or
+// each square would pass through the stack.
 template <class From, class To>
-C10_NOINLINE void copy_matrix(Matrix<From> from, Matrix<To> to, int64_t items, int64_t channels) {
+[[gnu::flatten]] C10_NOINLINE void copy_matrix(Matrix<From> from, Matrix<To> to, int64_t items, int64_t channels) {
   if (from.channel_stride == 1 && to.channel_stride == 1 && channels >= kSquare / 2) {
     for (int64_t item = 0; item < items; ++item) {
       copy_run(from.at(item, 0), to.at(item, 0), channels);
@@ -91,9 +92,7 @@ C10_NOINLINE void copy_matrix(Matrix<From> from, Matrix<To> to, int64_t items, i
         const int64_t channel = std::min(c, channels - kSquare);
         for (int64_t k = 0; k < items; k += kSquare) {
           const int64_t item = std::min(k, items - kSquare);
-          if (packs) {
-            prefetch_rows(from.at(item, channel), from_stride);
-          }
+          packs ? prefetch_rows(from.at(item, channel), from_stride) : prefetch_rows(to.at(item, channel), to_stride);
           transpose_square(from.at(item, channel), from_stride, to.at(item, channel), to_stride);
         }
       }
