@@ -1,0 +1,90 @@
+// What sliding windows and their transpose share on the CPU.
+//
+// Both work a line at a time: one row of the image against the windows and taps of the last axis. Borders are settled
+// once for each tap, so the inner loops are plain runs that the compiler turns into vectors.
+// Many small planes, whose lines are mostly border, go through one table of each tap's pixel instead.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "cpu/threads.h"
+#include "select/cpu_threads.h"
+#include "select/cpu_windows.h"
+
+namespace roi_ops::cpu::CPU_CAPABILITY {
+
+using Axis = WindowAxis<int64_t>;
+
+struct Span {
+  int64_t begin;
+  int64_t end;
+};
+
+// For the pixels of the last axis that lie in `columns`. They are numbered from 0, and the others count as padding.
+class LineLayout {
+ public:
+  Axis x;
+  int64_t depth;
+  Span whole = {};  // the windows that lie wholly in the image
+  bool by_window;
+  bool borderless;  // a line is a plain transposition: it has no padding, and its windows lie together
+
+  LineLayout(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, Span columns)
+      : x(call.axes[2]), depth(call.depth), by_window(plan.by_window) {
+    x.padding += columns.begin;
+    x.size = columns.end - columns.begin;
+    constexpr int64_t kMostTabulated = 4096;
+    for (int64_t tap = 0; tap < std::min(x.kernel, kMostTabulated); ++tap) {
+      inside_.push_back(inside(tap));
+    }
+    whole = {inside(0).begin, std::max(inside(0).begin, inside(x.kernel - 1).end)};
+    borderless = whole.begin == 0 && whole.end == x.windows && x.window_stride == 1 && x.stride > 1;
+  }
+
+  // The windows for which a tap reads the image.
+  ROI_OPS_INLINE Span inside(int64_t tap) const {
+    return ROI_OPS_RARELY(static_cast<size_t>(tap) >= inside_.size())
+               ? Span{x.first_window_from(0, tap), x.first_window_from(x.size, tap)}
+               : inside_[tap];
+  }
+
+  // The taps that can read the image for any of these windows.
+  ROI_OPS_INLINE Span taps_near(Span windows) const {
+    if (!ROI_OPS_RARELY(x.kernel > x.size)) {
+      return {0, x.kernel};
+    }
+    const auto first_from = [&](int64_t distance) {
+      return std::min(ceil_div(std::max<int64_t>(distance, 0), x.dilation), x.kernel);
+    };
+    return {first_from(-x.pixel(windows.end - 1, 0)), first_from(x.size - x.pixel(windows.begin, 0))};
+  }
+
+ private:
+  std::vector<Span> inside_;
+};
+
+// Calls body(plane, z, y) for each of planes by depth by height items, given the elements that one item writes.
+template <class State, class Body>
+void for_each_row(int64_t planes, int64_t depth, int64_t height, int64_t elements, const Body& body) {
+  const int64_t grain = std::max<int64_t>(1, select::kGrain / elements);
+  parallel_for(planes * depth * height, grain, [&](int64_t begin, int64_t end) {
+    State state;
+    int64_t y = begin % height;
+    int64_t z = begin / height % depth;
+    int64_t plane = begin / height / depth;
+    for (int64_t item = begin; item < end; ++item) {
+      body(plane, z, y, state);
+      if (++y == height) {
+        y = 0;
+        z = z + 1 == depth ? 0 : z + 1;
+        plane += z == 0 ? 1 : 0;
+      }
+    }
+  });
+}
+
+// For each element of a plane of windows, the element of the image that it holds, counted from 1; 0 for padding.
+std::vector<uint32_t> tabulate_sources(Windows<int64_t> call, const select::CpuWindowsPlan& plan);
+
+}  // namespace roi_ops::cpu::CPU_CAPABILITY
