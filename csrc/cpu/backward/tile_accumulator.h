@@ -48,6 +48,13 @@ ROI_OPS_INLINE Range pixels_of(Tap<T> first, Tap<T> last) {
 
 constexpr int kCountsAtOnce = 16;  // arrays of counts have this much padding
 
+// Of kCountsAtOnce counts.
+ROI_OPS_INLINE bool is_any_counted(const void* counts) {
+  uint64_t words[kCountsAtOnce * sizeof(uint16_t) / sizeof(uint64_t)];
+  std::memcpy(words, counts, sizeof(words));
+  return (words[0] | words[1] | words[2] | words[3]) != 0;
+}
+
 // The column taps that all rows of a patch of bins share, cut to a tile.
 template <class T>
 struct TileColumns {
@@ -147,9 +154,7 @@ struct TileAccumulator {
       }
     }
     seen /= kBlockContributions;
-    uint64_t words[sizeof(seen) / sizeof(uint64_t)];
-    std::memcpy(words, &seen, sizeof(seen));
-    if (ROI_OPS_RARELY((words[0] | words[1] | words[2] | words[3]) != 0)) {
+    if (ROI_OPS_RARELY(is_any_counted(&seen))) {
       end_full_blocks(pixels_of(y.taps[0], y.taps[y.count - 1]), x.columns);
     }
   }

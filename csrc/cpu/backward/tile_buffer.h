@@ -41,19 +41,12 @@ class TileBuffer {
  private:
   static int64_t area(PerAxis<int> size) { return int64_t{size.y} * size.x; }
 
-  // Of kCountsAtOnce pixels.
-  static bool is_any_reached(const uint16_t* counts) {
-    uint64_t words[kCountsAtOnce * sizeof(uint16_t) / sizeof(uint64_t)];
-    std::memcpy(words, counts, sizeof(words));
-    return (words[0] | words[1] | words[2] | words[3]) != 0;
-  }
-
   // An estimate from a sample of the pixels.
   bool is_mostly_reached(int64_t pixels) const {
     constexpr int64_t kStep = 7 * kCountsAtOnce;
     int64_t reached = 0;
     for (int64_t pixel = 0; pixel < pixels; pixel += kStep) {
-      reached += is_any_reached(counts_ + pixel) ? kStep : 0;
+      reached += is_any_counted(counts_ + pixel) ? kStep : 0;
     }
     return 2 * reached > pixels;
   }
@@ -63,7 +56,7 @@ class TileBuffer {
   static void for_each_reached_run(const uint16_t* counts, int64_t length, const Body& body) {
     for (int64_t first = 0; first < length; first += kCountsAtOnce) {
       int64_t end = first;
-      while (end < length && is_any_reached(counts + end)) {
+      while (end < length && is_any_counted(counts + end)) {
         end += kCountsAtOnce;
       }
       if (end > first) {
