@@ -112,7 +112,7 @@ def library_jobs() -> list[Job]:
     jobs = [
         Job("binding", files("binding/*.cpp"), []),
         Job("ops", files("library.cpp", "ops/**/*.cpp"), []),
-        Job("host", files("select/*.cpp", "cpu/*.cpp") + cuda_host, []),
+        Job("host", files("select/**/*.cpp", "cpu/*.cpp") + cuda_host, []),
     ]
     for name, flags in INSTRUCTION_SETS.items():
         defines = [f"-DCPU_CAPABILITY={name}", f"-DCPU_CAPABILITY_{name}"]

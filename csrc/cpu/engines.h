@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "select/cpu_pooling.h"
-#include "select/cpu_windows.h"
+#include "select/cpu/pooling.h"
+#include "select/cpu/windows.h"
 #include "select/scores.h"
 
 namespace roi_ops::cpu {

@@ -1,10 +1,10 @@
 // The CUDA engines of binding/engines.h. They queue work on the current stream of the current device, and never wait.
 #pragma once
 
-#include "select/cuda_backward.h"
-#include "select/cuda_box_grad.h"
-#include "select/cuda_forward.h"
-#include "select/cuda_windows.h"
+#include "select/cuda/backward.h"
+#include "select/cuda/box_grad.h"
+#include "select/cuda/forward.h"
+#include "select/cuda/windows.h"
 #include "select/scores.h"
 
 namespace roi_ops::cuda {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "select/cpu_threads.h"
+#include "select/cpu/threads.h"
 
 namespace roi_ops::select {
 namespace {

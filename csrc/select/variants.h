@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "select/cpu_pooling.h"
-#include "select/cpu_windows.h"
-#include "select/cuda_backward.h"
-#include "select/cuda_box_grad.h"
-#include "select/cuda_forward.h"
-#include "select/cuda_windows.h"
+#include "select/cpu/pooling.h"
+#include "select/cpu/windows.h"
+#include "select/cuda/backward.h"
+#include "select/cuda/box_grad.h"
+#include "select/cuda/forward.h"
+#include "select/cuda/windows.h"
 #include "select/scores.h"
 
 namespace roi_ops::select {

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "cpu/common/vector.h"
-#include "select/cpu_pooling.h"
+#include "select/cpu/pooling.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 

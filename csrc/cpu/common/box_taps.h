@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "geometry/bin_taps.h"
-#include "select/cpu_pooling.h"
+#include "select/cpu/pooling.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 

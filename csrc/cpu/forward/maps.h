@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/common/copy.h"
-#include "select/cpu_pooling.h"
+#include "select/cpu/pooling.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "cpu/threads.h"
-#include "select/cpu_threads.h"
-#include "select/cpu_windows.h"
+#include "select/cpu/threads.h"
+#include "select/cpu/windows.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 

@@ -1,7 +1,7 @@
 // The gather kernels for each of select::BackwardBins. They have a file each, so that they compile in parallel.
 #pragma once
 
-#include "select/cuda_backward.h"
+#include "select/cuda/backward.h"
 
 namespace roi_ops::cuda {
 

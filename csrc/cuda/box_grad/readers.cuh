@@ -4,7 +4,7 @@
 
 #include "cuda/common/warp.cuh"
 #include "geometry/box_derivatives.h"
-#include "select/cuda_box_grad.h"
+#include "select/cuda/box_grad.h"
 
 namespace roi_ops::cuda {
 

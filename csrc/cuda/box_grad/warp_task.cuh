@@ -1,8 +1,8 @@
-// The share of the box or offset gradient that one warp computes. select/cuda_box_grad.h describes the tiling.
+// The share of the box or offset gradient that one warp computes. select/cuda/box_grad.h describes the tiling.
 #pragma once
 
 #include "cuda/box_grad/readers.cuh"
-#include "select/cuda_box_grad.h"
+#include "select/cuda/box_grad.h"
 
 namespace roi_ops::cuda {
 

@@ -3,7 +3,7 @@
 
 #include <c10/core/Allocator.h>
 
-#include "select/cuda_map_reads.h"
+#include "select/cuda/map_reads.h"
 
 namespace roi_ops::cuda {
 

@@ -3,7 +3,7 @@
 
 #include "cuda/forward/direct_bins.cuh"
 #include "geometry/bin_taps.h"
-#include "select/cuda_forward.h"
+#include "select/cuda/forward.h"
 
 namespace roi_ops::cuda {
 

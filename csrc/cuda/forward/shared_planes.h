@@ -1,7 +1,7 @@
 // The forward kernels that keep position-sensitive planes in shared memory.
 #pragma once
 
-#include "select/cuda_forward.h"
+#include "select/cuda/forward.h"
 
 namespace roi_ops::cuda {
 

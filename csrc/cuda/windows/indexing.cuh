@@ -9,7 +9,7 @@
 #include <ATen/cuda/detail/IntegerDivider.cuh>
 
 #include "cuda/common/warp.cuh"
-#include "select/cuda_windows.h"
+#include "select/cuda/windows.h"
 
 namespace roi_ops::cuda {
 

@@ -1,7 +1,7 @@
-#include "select/cpu_pooling.h"
+#include "select/cpu/pooling.h"
 
 #include "common/blocked_sum.h"
-#include "select/cpu_threads.h"
+#include "select/cpu/threads.h"
 
 namespace roi_ops::select {
 namespace {

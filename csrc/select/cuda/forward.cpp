@@ -1,4 +1,4 @@
-#include "select/cuda_forward.h"
+#include "select/cuda/forward.h"
 
 #include <c10/util/ArrayRef.h>
 

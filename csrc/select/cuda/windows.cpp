@@ -1,4 +1,4 @@
-#include "select/cuda_windows.h"
+#include "select/cuda/windows.h"
 
 #include <algorithm>
 

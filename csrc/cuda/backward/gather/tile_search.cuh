@@ -2,7 +2,7 @@
 // the boxes alone.
 #pragma once
 
-#include "cuda/backward/upright_bins.cuh"
+#include "cuda/backward/gather/upright_bins.cuh"
 #include "cuda/common/warp.cuh"
 
 namespace roi_ops::cuda {

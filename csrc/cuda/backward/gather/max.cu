@@ -1,5 +1,5 @@
 // The gather kernels for RoIAlign in max mode.
-#include "cuda/backward/few_or_wide.cuh"
+#include "cuda/backward/gather/few_or_wide.cuh"
 #include "cuda/backward/kernels.h"
 
 namespace roi_ops::cuda {

@@ -2,7 +2,7 @@
 // [pixel][channel], for the lane's own channels.
 #pragma once
 
-#include "cuda/backward/contribution_list.cuh"
+#include "cuda/backward/gather/contribution_list.cuh"
 
 namespace roi_ops::cuda {
 

@@ -1,4 +1,4 @@
-#include "select/cuda_backward.h"
+#include "select/cuda/backward.h"
 
 #include <c10/util/ArrayRef.h>
 

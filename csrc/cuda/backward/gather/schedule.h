@@ -4,7 +4,7 @@
 
 #include <c10/core/Allocator.h>
 
-#include "select/cuda_backward.h"
+#include "select/cuda/backward.h"
 
 namespace roi_ops::cuda {
 

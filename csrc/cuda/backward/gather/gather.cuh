@@ -12,7 +12,7 @@
 
 #include <algorithm>
 
-#include "cuda/backward/tile_search.cuh"
+#include "cuda/backward/gather/tile_search.cuh"
 #include "cuda/common/channels_last.h"
 #include "cuda/common/dependent_launch.cuh"
 

@@ -1,7 +1,7 @@
 // The plans for the derivatives with respect to boxes or offsets on CUDA.
 #pragma once
 
-#include "select/cuda_map_reads.h"
+#include "select/cuda/map_reads.h"
 
 namespace roi_ops::select {
 

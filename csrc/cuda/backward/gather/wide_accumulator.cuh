@@ -4,7 +4,7 @@
 
 #include <cuda_pipeline_primitives.h>
 
-#include "cuda/backward/contributions.cuh"
+#include "cuda/backward/gather/contributions.cuh"
 
 namespace roi_ops::cuda {
 

@@ -1,7 +1,7 @@
 // The gather kernels for bins of whole pixels.
-#include "cuda/backward/few_or_wide.cuh"
+#include "cuda/backward/gather/few_or_wide.cuh"
+#include "cuda/backward/gather/other_bins.cuh"
 #include "cuda/backward/kernels.h"
-#include "cuda/backward/other_bins.cuh"
 
 namespace roi_ops::cuda {
 

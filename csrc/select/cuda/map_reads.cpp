@@ -1,4 +1,4 @@
-#include "select/cuda_map_reads.h"
+#include "select/cuda/map_reads.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // A tile of the gradient, and the weights with which the samples of an upright bin land on it.
 #pragma once
 
-#include "cuda/backward/schedule.h"
+#include "cuda/backward/gather/schedule.h"
 #include "cuda/common/warp.cuh"
 #include "geometry/reach.h"
 #include "geometry/taps.h"

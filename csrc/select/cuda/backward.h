@@ -53,7 +53,7 @@ constexpr int kMaxLinearSplits = 16;
 constexpr int kMaxSplitsOfTile = 256;
 constexpr int kMinBoxesPerShare = 64;  // for splits to share out boxes rather than bins; fewer differ too much in work
 
-// Where the arrays of cuda/backward/schedule.h lie in one allocation, in bytes.
+// Where the arrays of cuda/backward/gather/schedule.h lie in one allocation, in bytes.
 struct ScheduleLayout {
   static constexpr int64_t kAbsent = -1;
 

@@ -2,7 +2,7 @@
 // tile sets their time.
 #pragma once
 
-#include "cuda/backward/contribution_list.cuh"
+#include "cuda/backward/gather/contribution_list.cuh"
 
 namespace roi_ops::cuda {
 

@@ -1,9 +1,9 @@
 // The two accumulators that serve every kind of bin.
 #pragma once
 
-#include "cuda/backward/few_channel_accumulator.cuh"
-#include "cuda/backward/gather.cuh"
-#include "cuda/backward/wide_accumulator.cuh"
+#include "cuda/backward/gather/few_channel_accumulator.cuh"
+#include "cuda/backward/gather/gather.cuh"
+#include "cuda/backward/gather/wide_accumulator.cuh"
 
 namespace roi_ops::cuda {
 

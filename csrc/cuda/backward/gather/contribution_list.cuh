@@ -4,7 +4,7 @@
 #pragma once
 
 #include "common/blocked_sum.h"
-#include "cuda/backward/upright_bins.cuh"
+#include "cuda/backward/gather/upright_bins.cuh"
 
 namespace roi_ops::cuda {
 

@@ -5,7 +5,7 @@
 // The incoming gradient must hold packs of 16 bytes.
 #pragma once
 
-#include "cuda/backward/wide_accumulator.cuh"
+#include "cuda/backward/gather/wide_accumulator.cuh"
 
 namespace roi_ops::cuda {
 

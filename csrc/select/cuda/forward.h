@@ -1,7 +1,7 @@
 // The plan for the forward pass of pooling on CUDA.
 #pragma once
 
-#include "select/cuda_map_reads.h"
+#include "select/cuda/map_reads.h"
 
 namespace roi_ops::select {
 

@@ -1,4 +1,4 @@
-#include "select/cuda_box_grad.h"
+#include "select/cuda/box_grad.h"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
-#include "select/cpu_windows.h"
+#include "select/cpu/windows.h"
 
-#include "select/cpu_threads.h"
+#include "select/cpu/threads.h"
 #include "select/long_sums.h"
 
 namespace roi_ops::select {

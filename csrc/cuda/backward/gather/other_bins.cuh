@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/blocked_sum.h"
-#include "cuda/backward/upright_bins.cuh"
+#include "cuda/backward/gather/upright_bins.cuh"
 #include "geometry/pixel_bins.h"
 
 namespace roi_ops::cuda {

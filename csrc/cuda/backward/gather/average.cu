@@ -1,8 +1,8 @@
 // The gather kernels for averages of upright samples. They are the common case, and have every accumulator.
-#include "cuda/backward/few_or_wide.cuh"
+#include "cuda/backward/gather/few_or_wide.cuh"
+#include "cuda/backward/gather/narrow_accumulator.cuh"
+#include "cuda/backward/gather/tensor_core_accumulator.cuh"
 #include "cuda/backward/kernels.h"
-#include "cuda/backward/narrow_accumulator.cuh"
-#include "cuda/backward/tensor_core_accumulator.cuh"
 
 namespace roi_ops::cuda {
 

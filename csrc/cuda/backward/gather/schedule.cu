@@ -1,7 +1,7 @@
 // Two small kernels fill the schedule. The first sorts the boxes by image and map, keeping the order of their rows. The
 // second estimates each block tile's work, and splits those with much. Atomics only count, and allocate entries in the
 // list of splits; no sum depends on their order.
-#include "cuda/backward/schedule.h"
+#include "cuda/backward/gather/schedule.h"
 #include "cuda/common/dependent_launch.cuh"
 #include "cuda/common/warp.cuh"
 #include "geometry/reach.h"
