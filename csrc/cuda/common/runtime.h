@@ -15,6 +15,8 @@ cudaStream_t current_stream();
 // From the caching allocator: it may be released as soon as the work that uses it is queued.
 c10::DataPtr allocate(int64_t bytes);
 
+select::CudaFacts device_facts();
+
 void check_launch();
 
 }  // namespace roi_ops::cuda

@@ -16,6 +16,31 @@ struct Patch {
   Range channels;
 };
 
+__device__ inline Range piece(int index, int width, int end) {
+  return {index * width, index * width + lesser(width, end - index * width)};
+}
+
+__device__ inline Patch patch_of_block(const Pooling& pooling, const ForwardTiling& tiling) {
+  unsigned index = blockIdx.x;
+  const auto next_digit = [&index](unsigned base) {
+    if (base == 1) {
+      return 0;
+    }
+    const unsigned digit = index % base;
+    index /= base;
+    return static_cast<int>(digit);
+  };
+  Patch patch;
+  patch.bins.x = piece(next_digit(tiling.patches.x), tiling.patch.x, pooling.sampling.bins.x);
+  patch.bins.y = piece(next_digit(tiling.patches.y), tiling.patch.y, pooling.sampling.bins.y);
+  patch.row = next_digit(pooling.boxes.count);
+  patch.offset_class = next_digit(pooling.deformation.classes);
+  const int class_channels = pooling.class_channels();
+  const Range slice = piece(static_cast<int>(index), tiling.slice_width, class_channels);
+  patch.channels = {patch.offset_class * class_channels + slice.begin, patch.offset_class * class_channels + slice.end};
+  return patch;
+}
+
 // In shared memory. Its taps hold offsets into an image in place of pixels.
 template <class T>
 struct TapTable {

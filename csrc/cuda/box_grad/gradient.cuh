@@ -6,14 +6,14 @@
 //
 // Lanes that share a sample would all repeat its geometry, which costs more than their loads. So with a fixed sampling
 // ratio, they first fill a table of samples in shared memory.
+#pragma once
+
+#include "cuda/box_grad/kernels.h"
 #include "cuda/box_grad/sample_table.cuh"
 #include "cuda/box_grad/warp_task.cuh"
-#include "cuda/common/channels_last.h"
 #include "cuda/common/runtime.h"
-#include "cuda/engines.h"
 
 namespace roi_ops::cuda {
-namespace {
 
 constexpr int kThreads = select::kBoxGradientThreads;
 
@@ -116,7 +116,7 @@ __global__ __launch_bounds__(kThreads, (sizeof(T) == 8    ? 512
 }
 
 template <class T>
-__global__ void add_partial_sums(const T* __restrict__ partials, int64_t count, int64_t elements,
+static __global__ void add_partial_sums(const T* __restrict__ partials, int64_t count, int64_t elements,
                                  T* __restrict__ result) {
   const int64_t element = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (element < elements) {
@@ -148,19 +148,13 @@ void launch(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, T* 
   }
 }
 
-}  // namespace
-
-void box_gradient(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, c10::ScalarType dtype,
-                  void* result) {
-  const CopiedMaps maps(pooling, plan.reads, dtype);
-  with_float_type(dtype, [&](auto stored) {
-    using S = decltype(stored);
-    auto* sums = static_cast<Compute<S>*>(result);
-    with_derivatives<Compute<S>>(pooling.sampling, [&](auto tag) {
-      using Derivatives = typename decltype(tag)::Type;
-      plan.reads.packed ? launch<Derivatives, PackedProducts<S, Derivatives::kHasArgmax>>(maps.pooling, plan, sums)
-                        : launch<Derivatives, StridedProducts<S, Derivatives::kHasArgmax>>(maps.pooling, plan, sums);
-    });
+template <class S>
+void sum_box_gradient(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, void* result) {
+  auto* sums = static_cast<Compute<S>*>(result);
+  with_derivatives<Compute<S>>(pooling.sampling, [&](auto tag) {
+    using Derivatives = typename decltype(tag)::Type;
+    plan.reads.packed ? launch<Derivatives, PackedProducts<S, Derivatives::kHasArgmax>>(pooling, plan, sums)
+                      : launch<Derivatives, StridedProducts<S, Derivatives::kHasArgmax>>(pooling, plan, sums);
   });
 }
 

@@ -1,45 +1,19 @@
-// Pooling on CUDA.
+// The general forward kernel.
 //
 // A block owns a patch of one box's bins and a slice of channels. It builds their taps in shared memory. Then its
 // threads share out bins and channels so that a warp's loads coalesce: across channels in channels_last maps, and
 // across the bins of a row otherwise. Pixels that neighbouring bins share are read again from L1. Blocks are ordered
 // slice by slice, so that overlapping boxes find each other's pixels in L2.
-#include "cuda/common/channels_last.h"
+#pragma once
+
 #include "cuda/common/runtime.h"
-#include "cuda/engines.h"
-#include "cuda/forward/shared_planes.h"
+#include "cuda/forward/kernels.h"
 #include "cuda/forward/without_table.cuh"
 
 namespace roi_ops::cuda {
-namespace {
 
 using select::ForwardKernel;
 using select::Loads;
-
-__device__ Range piece(int index, int width, int end) {
-  return {index * width, index * width + lesser(width, end - index * width)};
-}
-
-__device__ Patch patch_of_block(const Pooling& pooling, const ForwardTiling& tiling) {
-  unsigned index = blockIdx.x;
-  const auto next_digit = [&index](unsigned base) {
-    if (base == 1) {
-      return 0;
-    }
-    const unsigned digit = index % base;
-    index /= base;
-    return static_cast<int>(digit);
-  };
-  Patch patch;
-  patch.bins.x = piece(next_digit(tiling.patches.x), tiling.patch.x, pooling.sampling.bins.x);
-  patch.bins.y = piece(next_digit(tiling.patches.y), tiling.patch.y, pooling.sampling.bins.y);
-  patch.row = next_digit(pooling.boxes.count);
-  patch.offset_class = next_digit(pooling.deformation.classes);
-  const int class_channels = pooling.class_channels();
-  const Range slice = piece(static_cast<int>(index), tiling.slice_width, class_channels);
-  patch.channels = {patch.offset_class * class_channels + slice.begin, patch.offset_class * class_channels + slice.end};
-  return patch;
-}
 
 template <class Bin, bool Uniform, class T = typename Bin::T, class S = typename Bin::Reader::Stored>
 __global__ __launch_bounds__(select::kForwardThreads,
@@ -111,24 +85,16 @@ void launch_with(const Pooling& pooling, const select::CudaForwardPlan& plan) {
   }
 }
 
-}  // namespace
-
-void pool_forward(const Pooling& pooling, const select::CudaForwardPlan& plan, c10::ScalarType dtype) {
-  if (uses_shared_planes(plan.kernel)) {
-    return pool_shared_planes(pooling, plan, dtype);
+template <class S>
+void pool_patches(const Pooling& pooling, const select::CudaForwardPlan& plan) {
+  switch (plan.loads) {
+    case Loads::Packed:
+      return launch_with<PackedReader<S>>(pooling, plan);
+    case Loads::Strided:
+      return launch_with<StridedReader<S, select::kStridedChannels>>(pooling, plan);
+    default:
+      return launch<AverageBin<StridedReader<S, 1>>>(pooling, plan);
   }
-  const CopiedMaps maps(pooling, plan.reads, dtype);
-  with_float_type(dtype, [&](auto stored) {
-    using S = decltype(stored);
-    switch (plan.loads) {
-      case Loads::Packed:
-        return launch_with<PackedReader<S>>(maps.pooling, plan);
-      case Loads::Strided:
-        return launch_with<StridedReader<S, select::kStridedChannels>>(maps.pooling, plan);
-      default:
-        return launch<AverageBin<StridedReader<S, 1>>>(maps.pooling, plan);
-    }
-  });
 }
 
 }  // namespace roi_ops::cuda

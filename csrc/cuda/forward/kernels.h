@@ -1,10 +1,12 @@
-// The forward kernels that keep position-sensitive planes in shared memory.
+// The forward kernels. They have a file each, so that they compile in parallel.
 #pragma once
 
 #include "select/cuda/forward.h"
 
 namespace roi_ops::cuda {
 
+template <class S>
+void pool_patches(const Pooling& pooling, const select::CudaForwardPlan& plan);
 void pool_shared_planes(const Pooling& pooling, const select::CudaForwardPlan& plan, c10::ScalarType dtype);
 
 }  // namespace roi_ops::cuda
