@@ -22,7 +22,7 @@ def flags(source: Path) -> list[str]:
         own.append("-DROI_OPS_WITH_CUDA")
     if source.suffix == ".cu":
         own += ["-xcuda", "--cuda-host-only", f"--cuda-path={CUDA}", "-nocudalib", "-Wno-unknown-cuda-version"]
-    if source.match("cpu/*/*"):
+    if source.match("csrc/cpu/*/*"):
         own.append("-DCPU_CAPABILITY=DEFAULT")
     return own + [f"-isystem{path}" for path in system]
 
@@ -36,6 +36,6 @@ def passes(source: Path) -> bool:
 
 if __name__ == "__main__":
     found = [path for folder in FOLDERS for path in Path(folder).rglob("*.c*") if path.suffix in (".cpp", ".cu")]
-    sources = [Path(name) for name in sys.argv[1:]] or [path for path in found if CUDA or "cuda" not in path.parts]
+    sources = [Path(name) for name in sys.argv[1:]] or [path for path in found if CUDA or path.parts[1] != "cuda"]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         sys.exit(not all(list(pool.map(passes, sorted(sources)))))

@@ -13,7 +13,7 @@ import roi_ops
 _PACKAGE = Path(__file__).resolve().parent
 _TORCH = Path(torch.__file__).resolve().parent
 # (dtype, channels, boxes). The larger ones reach the kernels whose code depends on the GPU's architecture.
-_CASES = [(torch.float32, 1, 1), (torch.float32, 64, 40), (torch.float16, 64, 40)]
+_CASES = [(torch.float32, 1, 1), (torch.float32, 128, 40), (torch.float16, 128, 40)]
 
 
 def _description() -> dict[str, str]:

@@ -6,6 +6,7 @@
 #include "cpu/engines.h"
 #include "cpu/memory.h"
 #include "cpu/threads.h"
+#include "cuda/common/transpose.h"
 #include "cuda/engines.h"
 #include "select/variants.h"
 
@@ -112,6 +113,23 @@ void normalize(const Caller& caller, const Windows<int64_t>& call, void* result)
 void sum_scores(const Caller& caller, const ScoreSums& sums) {
   plan_and_run(caller, "sum", Backend{select::cpu_scores, cpu::engines().sum_scores},
                Backend{select::cuda_scores, ROI_OPS_CUDA(sum_scores)}, sums);
+}
+
+at::Tensor contiguous(const at::Tensor& image) {
+#ifdef ROI_OPS_WITH_CUDA
+  const auto format = image.dim() == 5 ? at::MemoryFormat::ChannelsLast3d : at::MemoryFormat::ChannelsLast;
+  if (image.is_cuda() && !image.is_contiguous() && image.is_contiguous(format)) {
+    const int64_t pixels = image.numel() / image.size(0) / image.size(1);
+    const auto size = static_cast<int>(image.element_size());
+    if (select::suits_transpose(image.size(0), image.size(1), pixels, size)) {
+      at::Tensor result = image.new_empty(image.sizes());
+      cuda::write_contiguous(image.const_data_ptr(), result.mutable_data_ptr(), static_cast<int>(image.size(0)),
+                             static_cast<int>(image.size(1)), static_cast<int>(pixels), size);
+      return result;
+    }
+  }
+#endif
+  return image.contiguous();
 }
 
 void log_aten_call(const Caller& caller, const char* direction) {

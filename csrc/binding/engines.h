@@ -27,6 +27,9 @@ void normalize(const Caller& caller, const Windows<int64_t>& call, void* result)
 
 void sum_scores(const Caller& caller, const ScoreSums& sums);
 
+// Tensor::contiguous, but several times as fast for a channels_last image on CUDA.
+at::Tensor contiguous(const at::Tensor& image);
+
 // For an operator that is made of ATen's, and has no plan to log.
 void log_aten_call(const Caller& caller, const char* direction);
 

@@ -79,6 +79,7 @@ ROI_OPS_INLINE PerAxis<int> list_counts(const Pooling& pooling, PerAxis<int> bin
 // The same taps, for engines with no memory to hold them. An axis has two ways to go through them:
 //   for_each(visit) calls visit(taps) for a few at a time, unmerged;
 //   for_each_merged(pixels, visit) calls visit(tap) once for each of `pixels` that has weight.
+// Its span() holds all its pixels.
 template <class T>
 struct SampledAxis {
   const Sampling& sampling;
@@ -89,6 +90,11 @@ struct SampledAxis {
       : sampling(rule), size(map_size), samples(weighted_samples(rule, map_size, all)) {}
 
   ROI_OPS_INLINE T scale() const { return samples.scale; }
+  ROI_OPS_INLINE Range span() const {
+    const T first = samples.position(samples.on_map.begin);
+    const T last = samples.position(samples.on_map.end - 1);
+    return samples.on_map.empty() ? Range{0, 0} : pixels_next_to<T>({lesser(first, last), greater(first, last)}, size);
+  }
   template <class Visit>
   ROI_OPS_INLINE void for_each(const Visit& visit) const {
     ROI_OPS_NO_UNROLL
@@ -116,6 +122,7 @@ struct PixelAxis {
   PixelBin pixel_bin;
 
   ROI_OPS_INLINE T scale() const { return pixel_bin.scale; }
+  ROI_OPS_INLINE Range span() const { return pixel_bin.pixels; }
   template <class Visit>
   ROI_OPS_INLINE void for_each(const Visit& visit) const {
     ROI_OPS_NO_UNROLL
@@ -139,6 +146,7 @@ struct StackedAxis {
   SampledAxis<T> y;
 
   ROI_OPS_INLINE T scale() const { return z.scale() * y.scale(); }
+  ROI_OPS_INLINE Range span() const { return stacked(z.span(), y.span(), y.size); }
   template <class Visit>
   ROI_OPS_INLINE void for_each(const Visit& visit) const {
     z.for_each([&](const Tap<T>* slices) {

@@ -157,8 +157,11 @@ ROI_OPS_INLINE T shift_by(const Deformation& deformation, const Axis<T>& axis, T
 
 // The entry of an offset plane that moves bin (i, j).
 ROI_OPS_INLINE int part_of_bin(const Pooling& pooling, int i, int j) {
-  const PerAxis<int> parts = pooling.deformation.parts;
-  return i * parts.y / pooling.sampling.bins.y * parts.x + j * parts.x / pooling.sampling.bins.x;
+  return cell_of_bin(pooling.sampling.bins, pooling.deformation.parts, i, j);
+}
+
+ROI_OPS_INLINE PerAxis<Range> bins_of_part(const Pooling& pooling, int part) {
+  return bins_in_cell(pooling.sampling.bins, pooling.deformation.parts, part);
 }
 
 // How far the bins of a part move along `dim`; NaN if either of its offsets is not finite.

@@ -104,6 +104,10 @@ inline Strided channels_last_strides(void* data, int channels, PerAxis<int> size
   return {data, int64_t{size.y} * size.x * channels, 1, int64_t{size.x} * channels, channels};
 }
 
+inline Strided contiguous_strides(void* data, int channels, PerAxis<int> size) {
+  return {data, int64_t{size.y} * size.x * channels, int64_t{size.y} * size.x, size.x, 1};
+}
+
 struct Map {
   Strided pixels;
   PerAxis<int> size;
@@ -169,13 +173,14 @@ struct Pooling {
     const int64_t offsets = int64_t{2} * deformation.classes * deformation.parts.y * deformation.parts.x;
     return boxes.count * (is(BinKind::Deformable) ? offsets : box_columns(box_form(sampling.kind)));
   }
-  ROI_OPS_INLINE int64_t map_elements() const {
+  ROI_OPS_INLINE int64_t map_pixels() const {
     int64_t pixels = 0;
     for (int map = 0; map < map_count; ++map) {
       pixels += int64_t{maps[map].size.y} * maps[map].size.x;
     }
-    return pixels * images * channels * planes();
+    return pixels * images;
   }
+  ROI_OPS_INLINE int64_t map_elements() const { return map_pixels() * channels * planes(); }
 };
 
 // The same call for some of the channels, if there is one offset class.
@@ -193,16 +198,30 @@ ROI_OPS_INLINE Pooling narrowed(Pooling pooling, Range channels) {
   return pooling;
 }
 
+// Groups and parts are coarser grids of cells over the bins, in row-major order. Mostly the grids are the same, and
+// then they spare the GPU its slow divisions.
+ROI_OPS_INLINE int cell_of_bin(PerAxis<int> bins, PerAxis<int> cells, int i, int j) {
+  if (ROI_OPS_RARELY(bins.y != cells.y || bins.x != cells.x)) {
+    return i * cells.y / bins.y * cells.x + j * cells.x / bins.x;
+  }
+  return i * cells.x + j;
+}
+
+ROI_OPS_INLINE PerAxis<Range> bins_in_cell(PerAxis<int> bins, PerAxis<int> cells, int cell) {
+  const auto i = static_cast<int>(static_cast<unsigned>(cell) / cells.x);
+  const int j = cell - i * cells.x;
+  if (ROI_OPS_RARELY(bins.y != cells.y || bins.x != cells.x)) {
+    return {{ceil_div(i * bins.y, cells.y), ceil_div((i + 1) * bins.y, cells.y)},
+            {ceil_div(j * bins.x, cells.x), ceil_div((j + 1) * bins.x, cells.x)}};
+  }
+  return {{i, i + 1}, {j, j + 1}};
+}
+
 // A position-sensitive map has a plane for each group of bins. In bin (i, j), pooled channel c reads map channel c *
 // planes + plane_of_bin(i, j).
 ROI_OPS_INLINE int plane_of_bin(const Sampling& sampling, int i, int j) {
   const PerAxis<int> groups = sampling.groups;
-  return groups.y * groups.x == 1 ? 0 : i * groups.y / sampling.bins.y * groups.x + j * groups.x / sampling.bins.x;
-}
-
-// Of `bins` along an axis, bin i lies in cell i * cells / bins. These lie in cell `index`.
-ROI_OPS_INLINE Range bins_in_cell(int bins, int cells, int index) {
-  return {ceil_div(index * bins, cells), ceil_div((index + 1) * bins, cells)};
+  return groups.y * groups.x == 1 ? 0 : cell_of_bin(sampling.bins, groups, i, j);
 }
 
 // Position-sensitive pooling reads different channels of the map for different bins, and deformable pooling can have
@@ -220,13 +239,12 @@ ROI_OPS_INLINE Section section_at(const Pooling& pooling, int index) {
   if (!ROI_OPS_RARELY(pooling.sections() > 1)) {
     return {0, 0, {0, pooling.channels}, {{0, bins.y}, {0, bins.x}}};
   }
-  const PerAxis<int> groups = pooling.sampling.groups;
-  const int offset_class = index / pooling.planes();
-  const int plane = index % pooling.planes();
+  const int offset_class = ROI_OPS_RARELY(index >= pooling.planes()) ? index / pooling.planes() : 0;
+  const int plane = index - offset_class * pooling.planes();
   return {offset_class,
           plane,
           {offset_class * pooling.class_channels(), (offset_class + 1) * pooling.class_channels()},
-          {bins_in_cell(bins.y, groups.y, plane / groups.x), bins_in_cell(bins.x, groups.x, plane % groups.x)}};
+          bins_in_cell(bins, pooling.sampling.groups, plane)};
 }
 
 }  // namespace roi_ops

@@ -107,7 +107,7 @@ class RotatedBin {
     const PerAxis<Interval<T>> frame = huge ? box.frame_of(map) : map;
     v_ = axis_samples<false>(sampling_, box.axes.y, i, T(0), frame.y);
     u_ = axis_samples<false>(sampling_, box.axes.x, j, T(0), frame.x);
-    if (ROI_OPS_RARELY(v_.on_map.size() > kFew)) {
+    if (ROI_OPS_RARELY(v_.on_map.size() > kFewSamples)) {
       v_.on_map = samples_within(v_, v_.on_map, box.frame_of(area_).y);
     }
   }
@@ -121,8 +121,9 @@ class RotatedBin {
   template <class Visit>
   ROI_OPS_INLINE void for_each_in_row(int row, Stride share, const Visit& visit) const {
     const T v = v_.position(row);
-    const Range columns =
-        ROI_OPS_RARELY(u_.on_map.size() > kFew) ? samples_within(u_, u_.on_map, box_.chord(v, area_)) : u_.on_map;
+    const Range columns = ROI_OPS_RARELY(u_.on_map.size() > kFewSamples)
+                              ? samples_within(u_, u_.on_map, box_.chord(v, area_))
+                              : u_.on_map;
     ROI_OPS_NO_UNROLL
     for (int column = columns.begin + share.first; column < columns.end; column += share.step) {
       const PerAxis<T> position = box_.on_map(v, u_.position(column));
@@ -154,8 +155,6 @@ class RotatedBin {
   }
 
  private:
-  static constexpr int kFew = 12;  // samples that are cheaper to try than to search
-
   const Sampling& sampling_;
   const RotatedBox<T>& box_;
   PerAxis<int> size_;

@@ -40,6 +40,8 @@ struct Stride {
   int step = 1;
 };
 
+constexpr int kFewSamples = 12;  // that are cheaper to try one by one than to search with samples_within
+
 // The part of `range` whose positions lie in `limits`. Positions are monotonic, even after rounding.
 template <class T>
 ROI_OPS_INLINE Range samples_within(const Samples<T>& samples, Range range, Interval<T> limits) {

@@ -39,23 +39,38 @@ struct alignas(16) BlockTile {
   ROI_OPS_INLINE int map() const { return group % kMaxMaps; }
 };
 
+struct ScheduleTotals {
+  unsigned long long contributions;  // of all items, if they are listed
+  int splits;
+};
+
 struct TileSplit {
   int block_tile;
   int split;
 };
 
-// Block tiles are numbered image by image. The last map comes first, since in a pyramid its tiles have the most work.
+// Tiles of one size, numbered image by image. The last map comes first, since in a pyramid its tiles have the most
+// work.
 struct TileGrid {
-  int width;  // of a block tile
+  PerAxis<int> size;
   int per_image;
 
-  ROI_OPS_INLINE int columns(const Map& map) const { return ceil_div(map.size.x, width); }
-  ROI_OPS_INLINE int64_t count(const Map& map) const { return int64_t{ceil_div(map.size.y, kTileRows)} * columns(map); }
+  ROI_OPS_INLINE int columns(const Map& map) const { return ceil_div(map.size.x, size.x); }
+  ROI_OPS_INLINE int64_t count(const Map& map) const { return int64_t{ceil_div(map.size.y, size.y)} * columns(map); }
 
   ROI_OPS_INLINE BlockTile tile_of_map(const Pooling& pooling, int image, int map, unsigned index) const {
     const unsigned across = columns(pooling.maps[map]);
-    return {static_cast<unsigned>(image) * kMaxMaps + map, static_cast<int>(index / across) * kTileRows,
-            static_cast<int>(index % across) * width};
+    return {static_cast<unsigned>(image) * kMaxMaps + map, static_cast<int>(index / across) * size.y,
+            static_cast<int>(index % across) * size.x};
+  }
+
+  // The number of the tile that holds a pixel.
+  ROI_OPS_INLINE int index_of(const Pooling& pooling, int image, int map, PerAxis<int> pixel) const {
+    int index = image * per_image + pixel.y / size.y * columns(pooling.maps[map]) + pixel.x / size.x;
+    for (int later = map + 1; later < pooling.map_count; ++later) {
+      index += static_cast<int>(count(pooling.maps[later]));
+    }
+    return index;
   }
 
   ROI_OPS_INLINE BlockTile locate(const Pooling& pooling, unsigned index) const {

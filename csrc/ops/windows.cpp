@@ -31,7 +31,7 @@ at::Tensor copy_windows(const at::Tensor& input, const WindowShape& shape) {
   at::Tensor windows = allocate_result(shape.of_windows(), input.options());
   if (!windows.is_meta() && windows.numel() > 0) {
     const c10::DeviceGuard guard(input.device());
-    const at::Tensor image = input.contiguous();
+    const at::Tensor image = engines::contiguous(input);
     engines::unfold({"windows", image}, describe_windows(shape, image, windows.mutable_data_ptr(), false));
   }
   return windows;

@@ -5,9 +5,12 @@
 #pragma once
 
 #include <c10/core/ScalarType.h>
+#include <c10/util/llvmMathExtras.h>
 
 #include <cstdint>
 #include <limits>
+
+#include "common/portable.h"
 
 namespace roi_ops::select {
 
@@ -29,6 +32,8 @@ constexpr CudaFacts kH100 = {227 << 10};
 constexpr int kWarp = 32;
 constexpr int kPackBytes = 16;  // the widest load and store of CUDA
 
+constexpr int64_t kResidentThreads = 1 << 18;  // about what an H100 holds
+
 inline int element_size(c10::ScalarType dtype) {
   return static_cast<int>(c10::elementSize(dtype));
 }
@@ -36,6 +41,16 @@ inline int element_size(c10::ScalarType dtype) {
 // Coordinates and sums are float32, or float64 for float64 features.
 constexpr int compute_size(int element_size) {
   return element_size == 8 ? 8 : 4;
+}
+
+// The size of equal pieces of `total` that are no larger than `most`.
+inline int even_piece(int total, int most) {
+  return ceil_div(total, ceil_div(total, greater(most, 1)));
+}
+
+// The least power of two from `least` on, but no more than `most`.
+inline int power_of_two_from(int64_t least, int most) {
+  return static_cast<int>(lesser<uint64_t>(c10::llvm::PowerOf2Ceil(greater<int64_t>(least, 1)), most));
 }
 
 // A block count as a one-dimensional CUDA grid.

@@ -9,9 +9,16 @@ namespace {
 
 constexpr int64_t kTermsPerPart = 1 << 14;  // longer sums are cut up, so that a few of them still fill the device
 constexpr int64_t kMaxScoreParts = 1 << 16;
-constexpr int64_t kMaxThreadTerms = kWarp;     // a warp would have idle lanes
+// Finding a sum costs each thread as much as adding some fifty terms, so short sums get few threads.
+constexpr int64_t kMaxThreadTerms = 64;
+constexpr int64_t kMaxQuarterWarpTerms = 512;
 constexpr int64_t kMaxWarpTerms = 32 * kWarp;  // a warp takes two rounds of float32 loads at most
-constexpr int64_t kScoreOverheadTerms = 16;    // what starting a sum costs the CPU
+// Where threads run across classes. Few sums get narrow blocks, of one 32-byte sector, so that there are more of them.
+constexpr int kMinClassLanes = 8;
+constexpr int64_t kEnoughClassBlocks = 128;
+constexpr int kMinClassThreads = 128;
+constexpr int kMinThreadTerms = 8;
+constexpr int64_t kScoreOverheadTerms = 16;  // what starting a sum costs the CPU
 
 }  // namespace
 
@@ -20,9 +27,24 @@ int score_parts(int64_t terms) {
 }
 
 CudaScoresPlan cuda_scores(const ScoreSums& sums, c10::ScalarType /*dtype*/, const CudaFacts& /*device*/) {
+  const auto lies_together = [](const ScoreInput& input) { return input.channel_stride == 1; };
+  const bool across_classes = sums.classes >= kMinClassLanes && sums.terms > 1 &&
+                              std::all_of(sums.inputs, sums.inputs + sums.input_count, lies_together);
+  if (across_classes) {
+    const int64_t count = sums.images * sums.classes * sums.parts;
+    const int lanes = count < kWarp * kEnoughClassBlocks ? kMinClassLanes : kWarp;
+    const int sharers =
+        power_of_two_from(std::min(sums.terms / kMinThreadTerms, kResidentThreads / count), kMaxClassThreads / lanes);
+    return {ScoreThreads::Classes,
+            "the classes of a score lie together",
+            {sharers, std::max(lanes, kMinClassThreads / sharers)}};
+  }
   const bool short_sums = sums.terms <= kMaxThreadTerms;
   if (short_sums) {
-    return {ScoreThreads::Thread, "a sum has fewer terms than a warp can load at once"};
+    return {ScoreThreads::Thread, "the sums are very short"};
+  }
+  if (sums.terms <= kMaxQuarterWarpTerms) {
+    return {ScoreThreads::QuarterWarp, "a warp would spend longer finding a sum than adding it"};
   }
   const bool medium_sums = sums.terms <= kMaxWarpTerms;
   if (medium_sums) {

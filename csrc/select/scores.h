@@ -10,11 +10,14 @@ namespace roi_ops::select {
 int score_parts(int64_t terms);
 
 // What adds up one partial sum on CUDA.
-enum class ScoreThreads : int8_t { Thread, Warp, Block, Count };
+enum class ScoreThreads : int8_t { Thread, QuarterWarp, Warp, Block, Classes, Count };
+
+constexpr int kMaxClassThreads = 1024;
 
 struct CudaScoresPlan {
   ScoreThreads threads;
   const char* reason;
+  PerAxis<int> block;  // for Classes: the threads that share a sum, and the sums
 };
 
 CudaScoresPlan cuda_scores(const ScoreSums& sums, c10::ScalarType dtype, const CudaFacts& device);

@@ -15,7 +15,7 @@ std::string name_of(CpuReads reads) { return pick(reads, "in_place", "panels", "
 std::string name_of(CpuWrites writes) { return pick(writes, "tiles", "copied_tiles", "argmax"); }
 std::string name_of(CpuWindowsKernel kernel) { return pick(kernel, "lines", "table", "float64_lines"); }
 std::string name_of(ForwardKernel kernel) {
-  return pick(kernel, "average", "general_average", "max", "pixel_max", "rotated", "shared_planes",
+  return pick(kernel, "average", "general_average", "max", "pixel_max", "rotated", "large_bins", "shared_planes",
               "shared_pixel_planes");
 }
 std::string name_of(Loads loads) { return pick(loads, "packed", "strided", "one_channel"); }
@@ -23,16 +23,16 @@ std::string name_of(BackwardBins bins) {
   return pick(bins, "average", "max", "pixel_average", "pixel_max", "rotated_or_3d");
 }
 std::string name_of(Accumulator accumulator) {
-  return pick(accumulator, "one_channel", "few_channels", "narrow", "wide", "tensor_core");
+  return pick(accumulator, "one_channel", "few_channels", "narrow", "wide", "tensor_core", "tensor_core_planes", "separable");
 }
 std::string name_of(BoxGradientBins bins) { return pick(bins, "average", "max", "rotated", "3d", "precise"); }
 std::string name_of(BoxGradientKernel kernel) {
-  return pick(kernel, "direct_packed", "direct_strided", "table_packed", "table_strided");
+  return pick(kernel, "direct_packed", "direct_strided", "table_packed", "table_strided", "merged_packed", "merged_strided");
 }
 std::string name_of(WindowIndexing indexing) { return pick(indexing, "int32_2d", "int32_3d", "int64"); }
-std::string name_of(UnfoldStores stores) { return pick(stores, "scalar", "vector"); }
+std::string name_of(UnfoldStores stores) { return pick(stores, "scalar", "vector", "taps"); }
 std::string name_of(FoldSums sums) { return pick(sums, "dense", "sparse", "float64"); }
-std::string name_of(ScoreThreads threads) { return pick(threads, "thread", "warp", "block"); }
+std::string name_of(ScoreThreads threads) { return pick(threads, "thread", "quarter_warp", "warp", "block", "classes"); }
 // clang-format on
 
 template <class First, class Second>

@@ -13,7 +13,7 @@ from harness.table import every_operator, for_operators, region_operators
 
 def crowded_variants(operator, device, **shape):
     """Enough work to be split among threads, and enough overlap for the order of a sum to show."""
-    sample = operator.sample(**{"images": 3, "channels": 40, "count": 300} | shape).with_noise()
+    sample = operator.sample(**{"images": 3, "channels": 72, "count": 300} | shape).with_noise()
     for call, label in fast_variants(sample, device, [torch.float32, torch.bfloat16]):
         gradient = noise_like(call.forward())
         yield lambda call=call, gradient=gradient: call.results(lambda output: gradient), label

@@ -34,11 +34,15 @@ def few(sample, **options):
 
 
 def many(sample, **options):
-    return sample(channels=64, count=40, **options)
+    return sample(channels=72, count=40, **options)
 
 
 def last(call):
     return call.map_features(channels_last)
+
+
+def large(sample, **options):
+    return sample(images=1, channels=3, count=3, size=(400, 700), **options).with_fixed_boxes()
 
 
 def rotated(call, cuda):
@@ -84,8 +88,20 @@ ROWS = {
     "many channels of bfloat16": Row(
         many(samples.roi_align).with_fixed_boxes(),
         "panels tiles",
+        "average/packed average/tensor_core_planes",
+        dtype=torch.bfloat16,
+    ),
+    "many channels of bfloat16, last": Row(
+        last(many(samples.roi_align)).with_fixed_boxes(),
+        "in_place tiles",
         "average/packed average/tensor_core",
         dtype=torch.bfloat16,
+    ),
+    "a large map": Row(large(samples.roi_align), "gathered tiles", "average/strided average/separable"),
+    "large bins": Row(large(samples.roi_align, **ADAPTIVE), "gathered tiles", "large_bins/strided average/separable"),
+    "roi_pool, large map": Row(large(samples.roi_pool), "gathered argmax", "pixel_max/strided pixel_max/separable"),
+    "precise, large map": Row(
+        large(samples.precise_roi_pool), "gathered tiles", "large_bins/strided pixel_average/separable"
     ),
     "max": Row(few(samples.roi_align, **MAX), PANELS, "max/strided max/few_channels max/table_strided max"),
     "max adaptive": Row(
@@ -125,7 +141,12 @@ ROWS = {
         "general_average/packed pixel_average/wide precise/direct_packed precise",
     ),
     "deformable": Row(
-        many(samples.deform_roi_pool), PANELS, "general_average/packed average/wide average/table_packed average"
+        many(samples.deform_roi_pool), PANELS, "general_average/packed average/wide average/merged_packed average"
+    ),
+    "deformable, few channels": Row(
+        few(samples.deform_roi_pool),
+        PANELS,
+        "general_average/strided average/few_channels average/merged_strided average",
     ),
     "roi_pool": Row(few(samples.roi_pool), "panels argmax", "pixel_max/strided pixel_max/few_channels"),
     "roi_pool, many channels": Row(many(samples.roi_pool), "panels tiles", "pixel_max/packed pixel_max/wide"),
@@ -140,12 +161,16 @@ ROWS = {
     "ps_roi_pool": Row(
         few(samples.ps_roi_pool), "panels tiles", "shared_pixel_planes/strided pixel_average/few_channels"
     ),
+    "ps_roi_pool, 8 channels": Row(
+        samples.ps_roi_pool(channels=8, count=40), "panels tiles", "shared_pixel_planes/strided pixel_average/narrow"
+    ),
     "overlapping windows": windows("lines lines", "int32_2d/vector int32_2d/dense", (10, 10), kernel_size=3),
     "patches": windows("table table", "int32_2d/scalar int32_2d/sparse", (9, 9), channels=8, kernel_size=3, stride=3),
     "overlapping cubes": windows("lines lines", "int32_3d/vector int64/dense", (3, 5, 5), kernel_size=2),
     "patches of a volume": windows(
         "lines lines", "int32_3d/scalar int32_3d/sparse", (4, 6, 6), kernel_size=2, stride=2
     ),
+    "many windows": windows("lines lines", "int32_2d/taps int32_2d/dense", (19, 22), kernel_size=3, padding=1),
     "a huge stride": windows("lines lines", "int64/scalar int64/dense", (5, 5), kernel_size=3, stride=2**30),
     "long sums": windows("lines float64_lines", "int32_2d/vector int64/float64", (36, 36), channels=1, kernel_size=17),
     "a mean of windows": Row(
@@ -155,10 +180,11 @@ ROWS = {
         ("fold", "normalize", "unfold"),
     ),
     "scores of many classes": Row(
-        Call("roi_score_pool", {"inputs": [exact_values(2, 60)]}, {"num_classes": 20}), "classes", "thread", ["sum"]
+        Call("roi_score_pool", {"inputs": [exact_values(2, 60)]}, {"num_classes": 20}), "classes", "classes", ["sum"]
     ),
     "short sums": scores(20, "thread"),
-    "medium sums": scores(200, "warp"),
+    "sums of 200": scores(200, "quarter_warp"),
+    "sums of 600": scores(600, "warp"),
     "long sums of scores": scores(2000, "block"),
 }
 

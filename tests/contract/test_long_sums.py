@@ -4,6 +4,7 @@ import pytest
 import torch
 from harness.calls import Call, call_on
 from harness.checks import fast_variants
+from harness.devices import on_cuda
 from harness.table import for_operators, region_operators
 
 pytestmark = pytest.mark.kernels
@@ -79,7 +80,7 @@ def test_many_samples_on_a_pixel(operator, device, channels):
 
 
 @region_operators
-@pytest.mark.parametrize("channels", [1, 9, 40])
+@pytest.mark.parametrize("channels", [1, 9, 72])
 def test_the_gradient_of_many_boxes_on_one_spot(operator, device, channels):
     sample = operator.sample(images=1, channels=channels, count=1, output_size=1).with_fixed_boxes()
     sample = sample.replace(boxes=operator.box_form.boxes([[0.0, 4, 4, 8, 8]])).without_moves()
@@ -93,6 +94,15 @@ def test_the_gradient_of_many_bins_on_one_pixel(operator, device, channels):
     sample = operator.sample(images=1, channels=channels, count=1, output_size=output_size)
     sample = sample.replace(boxes=operator.box_form.boxes([[0.0, 4, 4, 6, 6]])).without_moves()
     assert_matches_float64(sample.map_features(lambda maps: constant(maps).cumsum(-1).cumsum(-2)), device)
+
+
+@on_cuda
+@for_operators(lambda operator: operator.pools_boxes and operator.box_form.axes == 2 and "ps_" not in operator.id)
+@pytest.mark.parametrize(("output_size", "count"), [(1, 10_000), (32, 10)])
+def test_long_gradients_among_many_images(operator, device, output_size, count):
+    sample = operator.sample(images=1, channels=1, count=1, output_size=output_size).with_fixed_boxes()
+    sample = sample.replace(boxes=operator.box_form.boxes([[0.0, 4, 4, 6, 6]])).without_moves()
+    assert_matches_float64(sample.with_rows_repeated(count).to(device).with_empty_images(600), device)
 
 
 @pytest.mark.parametrize("reduce", ["sum", "mean"])

@@ -121,6 +121,10 @@ class Call:
         names = [name for name in self.tensors if name in ("boxes", "offsets", "scores")]
         return self.map(lambda rows: rows.repeat(times, *[1] * (rows.dim() - 1)), names)
 
+    def with_empty_images(self, count):
+        """More images, with no boxes. They make the maps large at no cost to the reference."""
+        return self.map_features(lambda maps: torch.cat([maps, maps.new_zeros(count, *maps.shape[1:])]))
+
     def requiring_grad(self):
         return self.map(lambda tensor: tensor.detach().requires_grad_(), self.differentiable_names)
 

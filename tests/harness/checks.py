@@ -77,6 +77,18 @@ def assert_every_variant_matches_reference(call, device):
         assert_results_close(variant.results(), expected, label)
 
 
+def assert_matches_among_empty_images(call, device, count):
+    """On CUDA, so many images bring in the lists of boxes by tile and the separable backward kernel."""
+    expected = call.with_fixed_boxes().expected()
+    images, maps = len(call.features[0]), slice(1, 1 + len(call.features))
+    padded = call.with_fixed_boxes().to(device).with_empty_images(count)
+    for variant, label in fast_variants(padded, device, FLOAT_DTYPES):
+        results = variant.results()
+        assert not any(gradient[images:].any() for gradient in results[maps]), label
+        results[maps] = [gradient[:images] for gradient in results[maps]]
+        assert_results_close(results, expected, label)
+
+
 def assert_matches_peer(sample, peer, device, dtype):
     """Both fast layouts, against the peer's function on the CPU with all its tensors in the same dtype."""
     sample = sample.to("cpu", dtype).with_fixed_boxes()

@@ -5,7 +5,13 @@ from functools import partial
 import pytest
 import torch
 from harness import samples
-from harness.checks import assert_results_close, assert_scratch_is_bounded, fast_variants, rotation_error
+from harness.checks import (
+    assert_matches_among_empty_images,
+    assert_results_close,
+    assert_scratch_is_bounded,
+    fast_variants,
+    rotation_error,
+)
 from harness.devices import on_cuda
 from harness.inputs import FLOAT_DTYPES
 
@@ -76,9 +82,23 @@ def test_channel_counts(device, sample, channels):
 
 @on_cuda
 @every_sample
-@pytest.mark.parametrize("channels", [3, 20, 40, 130])
+@pytest.mark.parametrize("channels", [3, 20, 40, 72, 130])
 def test_channel_counts_past_too_small_to_schedule(device, sample, channels):
     assert_every_variant_matches(sample(channels=channels, count=33, output_size=(3, 2)), device)
+
+
+@on_cuda
+@for_samples(WHOLE_BINS | {name: sample for name, sample in SAMPLED.items() if name != "rotated"})
+@pytest.mark.parametrize(("channels", "images"), [(1, 600), (3, 600), (7, 600), (3, 4000), (20, 600), (72, 600)])
+@pytest.mark.parametrize("count", [9, 200])
+def test_among_many_images(device, sample, channels, images, count):
+    assert_matches_among_empty_images(sample(channels=channels, count=count, output_size=(4, 2)), device, images)
+
+
+@on_cuda
+@pytest.mark.parametrize("sample", [samples.ps_roi_align, samples.ps_roi_pool])
+def test_planes_that_are_copied_from_channels_last(device, sample):
+    assert_every_variant_matches(sample(channels=16, size=(23, 25), output_size=4, count=80), device)
 
 
 SHAPES = {

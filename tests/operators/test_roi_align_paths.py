@@ -3,7 +3,12 @@
 import pytest
 import torch
 from harness import samples
-from harness.checks import assert_every_variant_matches_reference, assert_scratch_is_bounded
+from harness.checks import (
+    assert_close,
+    assert_every_variant_matches_reference,
+    assert_matches_among_empty_images,
+    assert_scratch_is_bounded,
+)
 from harness.devices import on_cuda
 
 pytestmark = [pytest.mark.kernels, pytest.mark.parametrize("mode", ["avg", "max"])]
@@ -55,8 +60,31 @@ def test_shapes(device, mode, shape):
 @on_cuda
 @pytest.mark.parametrize("shape", SHAPES)
 def test_shapes_on_the_wide_and_tensor_core_kernels(device, mode, shape):
-    sample = samples.roi_align(**SHAPES[shape] | {"channels": 40, "count": 33}, mode=mode)
+    sample = samples.roi_align(**SHAPES[shape] | {"channels": 72, "count": 33}, mode=mode)
     assert_every_variant_matches_reference(sample, device)
+
+
+@on_cuda
+@pytest.mark.parametrize("channels", [1, 3, 7])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_shapes_among_many_images(device, mode, shape, channels):
+    sample = samples.roi_align(**SHAPES[shape] | {"channels": channels}, mode=mode)
+    assert_matches_among_empty_images(sample, device, 1024)
+
+
+@on_cuda
+@pytest.mark.parametrize("channels", [3, 72])
+def test_a_pyramid_among_many_images(device, mode, channels):
+    assert_matches_among_empty_images(samples.multiscale_roi_align(channels=channels, count=40, mode=mode), device, 200)
+
+
+@on_cuda
+@pytest.mark.parametrize("channels", [1, 9])
+def test_more_large_boxes_than_the_lists_of_tiles_hold(device, mode, channels):
+    options = {"size": (512, 512), "output_size": 2, "sampling_ratio": -1, "mode": mode}
+    sample = samples.roi_align(images=1, channels=channels, count=5, **options).with_fixed_boxes()
+    gradient = sample.to(device).with_rows_repeated(1024).results(torch.ones_like)[1]
+    assert_close(gradient, 1024 * sample.expected(torch.ones_like)[1], sum_error=1e-5)
 
 
 def test_small_boxes_on_a_large_map(device, mode):
@@ -66,7 +94,7 @@ def test_small_boxes_on_a_large_map(device, mode):
     assert_every_variant_matches_reference(sample.replace(boxes=boxes), device)
 
 
-@pytest.mark.parametrize("channels", [8, 40])
+@pytest.mark.parametrize("channels", [8, 72])
 def test_hundreds_of_boxes_on_one_spot(device, mode, channels):
     sample = samples.roi_align(channels=channels, size=(20, 24), output_size=2, mode=mode)
     boxes = torch.tensor([[1.0, 13, 11, 21, 19]]).repeat(650, 1)

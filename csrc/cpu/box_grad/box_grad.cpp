@@ -193,9 +193,8 @@ void add_gradient(const BoxVisit<S, T>& visit, T* result) {
     }
     const int part = part_of_bin(pooling, i, j);
     const int column = part % part_columns;
-    const PerAxis<Range> own = {
-        bins_in_cell(pooling.sampling.bins.y, pooling.deformation.parts.y, part / part_columns) & section.bins.y,
-        bins_in_cell(pooling.sampling.bins.x, part_columns, column) & section.bins.x};
+    const PerAxis<Range> all = bins_of_part(pooling, part);
+    const PerAxis<Range> own = {all.y & section.bins.y, all.x & section.bins.x};
     for (int k = 0; k < 2; ++k) {
       double& sum = of_parts[2 * column + k];
       sum = (i == own.y.begin && j == own.x.begin ? 0 : sum) + sum_of_lanes(of_bin[k]);

@@ -1,10 +1,16 @@
-// The gradient of the feature maps on CUDA. gather.cuh says how it works.
+// The gradient of the feature maps on CUDA.
 #include "cuda/backward/kernels.h"
+#include "cuda/common/runtime.h"
+#include "cuda/common/transpose.h"
 #include "cuda/engines.h"
 
 namespace roi_ops::cuda {
+namespace {
 
-void pool_backward(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype) {
+void write_gradient(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype) {
+  if (plan.accumulator == select::Accumulator::Separable) {
+    return gather_separable(pooling, plan.separable);
+  }
   switch (plan.bins) {
     case select::BackwardBins::Average:
       return gather_average(pooling, plan, dtype);
@@ -17,6 +23,22 @@ void pool_backward(const Pooling& pooling, const select::CudaBackwardPlan& plan,
     default:
       return gather_rotated_or_3d(pooling, plan, dtype);
   }
+}
+
+}  // namespace
+
+void pool_backward(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype) {
+  if (!plan.copies_result) {
+    return write_gradient(pooling, plan, dtype);
+  }
+  const int size = select::element_size(dtype);
+  const c10::DataPtr memory = allocate(pooling.map_elements() * size);
+  Pooling contiguous = select::after_copies(pooling, {{true}});
+  Map& planes = contiguous.maps[0];
+  planes.pixels.data = memory.get();
+  write_gradient(contiguous, plan, dtype);
+  write_channels_last(planes.pixels, pooling.maps[0].pixels.data, pooling.images, pooling.channels * pooling.planes(),
+                      planes.size, size, false);
 }
 
 }  // namespace roi_ops::cuda

@@ -1,9 +1,12 @@
-// The gather kernels for each of select::BackwardBins. They have a file each, so that they compile in parallel.
+// The separable kernel, and the gather kernels for each of select::BackwardBins. They have a file each, so that they
+// compile in parallel.
 #pragma once
 
 #include "select/cuda/backward.h"
 
 namespace roi_ops::cuda {
+
+void gather_separable(const Pooling& pooling, const select::SeparablePlan& plan);
 
 void gather_average(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype);
 void gather_max(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype);

@@ -1,7 +1,7 @@
 // The gradient of boxes and offsets on CUDA. gradient.cuh says how it works.
 #include "common/dtype.h"
 #include "cuda/box_grad/kernels.h"
-#include "cuda/common/channels_last.h"
+#include "cuda/common/transpose.h"
 #include "cuda/engines.h"
 
 namespace roi_ops::cuda {

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "cuda/box_grad/kernels.h"
+#include "cuda/box_grad/offsets.cuh"
 #include "cuda/box_grad/sample_table.cuh"
 #include "cuda/box_grad/warp_task.cuh"
 #include "cuda/common/runtime.h"
@@ -117,7 +118,7 @@ __global__ __launch_bounds__(kThreads, (sizeof(T) == 8    ? 512
 
 template <class T>
 static __global__ void add_partial_sums(const T* __restrict__ partials, int64_t count, int64_t elements,
-                                 T* __restrict__ result) {
+                                        T* __restrict__ result) {
   const int64_t element = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (element < elements) {
     double sum = 0;
@@ -151,6 +152,12 @@ void launch(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, T* 
 template <class S>
 void sum_box_gradient(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, void* result) {
   auto* sums = static_cast<Compute<S>*>(result);
+  if (merges_samples(plan.kernel)) {
+    const auto kernel =
+        plan.reads.packed ? sum_merged<PackedProducts<S, false>> : sum_merged<StridedProducts<S, false>>;
+    kernel<<<plan.blocks, select::kMergedThreads, 0, current_stream()>>>(pooling, plan.tiling, sums);
+    return check_launch();
+  }
   with_derivatives<Compute<S>>(pooling.sampling, [&](auto tag) {
     using Derivatives = typename decltype(tag)::Type;
     plan.reads.packed ? launch<Derivatives, PackedProducts<S, Derivatives::kHasArgmax>>(pooling, plan, sums)

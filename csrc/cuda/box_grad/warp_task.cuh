@@ -83,10 +83,7 @@ class WarpTask {
  private:
   __device__ PerAxis<Range> bins() const {
     const PerAxis<int> all = pooling_.sampling.bins;
-    const PerAxis<int> parts = pooling_.deformation.parts;
-    return pooling_.is(BinKind::Deformable) ? PerAxis<Range>{bins_in_cell(all.y, parts.y, part_ / parts.x),
-                                                             bins_in_cell(all.x, parts.x, part_ % parts.x)}
-                                            : PerAxis<Range>{{0, all.y}, {0, all.x}};
+    return pooling_.is(BinKind::Deformable) ? bins_of_part(pooling_, part_) : PerAxis<Range>{{0, all.y}, {0, all.x}};
   }
 
   const Pooling& pooling_;

@@ -24,4 +24,8 @@ void check_launch() {
   C10_CUDA_KERNEL_LAUNCH_CHECK();
 }
 
+void check_status(cudaError_t status) {
+  C10_CUDA_CHECK(status);
+}
+
 }  // namespace roi_ops::cuda

@@ -18,5 +18,6 @@ c10::DataPtr allocate(int64_t bytes);
 select::CudaFacts device_facts();
 
 void check_launch();
+void check_status(cudaError_t status);
 
 }  // namespace roi_ops::cuda

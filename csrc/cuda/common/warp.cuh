@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <numeric>
 #include <type_traits>
 
 #include "common/dtype.h"
@@ -26,7 +27,7 @@ __device__ __forceinline__ Compute<S> widened(S value) {
 
 // N values that move with one instruction, or with several of 16 bytes.
 template <class S, int N>
-struct alignas(sizeof(S) * N < 16 ? sizeof(S) * N : 16) Pack {
+struct alignas(std::gcd(sizeof(S) * N, 16)) Pack {
   S values[N];
 
   __device__ Compute<S> operator[](int k) const { return widened(values[k]); }
@@ -134,6 +135,22 @@ __device__ __forceinline__ void set_to_zero(T (&values)[N]) {
   }
 }
 
+// Division by way of a reciprocal, which is exact for numbers below 2^20.
+struct SmallDivisor {
+  int divisor;
+  float reciprocal;
+
+  __device__ explicit SmallDivisor(int value) : divisor(value), reciprocal(inverse(value)) {}
+  __device__ static float inverse(int value) { return __fdividef(1, static_cast<float>(value)); }
+
+  // Returns the remainder, and leaves the quotient in `number`.
+  __device__ int take(int& number) const {
+    const int whole = number;
+    number = static_cast<int>((static_cast<float>(whole) + 0.5F) * reciprocal);
+    return whole - number * divisor;
+  }
+};
+
 __device__ __forceinline__ int lane_id() {
   return static_cast<int>(threadIdx.x % kWarp);
 }
@@ -151,6 +168,16 @@ __device__ __forceinline__ int inclusive_scan(int value) {
     value += lane_id() >= distance ? earlier : 0;
   }
   return value;
+}
+
+// The least range that holds those of all lanes.
+__device__ __forceinline__ Range hull_across_lanes(Range range) {
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    range = {lesser(range.begin, __shfl_xor_sync(kAllLanes, range.begin, distance)),
+             greater(range.end, __shfl_xor_sync(kAllLanes, range.end, distance))};
+  }
+  return range;
 }
 
 // A reduce-scatter over each group of Lanes neighbouring lanes, in a fixed order. Afterwards lane l of a group holds

@@ -1,7 +1,8 @@
-// RoIScorePool on CUDA. A thread, a warp or a block computes one partial sum over all inputs, in a fixed order.
+// RoIScorePool on CUDA. A thread, some lanes or a block compute one partial sum over all inputs, in a fixed order.
 #include "cuda/common/runtime.h"
 #include "cuda/common/warp.cuh"
 #include "cuda/engines.h"
+#include "cuda/scores/classes.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -46,10 +47,9 @@ __device__ __forceinline__ double sum_row(const S* row, int64_t length, int64_t 
 
 template <class S, int Threads, class T = Compute<S>>
 __global__ __launch_bounds__(kThreads) void sum_pieces(const __grid_constant__ ScoreSums sums) {
-  const int64_t piece = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / Threads;
-  if (piece >= sums.images * sums.classes * sums.parts) {
-    return;
-  }
+  // Threads past the end repeat the last sum, since whole warps shuffle.
+  const int64_t wanted = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / Threads;
+  const int64_t piece = lesser(wanted, sums.images * sums.classes * sums.parts - 1);
   const int thread = threadIdx.x % Threads;
   const int64_t sum = piece / sums.parts;
   double own = 0;
@@ -83,10 +83,8 @@ __global__ __launch_bounds__(kThreads) void sum_pieces(const __grid_constant__ S
       total += of_warp[warp];
     }
   }
-  if (thread == 0 && sums.final) {
-    static_cast<S*>(sums.pieces)[piece] = static_cast<S>(total);
-  } else if (thread == 0) {
-    static_cast<T*>(sums.pieces)[piece] = total;
+  if (thread == 0 && piece == wanted) {
+    store_piece<S>(sums, piece, total);
   }
 }
 
@@ -105,8 +103,12 @@ void sum_scores(const ScoreSums& sums, const select::CudaScoresPlan& plan, c10::
     switch (plan.threads) {
       case select::ScoreThreads::Thread:
         return launch<S, 1>(sums);
+      case select::ScoreThreads::QuarterWarp:
+        return launch<S, kWarp / 4>(sums);
       case select::ScoreThreads::Warp:
         return launch<S, kWarp>(sums);
+      case select::ScoreThreads::Classes:
+        return sum_across_classes(sums, plan, dtype);
       default:
         return launch<S, kThreads>(sums);
     }

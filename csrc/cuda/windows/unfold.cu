@@ -80,6 +80,37 @@ __global__ __launch_bounds__(kWindowThreads) void copy_windows(const __grid_cons
   }
 }
 
+// With few planes, nothing repays those offsets. So here a thread takes one window of one plane, and steps through its
+// taps.
+template <class Bits>
+__global__ __launch_bounds__(kWindowThreads) void copy_taps(const __grid_constant__ Windows<int> call, PlaneGrid grid) {
+  constexpr int kTapsAtOnce = 4;
+  const WindowAxis<int>& rows = call.axes[1];
+  const WindowAxis<int>& columns = call.axes[2];
+  const auto window = static_cast<int>(piece_of_block(grid) * kWindowThreads + threadIdx.x);
+  const int i = window / columns.windows;
+  const int j = window % columns.windows;
+  const int64_t plane = planes_of_block(grid, call.planes).first;
+  const Bits* image = static_cast<const Bits*>(call.image) + plane * call.image_plane;
+  Bits* windows = static_cast<Bits*>(call.windows) + plane * call.windows_plane;
+  for (int u = 0; i < rows.windows && u < rows.kernel; ++u) {
+    const int y = rows.pixel(i, u);
+#pragma unroll 1
+    for (int first = 0; first < columns.kernel; first += kTapsAtOnce) {
+      Bits values[kTapsAtOnce];
+#pragma unroll
+      for (int k = 0; k < kTapsAtOnce; ++k) {
+        const int x = columns.pixel(j, lesser(first + k, columns.kernel - 1));
+        values[k] = rows.holds(y) && columns.holds(x) ? __ldg(image + (y * rows.pixel_stride + x)) : Bits{};
+      }
+#pragma unroll
+      for (int k = 0; k < kTapsAtOnce && first + k < columns.kernel; ++k) {
+        store_pack<1>(windows + (rows.offset(i, u) + columns.offset(j, first + k)), values + k);
+      }
+    }
+  }
+}
+
 template <class Bits, class Index, int FirstAxis>
 void launch(const Windows<Index>& call, const select::CudaUnfoldPlan& plan) {
   UnfoldIndexing<Index> indexing = {FastDivmod<Index>(call.depth), FastDivmod<Index>(plan.group_windows)};
@@ -104,6 +135,10 @@ void launch(const Windows<Index>& call, const select::CudaUnfoldPlan& plan) {
 
 void unfold(const Windows<int64_t>& call, const select::CudaUnfoldPlan& plan, c10::ScalarType dtype) {
   with_bits_type(c10::elementSize(dtype), [&](auto bits) {
+    if (plan.variant == select::UnfoldStores::Taps) {
+      copy_taps<decltype(bits)><<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(plan.narrow, plan.grid);
+      return check_launch();
+    }
     with_indexing(call, plan, [&](const auto& indexed, auto first_axis) {
       launch<decltype(bits), decltype(indexed.depth), first_axis>(indexed, plan);
     });

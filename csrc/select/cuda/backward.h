@@ -1,8 +1,8 @@
 // The plan for the gradient of the feature maps on CUDA.
 #pragma once
 
-#include "geometry/tiles.h"
-#include "select/facts.h"
+#include "select/cuda/map_reads.h"
+#include "select/cuda/separable.h"
 
 namespace roi_ops::select {
 
@@ -11,16 +11,28 @@ enum class BackwardBins : int8_t { Average, Max, PixelAverage, PixelMax, Rotated
 
 // How a warp adds up the contributions to its tile.
 enum class Accumulator : int8_t {
-  OneChannel,   // lanes across bins
-  FewChannels,  // lanes across bins, each with 16 bytes of channels
-  Narrow,       // lanes across channels, one each
-  Wide,         // lanes across channels, 16 bytes each
-  TensorCore,   // a matrix product, for 16-bit gradients
+  OneChannel,        // lanes across bins
+  FewChannels,       // lanes across bins, each with 16 bytes of channels
+  Narrow,            // lanes across channels, one each
+  Wide,              // lanes across channels, 16 bytes each
+  TensorCore,        // a matrix product, for 16-bit gradients
+  TensorCorePlanes,  // the same, for maps that are not channels_last
+  Separable,         // lanes across the columns of a larger tile, in a kernel of its own
   Count
 };
 
 constexpr bool is_built(BackwardBins bins, Accumulator accumulator) {
+  if (accumulator == Accumulator::Separable) {
+    return bins != BackwardBins::Max && bins != BackwardBins::RotatedOr3d;
+  }
+  if (accumulator == Accumulator::Narrow) {
+    return bins == BackwardBins::Average || bins == BackwardBins::PixelAverage;
+  }
   return bins == BackwardBins::Average || accumulator == Accumulator::FewChannels || accumulator == Accumulator::Wide;
+}
+
+constexpr bool uses_tensor_cores(Accumulator accumulator) {
+  return accumulator == Accumulator::TensorCore || accumulator == Accumulator::TensorCorePlanes;
 }
 
 struct AccumulatorShape {
@@ -36,6 +48,8 @@ constexpr AccumulatorShape shape_of(Accumulator accumulator, int element_size) {
   switch (accumulator) {
     case Accumulator::OneChannel:
       return {4, 1, 1};
+    case Accumulator::TensorCorePlanes:
+      return {2, 128, kPackBytes / element_size};
     case Accumulator::FewChannels:
       return {4, pack, 1};
     case Accumulator::Narrow:
@@ -52,6 +66,7 @@ constexpr AccumulatorShape shape_of(Accumulator accumulator, int element_size) {
 constexpr int kMaxLinearSplits = 16;
 constexpr int kMaxSplitsOfTile = 256;
 constexpr int kMinBoxesPerShare = 64;  // for splits to share out boxes rather than bins; fewer differ too much in work
+constexpr int kLongBoxList = 2 * kMinBoxesPerShare - 1;  // with more, the splits of a tile share out its boxes
 
 // Where the arrays of cuda/backward/gather/schedule.h lie in one allocation, in bytes.
 struct ScheduleLayout {
@@ -64,7 +79,7 @@ struct ScheduleLayout {
   int64_t block_tiles = kAbsent;
   int64_t box_lists = kAbsent;
   int64_t splits = kAbsent;
-  int64_t split_count = kAbsent;
+  int64_t totals = kAbsent;
   int64_t arrivals = kAbsent;
   int64_t partial_sums = kAbsent;
   int64_t bytes = 0;  // 0 for a call without a schedule
@@ -84,6 +99,8 @@ struct CudaBackwardPlan {
   BackwardBins bins;
   Accumulator accumulator;
   const char* reason;
+  SeparablePlan separable;
+  bool copies_result;  // from contiguous planes to channels_last; the rest is for the other accumulators
   // Whether these are first copied to channels_last.
   bool copies_gradient;
   bool copies_argmax;
@@ -91,8 +108,10 @@ struct CudaBackwardPlan {
   Slicing slicing;
   int slices;  // of all sections
   TileGrid grid;
+  int box_list_size;
   int max_splits;
   float contributions_per_split;  // at least
+  TileListPlan lists;
   ScheduleLayout layout;
   unsigned blocks;
 };

@@ -12,6 +12,7 @@ constexpr int kMaxChunks = 512;                   // one thread adds up the part
 // The channels that a lane loads one by one. Each slice repeats the geometry, so they are many if there is work enough.
 constexpr int kMaxStridedLoads = 256;
 constexpr int kMinStridedLoads = 16;
+constexpr int kPlaneChannelLanes = 4;  // which leaves eight for the squares of a bin
 
 BoxGradientBins box_gradient_bins(const Pooling& pooling) {
   switch (pooling.sampling.kind) {
@@ -64,11 +65,38 @@ BoxGradientTiling tile_box_gradient(const Pooling& pooling, int element_size, co
   return tiling;
 }
 
+bool suits_merging(const Pooling& pooling) {
+  const PerAxis<int> ratio = pooling.sampling.ratio;
+  const PerAxis<int> parts = pooling.deformation.parts;
+  return pooling.is(BinKind::Deformable) && pooling.averages() && parts.y == pooling.sampling.bins.y &&
+         parts.x == pooling.sampling.bins.x && std::min(ratio.y, ratio.x) > 0 &&
+         std::max(ratio.y, ratio.x) <= kMaxMergedRatio &&
+         pooling.box_gradient_elements() <= std::numeric_limits<int>::max();
+}
+
+CudaBoxGradientPlan plan_merged(const Pooling& pooling, int element_size, const MapReads& reads) {
+  const int pack = reads.packed ? kPackBytes / element_size : 1;
+  BoxGradientTiling tiling = {{1, 1}, reads.channels_last};
+  tiling.channel_lanes =
+      power_of_two_from(ceil_div(pooling.class_channels(), pack), reads.channels_last ? kWarp : kPlaneChannelLanes);
+  tiling.slice_width = tiling.channel_lanes * pack * (reads.packed ? packs_per_lane(element_size) : kMaxStridedLoads);
+  tiling.outputs = pooling.box_gradient_elements() / 2;
+  return {BoxGradientBins::Average,
+          reads.packed ? BoxGradientKernel::MergedPacked : BoxGradientKernel::MergedStrided,
+          reads.reason,
+          reads,
+          tiling,
+          grid_of(ceil_div<int64_t>(tiling.outputs, kMergedBins))};
+}
+
 }  // namespace
 
 CudaBoxGradientPlan cuda_box_gradient(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& /*device*/) {
   const BoxGradientBins bins = box_gradient_bins(pooling);
   const MapReads reads = cuda_map_reads(pooling, element_size(dtype));
+  if (suits_merging(pooling)) {
+    return plan_merged(pooling, element_size(dtype), reads);
+  }
   const PerAxis<int> ratio = pooling.sampling.ratio;
   const BoxGradientKernel with_table = reads.packed ? BoxGradientKernel::TablePacked : BoxGradientKernel::TableStrided;
   const BoxGradientKernel direct = reads.packed ? BoxGradientKernel::DirectPacked : BoxGradientKernel::DirectStrided;

@@ -15,6 +15,9 @@ enum class BoxGradientKernel : int8_t {
   // The lanes first fill a table of samples, and then read each sample together.
   TablePacked,
   TableStrided,
+  // For offsets: the samples of a bin are merged into taps.
+  MergedPacked,
+  MergedStrided,
   Count
 };
 
@@ -22,12 +25,22 @@ constexpr bool uses_table(BoxGradientKernel kernel) {
   return kernel == BoxGradientKernel::TablePacked || kernel == BoxGradientKernel::TableStrided;
 }
 
+constexpr bool merges_samples(BoxGradientKernel kernel) {
+  return kernel == BoxGradientKernel::MergedPacked || kernel == BoxGradientKernel::MergedStrided;
+}
+
 // An entry of the table holds four pixels, which is all that a bilinear sample reads.
 constexpr bool is_built(BoxGradientBins bins, BoxGradientKernel kernel) {
+  if (merges_samples(kernel)) {
+    return bins == BoxGradientBins::Average;
+  }
   return !uses_table(kernel) || (bins != BoxGradientBins::Volume && bins != BoxGradientBins::Precise);
 }
 
 constexpr int kBoxGradientThreads = 128;
+constexpr int kMergedThreads = 256;
+constexpr int kMergedBins = 32;  // of a block
+constexpr int kMaxMergedRatio = 4;
 
 // The vectors of channels whose incoming gradient a lane keeps in registers: eight values, or four of float64.
 constexpr int packs_per_lane(int element_size) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "geometry/bin_taps.h"
+#include "select/cuda/tile_lists.h"
 
 namespace roi_ops::select {
 namespace {
@@ -20,15 +21,15 @@ constexpr int kStridedSegments = 4;
 constexpr int kMaxChannelRounds = 4;  // of a thread; each spares building the taps again, but costs parallelism
 constexpr int kLongStagedRow = 8;     // longer rows get half the vectors, so that a block still writes whole rows
 
+// For a block a bin, which costs a few microseconds even if the bin turns out small. With more vectors of channels in
+// all, a thread for each fills the device.
+constexpr int64_t kMinLargeBinPixels = 1024;
+constexpr int64_t kMaxLargeBinVectors = 8192;
+
 // For planes in shared memory.
 constexpr int kMaxSharedPlaneImages = 64;                      // every block looks at the boxes of all images
 constexpr int kMinSharedPlaneChannels = kStridedChannels / 2;  // or most of what a block copies is padding
 constexpr int kPixelsCopiedPerBin = 64;                        // take as long as gathering one bin from global memory
-
-// The size of equal pieces of `total` that are no larger than `most`.
-int even_piece(int total, int most) {
-  return ceil_div(total, ceil_div(total, std::max(most, 1)));
-}
 
 // The taps that a list needs, if adaptive boxes overhang the maps by little. Zero if an image is too large for the
 // table's 32-bit offsets.
@@ -103,26 +104,69 @@ void tile_rows(const Pooling& pooling, int element_size, ForwardTiling& tiling) 
   tiling.segments = ceil_div(tiling.patch.y, tiling.segment_length);
 }
 
+// Lays out the table of taps, and returns the bytes of shared memory up to its end.
+template <class T>
+int place_table(const Pooling& pooling, bool has_table, int max_taps, ForwardTiling& tiling) {
+  constexpr int kTapBytes = sizeof(Tap<T>);
+  const PerAxis<int> counts = list_counts(pooling, tiling.patch);
+  const int lists = has_table ? counts.y + counts.x : 0;
+  const int wanted = std::min(max_taps, kTapTableBytes / kTapBytes / (counts.y + counts.x) - 1);
+  tiling.list_capacity = wanted > 0 ? wanted | 1 : 0;  // odd, to avoid bank conflicts
+  tiling.taps_offset = ceil_div(lists * int{sizeof(TapList<T>)}, kTapBytes) * kTapBytes;
+  return tiling.taps_offset + kTapBytes * lists * tiling.list_capacity;
+}
+
+unsigned patch_blocks(const Pooling& pooling, const ForwardTiling& tiling) {
+  return grid_of(int64_t{pooling.boxes.count} * tiling.patches.y * tiling.patches.x * tiling.slices *
+                 pooling.deformation.classes);
+}
+
 template <class T>
 void tile_patches(const Pooling& pooling, int element_size, CudaForwardPlan& plan) {
-  constexpr int kTapBytes = sizeof(Tap<T>);
   ForwardTiling& tiling = plan.tiling;
   tile_channels(pooling, element_size, plan);
   tile_rows<T>(pooling, element_size, tiling);
-
-  const PerAxis<int> counts = list_counts(pooling, tiling.patch);
   const bool has_table = plan.kernel != ForwardKernel::PixelMax && plan.kernel != ForwardKernel::Rotated;
-  const int lists = has_table ? counts.y + counts.x : 0;
-  const int wanted = std::min(wanted_taps(pooling), kTapTableBytes / kTapBytes / (counts.y + counts.x) - 1);
-  tiling.list_capacity = wanted > 0 ? wanted | 1 : 0;  // odd, to avoid bank conflicts
-  tiling.taps_offset = ceil_div(lists * int{sizeof(TapList<T>)}, kTapBytes) * kTapBytes;
-  tiling.staging_offset = tiling.taps_offset + kTapBytes * lists * tiling.list_capacity;
+  tiling.staging_offset = place_table<T>(pooling, has_table, wanted_taps(pooling), tiling);
   const int staged = tiling.staged ? tiling.slice_width * (tiling.patch.y * tiling.patch.x + 1) : 0;
   tiling.staged_argmax_offset = tiling.staging_offset + staged * element_size;
   plan.shared_bytes = tiling.staged_argmax_offset + (tiling.stages_argmax ? staged * int{sizeof(int)} : 0);
   plan.threads = ceil_div(tiling.segments * tiling.patch.x * tiling.vectors, kWarp) * kWarp;
-  plan.blocks = grid_of(int64_t{pooling.boxes.count} * tiling.patches.y * tiling.patches.x * tiling.slices *
-                        pooling.deformation.classes);
+  plan.blocks = patch_blocks(pooling, tiling);
+}
+
+bool has_large_bins(const Pooling& pooling) {
+  const Sampling& sampling = pooling.sampling;
+  const PerAxis<int> sides = largest_sides(pooling);
+  const bool adaptive =
+      pooling.is(BinKind::Volume) ? sampling.volume.x.ratio == 0 : sampling.ratio.y * sampling.ratio.x == 0;
+  return pooling.averages() && !pooling.is(BinKind::Rotated) && adaptive && pooling.images > 0 &&
+         int64_t{sides.y} * sides.x >= kMinLargeBinPixels * pooling.bin_count() &&
+         pooling.boxes.count * pooling.bin_count() * ceil_div(pooling.channels, kStridedChannels) <=
+             kMaxLargeBinVectors;
+}
+
+CudaForwardPlan plan_large_bins(const Pooling& pooling, int element_size) {
+  CudaForwardPlan plan = {ForwardKernel::LargeBins, Loads::Strided, "there are few bins, and they may be large"};
+  ForwardTiling& tiling = plan.tiling;
+  const int needed_vectors = ceil_div(pooling.class_channels(), kStridedChannels);
+  tiling.channels_fastest = pooling.maps[0].pixels.channel == 1 && pooling.planes() == 1;
+  // Neighbouring threads must load whole sectors: of channels, or else of a row.
+  const int least_vectors = tiling.channels_fastest ? power_of_two_from(needed_vectors, kMinChannelsLast) : 1;
+  const int64_t tasks = pooling.boxes.count * pooling.bin_count() * needed_vectors * pooling.deformation.classes;
+  const int lanes = std::max(power_of_two_from(kResidentThreads / tasks, kMaxLargeBinThreads / least_vectors),
+                             tiling.channels_fastest && least_vectors > 1 ? kWarp / least_vectors : kWarp);
+  tiling.vectors = power_of_two_from(needed_vectors, std::max(least_vectors, kForwardThreads / lanes));
+  tiling.vector_step = tiling.channels_fastest ? 1 : kStridedChannels;
+  tiling.channel_step = tiling.channels_fastest ? tiling.vectors : 1;
+  tiling.slice_width = tiling.vectors * kStridedChannels;
+  tiling.slices = ceil_div(pooling.class_channels(), tiling.slice_width);
+  tiling.patch = {1, 1};
+  tiling.patches = pooling.sampling.bins;
+  plan.threads = lanes * tiling.vectors;
+  plan.shared_bytes = plan.threads * kStridedChannels * compute_size(element_size);
+  plan.blocks = patch_blocks(pooling, tiling);
+  return plan;
 }
 
 ForwardKernel patch_kernel(const Pooling& pooling) {
@@ -146,7 +190,9 @@ ForwardKernel patch_kernel(const Pooling& pooling) {
 
 CudaForwardPlan cuda_forward(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& device) {
   const int size = element_size(dtype);
-  const Map& map = pooling.maps[0];
+  const MapReads reads = cuda_map_reads(pooling, size);
+  const Pooling copied = after_copies(pooling, reads);
+  const Map& map = copied.maps[0];
   const int64_t plane_bytes = int64_t{map.size.y} * map.size.x * kStridedChannels * size;
   const bool shares_planes = pooling.planes() > 1 && map.pixels.column == 1 && map.pixels.row == map.size.x &&
                              plane_bytes <= device.max_shared_bytes && pooling.images > 0 &&
@@ -156,21 +202,22 @@ CudaForwardPlan cuda_forward(const Pooling& pooling, c10::ScalarType dtype, cons
   if (shares_planes) {
     CudaForwardPlan plan = {
         pooling.is(BinKind::Pixels) ? ForwardKernel::SharedPixelPlanes : ForwardKernel::SharedPlanes, Loads::Strided,
-        "contiguous position-sensitive planes fit in shared memory"};
+        "contiguous position-sensitive planes fit in shared memory", reads};
     plan.tiling.slices = ceil_div(pooling.class_channels(), kStridedChannels);
     plan.blocks = grid_of(int64_t{plan.tiling.slices} * pooling.sections() * pooling.images);
     plan.threads = kForwardThreads;
     plan.shared_bytes = static_cast<int>(plane_bytes);
     return plan;
   }
-  const MapReads reads = cuda_map_reads(pooling, size);
+  if (has_large_bins(pooling)) {
+    return plan_large_bins(pooling, size);
+  }
   CudaForwardPlan plan = {patch_kernel(pooling), reads.packed ? Loads::Packed : Loads::Strided, reads.reason, reads};
   const bool one_channel = plan.kernel == ForwardKernel::Average && pooling.class_channels() == 1;
   if (one_channel) {
     plan.loads = Loads::OneChannel;
     plan.reason = "there is one channel";
   }
-  const Pooling copied = after_copies(pooling, reads);
   dtype == c10::kDouble ? tile_patches<double>(copied, size, plan) : tile_patches<float>(copied, size, plan);
   return plan;
 }

@@ -11,6 +11,7 @@ enum class ForwardKernel : int8_t {
   Max,
   PixelMax,
   Rotated,
+  LargeBins,  // a block for each bin
   // Position-sensitive bins, from planes in shared memory.
   SharedPlanes,
   SharedPixelPlanes,
@@ -20,15 +21,12 @@ enum class ForwardKernel : int8_t {
 // How a thread loads its channels of a pixel.
 enum class Loads : int8_t { Packed, Strided, OneChannel, Count };
 
-constexpr bool uses_shared_planes(ForwardKernel kernel) {
-  return kernel == ForwardKernel::SharedPlanes || kernel == ForwardKernel::SharedPixelPlanes;
-}
-
 constexpr bool is_built(ForwardKernel kernel, Loads loads) {
   return loads == Loads::Strided ||
-         (loads == Loads::Packed ? !uses_shared_planes(kernel) : kernel == ForwardKernel::Average);
+         (loads == Loads::Packed ? kernel < ForwardKernel::LargeBins : kernel == ForwardKernel::Average);
 }
 
+constexpr int kMaxLargeBinThreads = 1024;
 constexpr int kForwardThreads = 256;  // at most, in a block
 constexpr int kStridedChannels = 4;   // that a thread loads one by one, and the planes that a block keeps
 

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kEnoughWindowBlocks = 2048;  // two full waves of an H100
 constexpr int kMaxGroupPlanes = 16;        // beyond which a thread's index arithmetic no longer shows
+constexpr int64_t kThreadsPerTap = 128;    // with fewer, threads that step through the taps leave the device idle
 constexpr int64_t kMaxInt32Value = std::numeric_limits<int>::max() / 2;  // leaves room to add two
 
 // Groups are whole multiples of `unit`, and as large as leaves enough blocks to fill the device.
@@ -64,6 +65,16 @@ CudaUnfoldPlan cuda_unfold(const Windows<int64_t>& call, c10::ScalarType /*dtype
   plan.group_windows = call.taps_outermost ? static_cast<int>(std::min<int64_t>(windows, kWindowThreads)) : 1;
   const int64_t elements = ceil_div<int64_t>(windows, plan.group_windows) * plan.group_windows * taps * call.depth;
   plan.grid = plane_grid(call.planes, ceil_div<int64_t>(elements, kWindowThreads * kUnfoldElements), 1);
+  const bool by_taps = plan.indexing == WindowIndexing::Int32In2d && call.taps_outermost && call.depth == 1 &&
+                       (call.planes == 1 || plan.grid.planes_per_group == 1) && windows >= kWindowThreads &&
+                       call.planes * windows >= std::min(kThreadsPerTap * taps, kResidentThreads);
+  if (by_taps) {
+    plan.variant = UnfoldStores::Taps;
+    plan.reason = "there are many windows, and too few planes to share their offsets";
+    const unsigned pieces = grid_of(ceil_div<int64_t>(windows, kWindowThreads));
+    plan.grid = {pieces, 1, grid_of(call.planes * pieces)};
+    return plan;
+  }
   // A vector of windows would scatter a warp's reads too widely, unless the windows are next to each other.
   const bool vectors = call.taps_outermost ? windows % kUnfoldVector == 0 && call.axes[2].stride == 1
                                            : call.windows_plane % kUnfoldVector == 0;

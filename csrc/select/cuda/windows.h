@@ -9,7 +9,7 @@ namespace roi_ops::select {
 // The arithmetic that turns a thread's number into offsets.
 enum class WindowIndexing : int8_t { Int32In2d, Int32In3d, Int64, Count };
 
-enum class UnfoldStores : int8_t { Scalar, Vector, Count };
+enum class UnfoldStores : int8_t { Scalar, Vector, Taps, Count };
 
 enum class FoldSums : int8_t {
   Dense,    // two planes at a time
@@ -19,7 +19,8 @@ enum class FoldSums : int8_t {
 };
 
 constexpr bool is_built(WindowIndexing indexing, UnfoldStores stores) {
-  return indexing != WindowIndexing::Int64 || stores == UnfoldStores::Scalar;
+  return stores == UnfoldStores::Taps ? indexing == WindowIndexing::Int32In2d
+                                      : indexing != WindowIndexing::Int64 || stores == UnfoldStores::Scalar;
 }
 
 constexpr bool is_built(WindowIndexing indexing, FoldSums sums) {

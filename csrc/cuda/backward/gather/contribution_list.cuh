@@ -36,21 +36,22 @@ struct alignas(16) AverageContribution {
 
 // Keeps the list in shared memory, and hands it to Inner, which does the arithmetic. If all of a tile's contributions
 // fit in the list, they serve the block's next slice of channels too.
-template <class Inner>
+template <class Inner, int Tiles = 1>
 struct ListAccumulator : Inner {
   using S = typename Inner::Stored;
   using T = typename Inner::T;
   using Contribution = typename Inner::Contribution;
-  static constexpr int kTiles = 1;
-  static constexpr int kBlocksAtOnce = 16;
+  static constexpr int kTiles = Tiles;
+  static constexpr int kBlocksAtOnce = 16 / Tiles;
   static constexpr int kPack = 16 / sizeof(T);
   // An average's weights are known before the list has room for them, and must be kept meanwhile.
   static constexpr bool kSpillsContribution = !Inner::kMax;
 
-  struct Shared {
+  struct WarpShared {
     Contribution contributions[Inner::kCapacity];
     typename Inner::Shared inner;
   };
+  using Shared = WarpShared[Tiles];
   // When the list is full, the sums so far wait in local memory, which leaves the registers to the search for bins.
   // Blocked summation (common/blocked_sum.h) works on that copy, since registers have no room for it.
   struct Spill {
@@ -88,7 +89,9 @@ struct ListAccumulator : Inner {
   };
 
   __device__ ListAccumulator(bool packed_gradient, Shared& shared, Spill& own)
-      : Inner(packed_gradient, shared.inner), contributions(shared.contributions), spill(opaque_pointer(&own)) {}
+      : Inner(packed_gradient, of_warp(shared).inner),
+        contributions(of_warp(shared).contributions),
+        spill(opaque_pointer(&own)) {}
 
   // Returns whether the bins must be searched, which they need not if the list of the previous slice is complete.
   __device__ bool start(Range own_channels, int channels_ahead) {
@@ -138,6 +141,8 @@ struct ListAccumulator : Inner {
   }
 
  private:
+  __device__ static WarpShared& of_warp(Shared& shared) { return shared[Tiles == 1 ? 0 : threadIdx.x / kWarp]; }
+
   __device__ __forceinline__ void add_listed_contributions(const Pooling& pooling) {
     if (ROI_OPS_RARELY(!complete)) {
 #pragma unroll
@@ -164,7 +169,7 @@ struct ListAccumulator : Inner {
     }
     spill->has_totals = !complete && spill->has_totals;
     spill->block_terms = (complete ? 0 : spill->block_terms) + count;
-    if (spill->block_terms + Inner::kCapacity > 2 * kBlockTerms) {
+    if (spill->block_terms + Inner::kCapacity > 3 * kBlockTerms) {
       spill->end_block(false);
     }
     count = 0;

@@ -13,8 +13,8 @@
 #include <algorithm>
 
 #include "cuda/backward/gather/tile_search.cuh"
-#include "cuda/common/channels_last.h"
 #include "cuda/common/dependent_launch.cuh"
+#include "cuda/common/transpose.h"
 
 namespace roi_ops::cuda {
 
@@ -95,12 +95,12 @@ __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtO
   const int item = blocks_per_tile == 1 ? index : index / blocks_per_tile;
   const int block = index - item * blocks_per_tile;
   wait_for_previous_kernel();
-  if (is_split && item >= *schedule.split_count) {
+  if (is_split && item >= schedule.totals->splits) {
     return;
   }
   const TileSplit split = is_split ? schedule.splits[item] : TileSplit{item, 0};
-  if (Accumulator::kTiles == 1 && schedule.box_lists != nullptr) {
-    prefetch<Cache::L1>(schedule.box_lists + int64_t{split.block_tile} * kWarp + lane_id());
+  if (Accumulator::kChannels >= kWarp && schedule.box_lists != nullptr) {
+    prefetch<Cache::L1>(schedule.box_lists + int64_t{split.block_tile} * schedule.box_list_size + lane_id());
   }
   const BlockTile block_tile = ROI_OPS_RARELY(schedule.block_tiles == nullptr)
                                    ? schedule.unplanned_tile(pooling, split.block_tile)
@@ -150,8 +150,8 @@ void gather(const Pooling& whole, const select::CudaBackwardPlan& plan) {
   static_assert(kShape.warps == Accumulator::kTiles && kShape.channels == Accumulator::kChannels &&
                 kShape.lane_sums() == Accumulator::kValues && kShape.lane_channels % Accumulator::kLaneChannels == 0);
   Schedule<typename Accumulator::T> schedule;
-  const c10::DataPtr memory = make_schedule(whole, plan, schedule);
-  const bool follows_schedule = schedule.sorted();
+  const auto memory = make_schedule(whole, plan, schedule);
+  const bool follows_schedule = schedule.exists();
   for (int first = 0; first < whole.channels; first += plan.batch_channels) {
     Pooling pooling = narrowed<S>(whole, {first, std::min(first + plan.batch_channels, whole.channels)});
     const auto copy = [&](Strided& tensor, int element_size) {

@@ -49,8 +49,25 @@ struct RotatedOr3dTileBin : TileBin<T> {
   using TileBin<T>::box;
   using TileBin<T>::tile_axis;
 
-  __device__ static PerAxis<Range> bins_near(const Pooling& pooling, const Tile& tile, const Box<T>& box) {
+  __device__ static PerAxis<Range> bins_near(const Pooling& pooling, const Tile& tile, const Box<T>& box,
+                                             int /*part*/) {
     return bins_reaching(pooling, box, tile.section.bins, tile.pixels);
+  }
+
+  // A range of stacked rows starts and ends with the rows that matter in each of its slices, and the others are
+  // skipped.
+  __device__ static PerAxis<int> counts(const Pooling& pooling, PerAxis<Range> near) {
+    const int height = slice_height(pooling);
+    const int slices = (near.y.end - 1) / height - near.y.begin / height + 1;
+    return {slices * (near.y.size() - (slices - 1) * height), near.x.size()};
+  }
+  __device__ static int nth_row(const Pooling& pooling, Range own_rows, int owner, int first, int n) {
+    if (pooling.is(BinKind::Rotated)) {
+      return first + n;
+    }
+    const int height = slice_height(pooling);
+    const int in_slice = __shfl_sync(kAllLanes, (own_rows.size() - 1) % height + 1, owner);
+    return first + n / in_slice * height + n % in_slice;
   }
 
   // Returns whether the bin exists and lands on the tile.
@@ -68,6 +85,10 @@ struct RotatedOr3dTileBin : TileBin<T> {
   }
 
  private:
+  __device__ static int slice_height(const Pooling& pooling) {
+    return pooling.is(BinKind::Rotated) ? kMaxBins : pooling.sampling.volume.y.bins;
+  }
+
   __device__ __forceinline__ bool weights_3d(TileWeights<T>& weights) const {
     const Sampling& sampling = pooling.sampling;
     const Samples3d<T> samples = samples_3d<false>(pooling, box, this->i, this->j);

@@ -1,10 +1,9 @@
-// Two small kernels fill the schedule. The first sorts the boxes by image and map, keeping the order of their rows. The
-// second estimates each block tile's work, and splits those with much. Atomics only count, and allocate entries in the
-// list of splits; no sum depends on their order.
+// The schedule is filled in two steps. The first sorts the boxes by image and map, keeping the order of their rows, or
+// for a large call lists them by tile. The second estimates each block tile's work, and splits those with much. Atomics
+// only count, and allocate entries in the list of splits; no sum depends on their order.
 #include "cuda/backward/gather/schedule.h"
 #include "cuda/common/dependent_launch.cuh"
 #include "cuda/common/warp.cuh"
-#include "geometry/reach.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -38,8 +37,8 @@ struct Ranks {
 // is counted along each axis, for the bin that the tile's border cuts.
 __device__ float contributions_on_tile(PerAxis<int> bins, const Footprint& footprint, PerAxis<Range> shared) {
   const auto along_axis = [](int count, Range whole, Range part) {
-    return __fdividef(static_cast<float>(count) * static_cast<float>(part.size()), static_cast<float>(whole.size())) +
-           1;
+    const auto all = static_cast<float>(count);
+    return lesser(__fdividef(all * static_cast<float>(part.size()), static_cast<float>(whole.size())) + 1, all);
   };
   return along_axis(bins.y, footprint.pixels.y, shared.y) * along_axis(bins.x, footprint.pixels.x, shared.x);
 }
@@ -67,7 +66,7 @@ __global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant
     earlier = 0;
     own_rows = {pooling.boxes.count, 0};
     if (blockIdx.x == 0) {
-      *schedule.split_count = 0;
+      schedule.totals->splits = 0;
     }
   }
   __syncthreads();
@@ -85,11 +84,7 @@ __global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant
     }
   }
   sum_across_lanes<1, kWarp>(&before);
-#pragma unroll
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    rows = {lesser(rows.begin, __shfl_xor_sync(kAllLanes, rows.begin, distance)),
-            greater(rows.end, __shfl_xor_sync(kAllLanes, rows.end, distance))};
-  }
+  rows = hull_across_lanes(rows);
   if (lane_id() == 0) {
     atomicAdd(&earlier, before);
     atomicMin(&own_rows.begin, rows.begin);
@@ -112,7 +107,7 @@ __global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant
       }
       const Footprint footprint = {pixels_reached(pooling, box)};
       schedule.footprints[place] = footprint;
-      contributions += contributions_of_box(pooling.sampling.bins, footprint, schedule.grid.width);
+      contributions += contributions_of_box(pooling.sampling.bins, footprint, schedule.grid.size.x);
     }
   }
   sum_across_lanes<1, kWarp>(&contributions);
@@ -125,6 +120,114 @@ __global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant
   if (threadIdx.x == 0) {
     schedule.groups[blockIdx.x] = {{earlier, next}, contributions};
   }
+}
+
+__device__ PerAxis<int> bins_of_item(const Pooling& pooling, Items items) {
+  const PerAxis<int> bins = pooling.sampling.bins;
+  const PerAxis<int> parts = pooling.deformation.parts;
+  return items.parts == 0 ? bins : PerAxis<int>{ceil_div(bins.y, parts.y), ceil_div(bins.x, parts.x)};
+}
+
+// What sort_boxes records, for listed items. A thread takes one.
+template <class T>
+__global__ __launch_bounds__(kPlanThreads) void measure_items(const __grid_constant__ Pooling pooling,
+                                                              const __grid_constant__ Schedule<T> schedule) {
+  const Items items = schedule.lists.items;
+  const auto index = static_cast<int>(blockIdx.x * kPlanThreads + threadIdx.x);
+  float contributions = 0;
+  if (index < items.count) {
+    const Box<T> box = decode_box<T>(pooling, items[index].row);
+    const Footprint footprint = {box.pooled() ? pixels_reached(pooling, box, items[index].part) : PerAxis<Range>{}};
+    schedule.footprints[index] = footprint;
+    contributions = contributions_of_box(bins_of_item(pooling, items), footprint, schedule.grid.size.x);
+  }
+  sum_across_lanes<1, kWarp>(&contributions);
+  if (lane_id() == 0) {
+    atomicAdd(&schedule.totals->contributions, __float2ull_ru(contributions));
+  }
+}
+
+// A group of Lanes neighbouring lanes goes through the boxes of one block tile, and then records it.
+template <int Lanes, class T>
+struct TilePlanner {
+  const Schedule<T>& schedule;
+  BlockTile tile;
+  int index;
+  bool exists;
+  PerAxis<int> bins;  // of a box
+  float work = 0;
+
+  __device__ static int member() { return static_cast<int>(threadIdx.x % Lanes); }
+
+  // All lanes of the warp call it together.
+  __device__ void add(const Footprint& footprint, int place, bool valid) {
+    const PerAxis<Range> area = {{tile.top, tile.top + kTileRows}, {tile.left, tile.left + schedule.grid.size.x}};
+    const bool meets = exists && valid && footprint.meets(area);
+    const unsigned votes = __ballot_sync(kAllLanes, meets) >> (lane_id() - member()) & (kAllLanes >> (kWarp - Lanes));
+    if (meets) {
+      work += contributions_on_tile(bins, footprint, footprint.within(area));
+      const int rank = tile.box_count + __popc(votes & ((1U << member()) - 1));
+      if (rank < schedule.box_list_size) {
+        schedule.box_lists[int64_t{index} * schedule.box_list_size + rank] = place;
+      }
+    }
+    tile.box_count += __popc(votes);
+  }
+
+  // Tiles that have `all_work` between them share a `part` of the list of splits, which therefore cannot overflow.
+  __device__ void finish(float least_contributions, float all_work, float part) {
+    constexpr float kRoundingMargin = 0.9F;
+    sum_across_lanes<1, Lanes>(&work);
+    const float wanted =
+        lesser(work / least_contributions, std::sqrt(select::kMaxLinearSplits * work / least_contributions));
+    const float allowed = work / all_work * (kRoundingMargin * static_cast<float>(schedule.max_splits) * part);
+    tile.splits = work > 0 ? static_cast<int>(lesser<float>(lesser(wanted, allowed), select::kMaxSplitsOfTile)) : 0;
+    const int first_split = member() == 0 && tile.splits > 0 ? atomicAdd(&schedule.totals->splits, tile.splits) : 0;
+    tile.first_split = __shfl_sync(kAllLanes, first_split, 0, Lanes);
+    for (int split = member(); split < tile.splits; split += Lanes) {
+      schedule.splits[tile.first_split + split] = {index, split};
+    }
+    for (int slice = member(); tile.splits > 0 && slice < schedule.slices; slice += Lanes) {
+      schedule.arrivals[int64_t{tile.first_split} * schedule.slices + slice] = 0;
+    }
+    if (exists && member() == 0) {
+      schedule.block_tiles[index] = tile;
+    }
+  }
+};
+
+// A warp takes a block tile.
+template <class T>
+__global__ __launch_bounds__(kPlanThreads) void plan_listed_tiles(const __grid_constant__ Pooling pooling,
+                                                                  const __grid_constant__ Schedule<T> schedule,
+                                                                  float least_contributions) {
+  constexpr int kDepth = 4;
+  trigger_dependent_launch();
+  const unsigned index = blockIdx.x * (kPlanThreads / kWarp) + threadIdx.x / kWarp;
+  if (index >= schedule.grid.per_image * pooling.images) {
+    return;
+  }
+  TilePlanner<kWarp, T> planner = {schedule, schedule.unplanned_tile(pooling, index), static_cast<int>(index), true,
+                                   bins_of_item(pooling, schedule.lists.items)};
+  planner.tile.box_count = 0;
+  const Range places = planner.tile.boxes;
+  const auto is_on_map = [&](int place) {
+    const Box<T> box = decode_box<T>(pooling, schedule.item_at(place).row);
+    return box.image == planner.tile.image() && box.map == planner.tile.map();
+  };
+  for (int first = places.begin + lane_id(); first - lane_id() < places.end; first += kDepth * kWarp) {
+    Footprint own[kDepth];
+#pragma unroll
+    for (int k = 0; k < kDepth; ++k) {
+      own[k] = schedule.footprints[schedule.lists.index_at(lesser(first + k * kWarp, places.end - 1))];
+    }
+#pragma unroll
+    for (int k = 0; k < kDepth; ++k) {
+      const int place = first + k * kWarp;
+      planner.add(own[k], place, place < places.end && (place < schedule.lists.capacity || is_on_map(place)));
+    }
+  }
+  planner.finish(least_contributions, static_cast<float>(schedule.totals->contributions), 1);
 }
 
 ROI_OPS_INLINE int plan_blocks(const TileGrid& grid, const Map& map) {
@@ -154,17 +257,14 @@ __global__ __launch_bounds__(kPlanThreads) void plan_tiles(const __grid_constant
   const int first_tile = block * kTilesPerBlock;
   const bool exists = first_tile + threadIdx.x / kLanesPerTile < grid.count(pooling.maps[map]);
   index += first_tile + threadIdx.x / kLanesPerTile;
-  BlockTile block_tile = grid.tile_of_map(pooling, image, map, first_tile + threadIdx.x / kLanesPerTile);
-  const PerAxis<Range> area = {{block_tile.top, block_tile.top + kTileRows},
-                               {block_tile.left, block_tile.left + grid.width}};
+  TilePlanner<kLanesPerTile, T> planner = {
+      schedule, grid.tile_of_map(pooling, image, map, first_tile + threadIdx.x / kLanesPerTile), index, exists,
+      pooling.sampling.bins};
   const Range rows = {grid.tile_of_map(pooling, image, map, first_tile).top,
                       grid.tile_of_map(pooling, image, map, first_tile + kTilesPerBlock - 1).top + kTileRows};
 
   wait_for_previous_kernel();
   const auto [group, group_contributions] = schedule.groups[int64_t{image} * pooling.map_count + map];
-  const PerAxis<int> bins = pooling.sampling.bins;
-  const int member = threadIdx.x % kLanesPerTile;
-  float work = 0;
   for (int first = group.begin; first < group.end; first += kDepth * kPlanThreads) {
     Footprint own[kDepth];
 #pragma unroll
@@ -187,47 +287,51 @@ __global__ __launch_bounds__(kPlanThreads) void plan_tiles(const __grid_constant
     __syncthreads();
 #pragma unroll 2
     for (int base = 0; base < count; base += kLanesPerTile) {
-      const Footprint footprint = footprints[lesser(base + member, count - 1)];
-      const bool meets = exists && base + member < count && footprint.meets(area);
-      const unsigned votes = __ballot_sync(kAllLanes, meets) >> (lane_id() - member) & ((1U << kLanesPerTile) - 1);
-      if (meets) {
-        work += contributions_on_tile(bins, footprint, footprint.within(area));
-        const int rank = block_tile.box_count + __popc(votes & ((1U << member) - 1));
-        if (schedule.box_lists != nullptr && rank < kWarp) {
-          schedule.box_lists[int64_t{index} * kWarp + rank] = places[base + member];
-        }
-      }
-      block_tile.box_count += __popc(votes);
+      const int rank = lesser(base + planner.member(), count - 1);
+      planner.add(footprints[rank], places[rank], base + planner.member() < count);
     }
   }
-  sum_across_lanes<1, kLanesPerTile>(&work);
-  block_tile.boxes = group;
-  // Each group may use its boxes' share of the list of splits, so the list cannot overflow. The margin is for rounding.
-  const float share = 0.9F * static_cast<float>(schedule.max_splits) * static_cast<float>(group.size()) /
-                      static_cast<float>(pooling.boxes.count);
+  planner.tile.boxes = group;
+  planner.finish(least_contributions, group_contributions,
+                 static_cast<float>(group.size()) / static_cast<float>(pooling.boxes.count));
+}
 
-  const float wanted =
-      lesser(work / least_contributions, std::sqrt(select::kMaxLinearSplits * work / least_contributions));
-  const float splits = lesser(wanted, work / group_contributions * share);
-  block_tile.splits = work > 0 ? static_cast<int>(lesser<float>(splits, select::kMaxSplitsOfTile)) : 0;
-  const int first_split = member == 0 && block_tile.splits > 0 ? atomicAdd(schedule.split_count, block_tile.splits) : 0;
-  block_tile.first_split = __shfl_sync(kAllLanes, first_split, 0, kLanesPerTile);
-  for (int split = member; split < block_tile.splits; split += kLanesPerTile) {
-    schedule.splits[block_tile.first_split + split] = {index, split};
+template <class T>
+void sort_and_plan(const Pooling& pooling, const select::CudaBackwardPlan& plan, const Schedule<T>& schedule) {
+  sort_boxes<<<grid_of(int64_t{pooling.images} * pooling.map_count), kSortThreads, 0, current_stream()>>>(pooling,
+                                                                                                          schedule);
+  check_launch();
+  if (schedule.block_tiles != nullptr) {
+    int blocks_per_image = 0;
+    for (int map = 0; map < pooling.map_count; ++map) {
+      blocks_per_image += plan_blocks(plan.grid, pooling.maps[map]);
+    }
+    launch_dependent<plan_tiles<T>>(true, grid_of(int64_t{blocks_per_image} * pooling.images), kPlanThreads, pooling,
+                                    schedule, blocks_per_image, plan.contributions_per_split);
   }
-  for (int slice = member; block_tile.splits > 0 && slice < schedule.slices; slice += kLanesPerTile) {
-    schedule.arrivals[int64_t{block_tile.first_split} * schedule.slices + slice] = 0;
-  }
-  if (exists && member == 0) {
-    schedule.block_tiles[index] = block_tile;
+}
+
+template <class T>
+void measure_and_plan(const Pooling& pooling, const select::CudaBackwardPlan& plan, const Schedule<T>& schedule) {
+  cudaStream_t stream = current_stream();
+  check_status(cudaMemsetAsync(schedule.totals, 0, sizeof(ScheduleTotals), stream));
+  measure_items<<<ceil_div(plan.lists.items.count, kPlanThreads), kPlanThreads, 0, stream>>>(pooling, schedule);
+  check_launch();
+  if (schedule.block_tiles != nullptr) {
+    const int64_t tiles = int64_t{plan.grid.per_image} * pooling.images;
+    plan_listed_tiles<<<grid_of(ceil_div<int64_t>(tiles, kPlanThreads / kWarp)), kPlanThreads, 0, stream>>>(
+        pooling, schedule, plan.contributions_per_split);
+    check_launch();
   }
 }
 
 }  // namespace
 
 template <class T>
-c10::DataPtr make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan, Schedule<T>& schedule) {
+std::array<c10::DataPtr, 2> make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan,
+                                          Schedule<T>& schedule) {
   schedule = {plan.grid};
+  schedule.box_list_size = plan.box_list_size;
   schedule.max_splits = plan.max_splits;
   schedule.slices = plan.slices;
   const select::ScheduleLayout& layout = plan.layout;
@@ -247,25 +351,16 @@ c10::DataPtr make_schedule(const Pooling& pooling, const select::CudaBackwardPla
   point(schedule.block_tiles, layout.block_tiles);
   point(schedule.box_lists, layout.box_lists);
   point(schedule.splits, layout.splits);
-  point(schedule.split_count, layout.split_count);
+  point(schedule.totals, layout.totals);
   point(schedule.arrivals, layout.arrivals);
   point(schedule.partial_sums, layout.partial_sums);
 
-  sort_boxes<<<grid_of(int64_t{pooling.images} * pooling.map_count), kSortThreads, 0, current_stream()>>>(pooling,
-                                                                                                          schedule);
-  check_launch();
-  if (schedule.block_tiles != nullptr) {
-    int blocks_per_image = 0;
-    for (int map = 0; map < pooling.map_count; ++map) {
-      blocks_per_image += plan_blocks(plan.grid, pooling.maps[map]);
-    }
-    launch_dependent<plan_tiles<T>>(true, grid_of(int64_t{blocks_per_image} * pooling.images), kPlanThreads, pooling,
-                                    schedule, blocks_per_image, plan.contributions_per_split);
-  }
-  return memory;
+  c10::DataPtr lists = make_tile_lists<T>(pooling, plan.lists, schedule.lists);
+  schedule.listed() ? measure_and_plan(pooling, plan, schedule) : sort_and_plan(pooling, plan, schedule);
+  return {std::move(memory), std::move(lists)};
 }
 
-template c10::DataPtr make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<float>&);
-template c10::DataPtr make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<double>&);
+template std::array<c10::DataPtr, 2> make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<float>&);
+template std::array<c10::DataPtr, 2> make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<double>&);
 
 }  // namespace roi_ops::cuda

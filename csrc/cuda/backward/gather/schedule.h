@@ -1,9 +1,12 @@
-// The schedule of a backward pass, which two small kernels work out on the device: the boxes that each block tile must
+// The schedule of a backward pass, which small kernels work out on the device: the boxes that each block tile must
 // look at, and among how many blocks it is split.
 #pragma once
 
 #include <c10/core/Allocator.h>
 
+#include <array>
+
+#include "cuda/backward/tile_lists.h"
 #include "select/cuda/backward.h"
 
 namespace roi_ops::cuda {
@@ -12,27 +15,37 @@ namespace roi_ops::cuda {
 template <class T>
 struct Schedule {
   TileGrid grid;
-  // The boxes that are pooled, sorted by image, map and row: either decoded, or as their rows.
+  // A block tile looks at a range of places. In a large call they are in the list of a coarser tile that holds it.
+  TileLists lists;
+  // Otherwise they are among the boxes that are pooled, sorted by image, map and row: either decoded, or as their rows.
   Box<T>* boxes;
   int* rows;
-  Footprint* footprints;
-  BoxGroup* groups;  // [images, maps]
+  BoxGroup* groups;       // [images, maps]
+  Footprint* footprints;  // of the items of the lists, or else of the sorted boxes
   BlockTile* block_tiles;
-  int* box_lists;  // [block tiles, 32]: the first boxes that meet each
+  int* box_lists;  // [block tiles, box_list_size]: the first boxes that meet each
   TileSplit* splits;
-  int* split_count;
+  ScheduleTotals* totals;
   unsigned* arrivals;  // [splits, slices]; the entry of a tile's first split counts those that have finished
   T* partial_sums;     // [splits, slices, sums of a block]
+  int box_list_size;
   int max_splits;
   int slices;
 
-  ROI_OPS_INLINE bool sorted() const { return groups != nullptr; }
+  ROI_OPS_INLINE bool exists() const { return footprints != nullptr; }
+  ROI_OPS_INLINE bool listed() const { return lists.capacity > 0; }
+
+  // For a schedule without `boxes`.
+  ROI_OPS_INLINE Item item_at(int place) const {
+    return listed() ? lists.items[lists.index_at(place)] : Item{exists() ? rows[place] : place, kWholeBox};
+  }
 
   // For a schedule without `block_tiles`.
   ROI_OPS_INLINE BlockTile unplanned_tile(const Pooling& pooling, int index) const {
     BlockTile tile = grid.locate(pooling, index);
-    tile.boxes =
-        sorted() ? groups[int64_t{tile.image()} * pooling.map_count + tile.map()].boxes : Range{0, pooling.boxes.count};
+    tile.boxes = listed() ? lists.places(lists.grid.index_of(pooling, tile.image(), tile.map(), {tile.top, tile.left}))
+                 : exists() ? groups[int64_t{tile.image()} * pooling.map_count + tile.map()].boxes
+                            : Range{0, pooling.boxes.count};
     tile.box_count = tile.boxes.size();
     return tile;
   }
@@ -40,6 +53,7 @@ struct Schedule {
 
 // Queues the kernels that fill `schedule`. The result owns its memory.
 template <class T>
-c10::DataPtr make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan, Schedule<T>& schedule);
+std::array<c10::DataPtr, 2> make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan,
+                                          Schedule<T>& schedule);
 
 }  // namespace roi_ops::cuda

@@ -11,7 +11,7 @@ namespace roi_ops::cuda {
 
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
 
-template <class S>
+template <class S, int Tiles>
 struct TensorCoreAccumulator {
   using Stored = S;
   using T = float;
@@ -77,45 +77,74 @@ struct TensorCoreAccumulator {
   }
 
   __device__ void write(const TileTarget<S>& target) {
-    const int column = lane_id() % kQuad * 2;
-    const int left = target.channels - first_channel();
-#pragma unroll
-    for (int y = 0; y < kTileRows; ++y) {
-      S* result = target.at(y * kTileColumns, first_channel()) + column * target.column_stride;
-      if (y >= target.rows || column >= target.columns) {
-        continue;
-      }
-      if (target.packed && target.channel_stride == 1) {
-#pragma unroll
-        for (int k = 0; k < 2 * kPacks; ++k) {
-          const int x = k / kPacks;
-          float pack[kLaneChannels];
-#pragma unroll
-          for (int c = 0; c < kLaneChannels; ++c) {
-            pack[c] = sum(k % kPacks * kLaneChannels + c, y, x);
-          }
-          if (column + x < target.columns && k % kPacks * kPackStep < left) {
-            store_pack<kLaneChannels>(result + x * target.column_stride + k % kPacks * kPackStep, pack);
-          }
-        }
-        continue;
-      }
-#pragma unroll
-      for (int k = 0; k < kPacks * kLaneChannels; ++k) {
-        S* pair = result + channel_of(k) * target.channel_stride;
-        if (channel_of(k) < left && target.packed) {
-          store_pack<2>(pair, &sum(k, y, 0));
-        } else if (channel_of(k) < left) {
-          store_pack<1>(pair, &sum(k, y, 0));
-          if (column + 1 < target.columns) {
-            store_pack<1>(pair + target.column_stride, &sum(k, y, 1));
-          }
-        }
-      }
+    if constexpr (Tiles == 1) {
+      write_channels_last(target);
+    } else {
+      write_planes<0>(target);
+      write_planes<1>(target);
     }
   }
 
  private:
+  __device__ void write_channels_last(const TileTarget<S>& target) {
+    const int column = lane_id() % kQuad * 2;
+#pragma unroll
+    for (int k = 0; k < kTileRows * 2 * kPacks; ++k) {
+      const int y = k / (2 * kPacks);
+      const int x = k / kPacks % 2;
+      const int channel = first_channel() + k % kPacks * kPackStep;
+      float pack[kLaneChannels];
+#pragma unroll
+      for (int c = 0; c < kLaneChannels; ++c) {
+        pack[c] = sum(k % kPacks * kLaneChannels + c, y, x);
+      }
+      if (y < target.rows && column + x < target.columns && channel < target.channels) {
+        store_pack<kLaneChannels>(target.at(y * kTileColumns, channel) + (column + x) * target.column_stride, pack);
+      }
+    }
+  }
+
+  // A row of one tile is half a sector, and partial sectors are written at a fifth of the speed. So the block's warps
+  // join their rows in shared memory first.
+  template <int Y>
+  __device__ __forceinline__ void write_planes(const TileTarget<S>& target) {
+    static_assert(kTileRows == 2);
+    constexpr int kQuads = kWarp / kQuad;
+    constexpr int kWidth = Tiles * kTileColumns;
+    Rows& rows = joined_rows();
+    const auto left = static_cast<int>(threadIdx.x / kWarp * kTileColumns);
+    __syncthreads();
+#pragma unroll
+    for (int k = 0; k < kPacks * kLaneChannels; ++k) {
+      reinterpret_cast<Pack<S, 2>*>(rows[k * kQuads + lane_id() / kQuad] + left)[lane_id() % kQuad] =
+          packed_as<S, 2>(&sum(k, Y, 0));
+    }
+    __syncthreads();
+    const auto copy = [&](auto count) {
+      constexpr int kRowThreads = kWidth / count;
+      const auto x = static_cast<int>(threadIdx.x % kRowThreads * count);
+      S* first = target.at(Y * kTileColumns, 0) + (x - left) * target.column_stride;
+#pragma unroll 4
+      for (auto row = static_cast<int>(threadIdx.x / kRowThreads); row < kChannels;
+           row += Tiles * kWarp / kRowThreads) {
+        const int channel = channel_of(row / kQuads) + row % kQuads * kLaneChannels;
+        if (Y < target.rows && x - left < target.columns && channel < target.channels) {
+          const auto pack = *reinterpret_cast<const Pack<S, count>*>(rows[row] + x);
+          store_pack<count>(first + channel * target.channel_stride, pack.values);
+        }
+      }
+    };
+    target.packed&& target.channel_stride != 1 ? copy(std::integral_constant<int, 4>{})
+                                               : copy(std::integral_constant<int, 1>{});
+  }
+
+  using Rows = S[kChannels][(Tiles + 1) * kTileColumns];  // the padding avoids bank conflicts
+
+  __device__ static Rows& joined_rows() {
+    __shared__ __align__(16) uint16_t memory[sizeof(Rows) / sizeof(S)];
+    return reinterpret_cast<Rows&>(memory);
+  }
+
   struct Split {
     float high;
     float low;
@@ -141,7 +170,7 @@ struct TensorCoreAccumulator {
 
 #else
 
-template <class S>
+template <class S, int Tiles>
 struct TensorCoreAccumulator : WideAccumulator<AverageContributions<S> > {
   using WideAccumulator<AverageContributions<S> >::WideAccumulator;
 };

@@ -23,17 +23,18 @@ __device__ __forceinline__ Box<T> pooled_box(Box<T> box) {
 // Each lane that `has_box` has put one in `boxes`. A prefix sum deals their bins near the tile out to the lanes.
 template <class Bin, class T, class Accumulator>
 __device__ __forceinline__ void add_boxes(const Pooling& pooling, const Tile& tile, const Box<T>* boxes, bool has_box,
-                                          RoundRobin& turns, Accumulator& accumulator) {
+                                          int part, RoundRobin& turns, Accumulator& accumulator) {
   PerAxis<Range> bins = {};
   if (has_box) {
-    bins = Bin::bins_near(pooling, tile, pooled_box(boxes[lane_id()]));
+    bins = Bin::bins_near(pooling, tile, pooled_box(boxes[lane_id()]), part);
   }
-  const int own = bins.y.empty() || bins.x.empty() ? 0 : bins.y.size() * bins.x.size();
+  const PerAxis<int> counts = Bin::counts(pooling, bins);
+  const int own = bins.y.empty() || bins.x.empty() ? 0 : counts.y * counts.x;
   const int start = inclusive_scan(own) - own;
   const int total = __shfl_sync(kAllLanes, start + own, kWarp - 1);
   static_assert(kMaxBins <= 1 << 16 && kMaxStackedBins <= 1 << 16);
   const unsigned corner = static_cast<unsigned>(bins.y.begin) << 16 | bins.x.begin;
-  const int columns = bins.x.size();
+  const int columns = counts.x;
   __syncwarp();
 
   for (; turns.wait * kWarp < total; turns.wait += turns.splits) {
@@ -47,8 +48,9 @@ __device__ __forceinline__ void add_boxes(const Pooling& pooling, const Tile& ti
     const unsigned bin = index - __shfl_sync(kAllLanes, start, owner);
     const unsigned width = __shfl_sync(kAllLanes, columns, owner);
     const unsigned origin = __shfl_sync(kAllLanes, corner, owner);
-    accumulator.add(Bin{{pooling, tile, pooled_box(boxes[owner]), static_cast<int>((origin >> 16) + bin / width),
-                         static_cast<int>((origin & 0xffff) + bin % width), wanted < total}});
+    const int i = Bin::nth_row(pooling, bins.y, owner, static_cast<int>(origin >> 16), static_cast<int>(bin / width));
+    accumulator.add(Bin{{pooling, tile, pooled_box(boxes[owner]), i, static_cast<int>((origin & 0xffff) + bin % width),
+                         wanted < total}});
   }
   turns.wait -= ceil_div(total, kWarp);
   __syncwarp();
@@ -60,7 +62,7 @@ constexpr int kScanDepth = 2;
 template <class T>
 struct BoxQueue {
   Box<T> boxes[kWarp];
-  int places[kWarp * (kScanDepth + 1)];
+  int places[greater(kWarp * (kScanDepth + 1), select::kLongBoxList)];
 };
 
 // Tests every `step`-th sorted box from `places.begin` on, until 32 that meet the tile are queued, or none is left.
@@ -68,13 +70,22 @@ template <class T>
 __device__ __forceinline__ void scan_boxes(const Schedule<T>& schedule, const Tile& tile, Range& places, int step,
                                            BoxQueue<T>& queue, int& queued) {
   for (; !places.empty() && queued < kWarp; places.begin += kScanDepth * kWarp * step) {
+    int indices[kScanDepth];
+#pragma unroll
+    for (int k = 0; k < kScanDepth; ++k) {
+      indices[k] = lesser(places.begin + (k * kWarp + lane_id()) * step, places.end - 1);
+    }
+    if (ROI_OPS_RARELY(schedule.listed())) {
+#pragma unroll
+      for (int& index : indices) {
+        index = schedule.lists.index_at(index);
+      }
+    }
     bool meets[kScanDepth];
 #pragma unroll
     for (int k = 0; k < kScanDepth; ++k) {
-      const int place = places.begin + (k * kWarp + lane_id()) * step;
-      const Footprint footprint =
-          load_pack<1, Cache::L1>(schedule.footprints + lesser(place, places.end - 1)).values[0];
-      meets[k] = place < places.end && footprint.meets(tile.pixels);
+      const Footprint footprint = load_pack<1, Cache::L1>(schedule.footprints + indices[k]).values[0];
+      meets[k] = places.begin + (k * kWarp + lane_id()) * step < places.end && footprint.meets(tile.pixels);
     }
 #pragma unroll
     for (int k = 0; k < kScanDepth; ++k) {
@@ -102,15 +113,19 @@ __device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<
     places.begin += share;
   }
   int queued = 0;
+  if (Accumulator::kChannels >= kWarp && block_tile.box_count <= schedule.box_list_size) {  // which spares the scan
+    queued = block_tile.box_count;
+    places.begin = places.end;
+#pragma unroll 1
+    for (int k = lane_id(); k < queued; k += kWarp) {
+      queue.places[k] = schedule.box_lists[split.block_tile * schedule.box_list_size + k];
+    }
+  }
   do {
     int place = places.begin + lane_id();
-    int count = block_tile.box_count;
-    if (ROI_OPS_RARELY(!schedule.sorted())) {
-      count = places.size();
+    int count = places.size();
+    if (ROI_OPS_RARELY(!schedule.exists())) {
       places.begin += kWarp;
-    } else if (Accumulator::kTiles == 1 && count <= kWarp && schedule.box_lists != nullptr) {
-      place = lane_id() < count ? schedule.box_lists[int64_t{split.block_tile} * kWarp + lane_id()] : 0;
-      places.begin = places.end;
     } else {
       scan_boxes(schedule, tile, places, shares, queue, queued);
       count = lesser(queued, kWarp);
@@ -118,14 +133,17 @@ __device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<
       place = lane_id() < count ? queue.places[queued + lane_id()] : 0;
     }
     bool has_box = lane_id() < count;
+    int part = kWholeBox;
     if (has_box && ROI_OPS_RARELY(schedule.boxes == nullptr)) {
-      const Box<T> box = decode_box<T>(pooling, schedule.sorted() ? schedule.rows[place] : place);
+      const Item item = schedule.item_at(place);
+      const Box<T> box = decode_box<T>(pooling, item.row);
+      part = item.part;
       has_box = box.pooled() && box.image == block_tile.image() && box.map == block_tile.map();
       queue.boxes[lane_id()] = box;
     } else if (has_box) {
       queue.boxes[lane_id()] = schedule.boxes[place];
     }
-    add_boxes<Bin>(pooling, tile, queue.boxes, has_box, turns, accumulator);
+    add_boxes<Bin>(pooling, tile, queue.boxes, has_box, part, turns, accumulator);
   } while (!places.empty() || queued > 0);
 }
 

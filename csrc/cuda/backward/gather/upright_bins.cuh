@@ -1,18 +1,10 @@
-// A tile of the gradient, and the weights with which the samples of an upright bin land on it.
+// The weights of an upright bin on a warp's tile.
 #pragma once
 
 #include "cuda/backward/gather/schedule.h"
-#include "cuda/common/warp.cuh"
-#include "geometry/reach.h"
-#include "geometry/taps.h"
+#include "cuda/backward/tile.cuh"
 
 namespace roi_ops::cuda {
-
-struct Tile {
-  PerAxis<Range> pixels;
-  PerAxis<int> map_size;
-  Section section;
-};
 
 // The weight on pixel (y, x) of the tile is rows[y] * columns[x].
 template <class T>
@@ -26,67 +18,6 @@ struct TileWeights {
   }
 };
 
-// The samples' weights are summed along each axis before they enter a pixel's sum. Short blocks keep that error small.
-constexpr int kSamplesInBlock = 32;
-static_assert(kSamplesInBlock * kSamplesInBlock >= kMaxSamplingRatio);  // so that the blocks make a short sum too
-
-// The rows or the columns of a tile.
-template <class T>
-struct TileAxis {
-  const Sampling& sampling;
-  Range pixels;
-  int map_size;
-
-  // The positions of the samples that give these pixels any weight.
-  __device__ Interval<T> positions() const { return map_limits<T>(sampling, map_size) & positions_reaching<T>(pixels); }
-  __device__ Range near(const Samples<T>& all) const { return samples_within(all, all.on_map, positions()); }
-
-  template <int Pixels>
-  __device__ __forceinline__ void add_sample(T position, T scale, T (&weights)[Pixels]) const {
-    const T local = settled_position(sampling, map_size, position) - static_cast<T>(pixels.begin);
-#pragma unroll
-    for (int k = 0; k < Pixels; ++k) {
-      weights[k] = fma(weight_on(static_cast<T>(k), local), scale, weights[k]);
-    }
-  }
-
-  // The summed weights of the samples in `range`. Returns whether any of them is near.
-  template <int Pixels>
-  __device__ __forceinline__ bool axis_weights(const Samples<T>& all, Range range, T scale,
-                                               T (&weights)[Pixels]) const {
-    const Interval<T> limits = positions();
-    bool any = false;
-    set_to_zero(weights);
-#pragma unroll 1
-    for (int q = range.begin; q < range.end; ++q) {
-      const T position = all.position(q);
-      if (limits.contains(position)) {
-        any = true;
-        add_sample(position, scale, weights);
-      }
-    }
-    return any;
-  }
-
-  template <int Pixels>
-  __device__ __forceinline__ bool mean_weights(const Samples<T>& all, T (&weights)[Pixels]) const {
-    Range range = ROI_OPS_RARELY(all.on_map.size() > 12) ? near(all) : all.on_map;
-    bool any = false;
-    set_to_zero(weights);
-#pragma unroll 1
-    do {
-      T block[Pixels];
-      any |= axis_weights(all, {range.begin, lesser(range.end, range.begin + kSamplesInBlock)}, all.scale, block);
-#pragma unroll
-      for (int k = 0; k < Pixels; ++k) {
-        weights[k] += block[k];
-      }
-      range.begin += kSamplesInBlock;
-    } while (!range.empty());
-    return any;
-  }
-};
-
 // One lane's bin. A lane that has none gets a copy of another's, with `exists` false.
 template <class T>
 struct TileBin {
@@ -97,8 +28,16 @@ struct TileBin {
   int j;
   bool exists;
 
-  __device__ static PerAxis<Range> bins_near(const Pooling& pooling, const Tile& tile, const Box<T>& box) {
+  __device__ static PerAxis<Range> bins_near(const Pooling& pooling, const Tile& tile, const Box<T>& box,
+                                             int /*part*/) {
     return upright_bins_reaching(pooling, box, tile.section.bins, tile.pixels);
+  }
+  // How many rows and columns of those are tried, and the n-th of the rows, for the box in lane `owner`.
+  __device__ static PerAxis<int> counts(const Pooling& /*pooling*/, PerAxis<Range> near) {
+    return {near.y.size(), near.x.size()};
+  }
+  __device__ static int nth_row(const Pooling& /*pooling*/, Range /*own_rows*/, int /*owner*/, int first, int n) {
+    return first + n;
   }
 
   __device__ int64_t offset() const { return pooling.pooled.offset(box.row, 0, i, j); }
@@ -113,6 +52,11 @@ template <class T>
 struct UprightTileBin : TileBin<T> {
   using Weights = TileWeights<T>;
   using TileBin<T>::tile_axis;
+
+  __device__ static PerAxis<Range> bins_near(const Pooling& pooling, const Tile& tile, const Box<T>& box, int part) {
+    return ROI_OPS_RARELY(part != kWholeBox) ? part_bins_reaching(pooling, box, part, tile.section, tile.pixels)
+                                             : TileBin<T>::bins_near(pooling, tile, box, part);
+  }
 
   __device__ Samples<T> samples(Dim dim) const {
     return bin_samples<false>(this->pooling, this->box, this->tile.section.offset_class, this->i, this->j, dim);

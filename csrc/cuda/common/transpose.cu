@@ -1,6 +1,6 @@
 // A tiled transpose through shared memory, so that both the reads along pixels and the writes along channels coalesce.
-#include "cuda/common/channels_last.h"
 #include "cuda/common/dependent_launch.cuh"
+#include "cuda/common/transpose.h"
 #include "cuda/common/warp.cuh"
 
 namespace roi_ops::cuda {
@@ -11,9 +11,9 @@ constexpr int kThreads = 256;
 constexpr int kStep = kThreads / kSide;
 
 template <class Bits>
-__global__ __launch_bounds__(kThreads) void channels_last_kernel(Strided from, Bits* __restrict__ to, int channels,
-                                                                 int64_t pixels, int width, unsigned channel_squares,
-                                                                 unsigned pixel_squares) {
+__global__ __launch_bounds__(kThreads) void transpose_kernel(Strided from, Bits* __restrict__ to, int channels,
+                                                             int64_t pixels, int width, unsigned channel_squares,
+                                                             unsigned pixel_squares) {
   __shared__ Bits square[kSide][kSide + (sizeof(Bits) < 4 ? 2 : 1)];
   trigger_dependent_launch();
   const int fast = threadIdx.x % kSide;
@@ -55,24 +55,35 @@ __global__ __launch_bounds__(kThreads) void channels_last_kernel(Strided from, B
 
 }  // namespace
 
-c10::DataPtr copy_to_channels_last(Strided& tensor, int batch, int channels, PerAxis<int> size, int element_size,
-                                   bool dependent) {
+void write_channels_last(const Strided& tensor, void* result, int batch, int channels, PerAxis<int> size,
+                         int element_size, bool dependent) {
   const int64_t pixels = int64_t{size.y} * size.x;
-  c10::DataPtr memory = allocate(pixels * batch * channels * element_size);
   const unsigned channel_squares = ceil_div(channels, kSide);
   const unsigned pixel_squares = grid_of(ceil_div<int64_t>(pixels, kSide));
   const unsigned grid = grid_of(int64_t{batch} * channel_squares * pixel_squares);
   const auto launch = [&](auto* to) {
-    launch_dependent<channels_last_kernel<std::remove_pointer_t<decltype(to)>>>(
+    launch_dependent<transpose_kernel<std::remove_pointer_t<decltype(to)>>>(
         dependent, grid, kThreads, tensor, to, channels, pixels, size.x, channel_squares, pixel_squares);
   };
   if (element_size == 2) {
-    launch(static_cast<uint16_t*>(memory.get()));
+    launch(static_cast<uint16_t*>(result));
   } else if (element_size == 4) {
-    launch(static_cast<uint32_t*>(memory.get()));
+    launch(static_cast<uint32_t*>(result));
   } else {
-    launch(static_cast<uint64_t*>(memory.get()));
+    launch(static_cast<uint64_t*>(result));
   }
+}
+
+void write_contiguous(const void* channels_last, void* result, int batch, int channels, int pixels, int element_size) {
+  // Pixels and channels swap their roles.
+  const Strided swapped = {const_cast<void*>(channels_last), int64_t{pixels} * channels, channels, channels, 1};
+  write_channels_last(swapped, result, batch, pixels, {1, channels}, element_size, false);
+}
+
+c10::DataPtr copy_to_channels_last(Strided& tensor, int batch, int channels, PerAxis<int> size, int element_size,
+                                   bool dependent) {
+  c10::DataPtr memory = allocate(int64_t{size.y} * size.x * batch * channels * element_size);
+  write_channels_last(tensor, memory.get(), batch, channels, size, element_size, dependent);
   tensor = channels_last_strides(memory.get(), channels, size);
   return memory;
 }
@@ -81,7 +92,13 @@ CopiedMaps::CopiedMaps(const Pooling& call, const select::MapReads& reads, c10::
   bool follows_copy = false;
   for (int index = 0; index < call.map_count; ++index) {
     Map& map = pooling.maps[index];
-    if (reads.copies[index]) {
+    if (reads.copies[index] && call.planes() > 1) {
+      const int channels = call.channels * call.planes();
+      copies_[index] = allocate(call.map_elements() * select::element_size(dtype));
+      write_contiguous(map.pixels.data, copies_[index].get(), call.images, channels, map.size.y * map.size.x,
+                       select::element_size(dtype));
+      map.pixels = contiguous_strides(copies_[index].get(), channels, map.size);
+    } else if (reads.copies[index]) {
       copies_[index] = copy_to_channels_last(map.pixels, call.images, call.channels, map.size,
                                              select::element_size(dtype), follows_copy);
       follows_copy = true;
