@@ -12,6 +12,7 @@ constexpr int kMaxFewChannelSlices = 2;  // each slice repeats the search for a 
 // Two slices in a block share that search, but halve the blocks. From this many on, enough are left to fill the device.
 constexpr int64_t kMinPairedWideBlocks = 32768;
 constexpr int64_t kMinPairedTensorCoreBlocks = 8192;
+constexpr int kFewBins = 64;  // with which channels_last blocks are short, so that half as many leave no long tail
 
 // Shares of the scratch allowance. Each batch of copied channels repeats the search, but one batch of more than this
 // would leave too little to split crowded tiles. What is not usable covers alignment and small copies.
@@ -143,8 +144,9 @@ CudaBackwardPlan plan_within(const Pooling& pooling, c10::ScalarType dtype, int6
   const int64_t tiles = int64_t{plan.grid.per_image} * pooling.images;
   plan_schedule(pooling, size, spare_bytes, plan);
 
+  const bool short_blocks = pooling.maps[0].pixels.channel == 1 && pooling.bin_count() <= kFewBins;
   const bool pairs_slices =
-      (plan.accumulator == Accumulator::Wide && tiles * plan.slices >= kMinPairedWideBlocks) ||
+      (plan.accumulator == Accumulator::Wide && tiles * plan.slices >= kMinPairedWideBlocks / (short_blocks ? 2 : 1)) ||
       (uses_tensor_cores(plan.accumulator) && tiles * shape.warps * plan.slices >= kMinPairedTensorCoreBlocks);
   plan.slicing.per_block = pairs_slices ? 2 : 1;
   plan.blocks = grid_of(int64_t{plan.max_splits} * plan.slices +
