@@ -10,7 +10,7 @@ namespace roi_ops::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kKeysPerThread = 8;  // that the sort keeps in shared memory
+constexpr int kSharedKeys = 2048;  // a longer list is sorted where it lies
 constexpr int kMaxLaneTiles = 9;   // of an item that one lane lists; the whole warp takes a larger one
 
 template <class T>
@@ -88,7 +88,7 @@ struct SaturatingSum {
 // A block sorts a list with a bitonic network. CUB's segmented sorts either wait for the device, or take ten times as
 // long on such short lists.
 __global__ __launch_bounds__(select::kMaxSortThreads) void sort_lists(const __grid_constant__ TileLists lists) {
-  extern __shared__ int copy[];
+  __shared__ int copy[kSharedKeys];
   const Range places = lists.places(static_cast<int>(blockIdx.x));
   const int count = places.size();
   if (count < 2 || places.begin >= lists.capacity) {
@@ -96,7 +96,7 @@ __global__ __launch_bounds__(select::kMaxSortThreads) void sort_lists(const __gr
   }
   const auto threads = static_cast<int>(blockDim.x);
   int* entries = lists.entries + places.begin;
-  int* keys = count <= kKeysPerThread * threads ? copy : entries;
+  int* keys = count <= kSharedKeys ? copy : entries;
   for (auto k = static_cast<int>(threadIdx.x); keys == copy && k < count; k += threads) {
     copy[k] = entries[k];
   }
@@ -155,7 +155,7 @@ c10::DataPtr make_tile_lists(const Pooling& pooling, const select::TileListPlan&
   bin(false);
   scan(allocate(static_cast<int64_t>(scan_bytes)).get());
   bin(true);
-  sort_lists<<<tiles, plan.sort_threads, plan.sort_threads * kKeysPerThread * sizeof(int), stream>>>(lists);
+  sort_lists<<<tiles, plan.sort_threads, 0, stream>>>(lists);
   check_launch();
   return memory;
 }

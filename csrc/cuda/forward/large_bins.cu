@@ -1,7 +1,8 @@
 // Separable averages over few bins, each of which may cover much of the map.
 //
 // A block owns one bin and a slice of channels. It goes through the bin in square chunks. Each thread finds the weight
-// of one row or column of a chunk, then all share out its pixels, and a tree adds up their sums.
+// of one row or column of a chunk, then all share out its pixels, and a tree adds up their sums. If there are very few
+// bins, several blocks split each along its longer side, and a second kernel adds their sums in order.
 #include "cuda/common/runtime.h"
 #include "cuda/forward/kernels.h"
 #include "cuda/forward/patch.cuh"
@@ -26,6 +27,10 @@ __device__ __noinline__ void place_bin(const Pooling& pooling, Patch patch, Bin<
     bin.pixels = {axes.y.span(), axes.x.span()};
     bin.scale = axes.y.scale() * axes.x.scale();
   });
+  Range& longer = bin.pixels.y.size() >= bin.pixels.x.size() ? bin.pixels.y : bin.pixels.x;
+  const int share = ceil_div(greater(longer.size(), 0), static_cast<int>(gridDim.y));
+  const int first = longer.begin + static_cast<int>(blockIdx.y) * share;
+  longer = longer & Range{first, first + share};
 }
 
 template <class T>
@@ -40,7 +45,7 @@ __device__ __noinline__ T weight_of(const Pooling& pooling, Patch patch, const B
 
 template <class S, class T = Compute<S>>
 __global__ __launch_bounds__(select::kMaxLargeBinThreads) void pool_large_bin(
-    const __grid_constant__ Pooling pooling, const __grid_constant__ ForwardTiling tiling) {
+    const __grid_constant__ Pooling pooling, const __grid_constant__ ForwardTiling tiling, T* __restrict__ of_splits) {
   __shared__ Bin<T> bin;
   extern __shared__ __align__(16) unsigned char memory[];
   const Patch patch = patch_of_block(pooling, tiling);
@@ -118,10 +123,31 @@ __global__ __launch_bounds__(select::kMaxLargeBinThreads) void pool_large_bin(
   }
 #pragma unroll
   for (int k = 0; k < kChannels; ++k) {
-    if (lane == 0 && k < count) {
-      *pooling.pooled.at<S>(patch.row, channel + k * tiling.channel_step, patch.bins.y.begin, patch.bins.x.begin) =
+    const int own = channel + k * tiling.channel_step;
+    if (lane == 0 && k < count && of_splits == nullptr) {
+      *pooling.pooled.at<S>(patch.row, own, patch.bins.y.begin, patch.bins.x.begin) =
           static_cast<S>(sums[k] * bin.scale);
+    } else if (lane == 0 && k < count) {
+      const int64_t plane = int64_t{patch.row} * pooling.channels + own;
+      const int64_t element =
+          plane * pooling.bin_count() + patch.bins.y.begin * pooling.sampling.bins.x + patch.bins.x.begin;
+      of_splits[element * gridDim.y + blockIdx.y] = sums[k] * bin.scale;
     }
+  }
+}
+
+// A block takes one channel of one box.
+template <class S, class T = Compute<S>>
+__global__ void add_splits(const __grid_constant__ Pooling pooling, const T* __restrict__ of_splits, int splits) {
+  const int columns = pooling.sampling.bins.x;
+  for (auto bin = static_cast<int>(threadIdx.x); bin < pooling.bin_count(); bin += static_cast<int>(blockDim.x)) {
+    double sum = 0;
+#pragma unroll 16
+    for (int split = 0; split < splits; ++split) {
+      sum += of_splits[(blockIdx.x * pooling.bin_count() + bin) * splits + split];
+    }
+    *pooling.pooled.at<S>(blockIdx.x / pooling.channels, blockIdx.x % pooling.channels, bin / columns, bin % columns) =
+        static_cast<S>(static_cast<T>(sum));
   }
 }
 
@@ -129,9 +155,18 @@ __global__ __launch_bounds__(select::kMaxLargeBinThreads) void pool_large_bin(
 
 void pool_large_bins(const Pooling& pooling, const select::CudaForwardPlan& plan, c10::ScalarType dtype) {
   with_float_type(dtype, [&](auto stored) {
-    pool_large_bin<decltype(stored)>
-        <<<plan.blocks, plan.threads, plan.shared_bytes, current_stream()>>>(pooling, plan.tiling);
+    using S = decltype(stored);
+    const int splits = plan.splits;
+    const c10::DataPtr memory =
+        splits > 1 ? allocate(pooling.pooled_elements() * splits * sizeof(Compute<S>)) : c10::DataPtr();
+    auto* of_splits = static_cast<Compute<S>*>(memory.get());
+    pool_large_bin<S><<<dim3(plan.blocks, splits), plan.threads, plan.shared_bytes, current_stream()>>>(
+        pooling, plan.tiling, of_splits);
     check_launch();
+    if (splits > 1) {
+      add_splits<S><<<pooling.boxes.count * pooling.channels, kWarp, 0, current_stream()>>>(pooling, of_splits, splits);
+      check_launch();
+    }
   });
 }
 

@@ -122,7 +122,9 @@ int64_t plan_copies(const Pooling& pooling, int element_size, int64_t allowance,
   const int64_t channel_bytes =
       pooling.boxes.count * pooling.bin_count() *
       ((plan.copies_gradient ? element_size : 0) + (plan.copies_argmax ? int{sizeof(int)} : 0));
-  const bool one_batch = channel_bytes * pooling.channels <= allowance * kWholeCopyPercent / 100;
+  // Rotated boxes touch more tiles, and need more splits.
+  const bool one_batch =
+      !pooling.is(BinKind::Rotated) && channel_bytes * pooling.channels <= allowance * kWholeCopyPercent / 100;
   const int64_t for_copies = one_batch ? allowance : shares_offset ? allowance * 5 / 8 : allowance / 2;
   plan.batch_channels =
       channel_bytes > 0 ? channels_per_batch(pooling, shape, for_copies / channel_bytes) : pooling.channels;

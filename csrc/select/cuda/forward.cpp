@@ -25,6 +25,12 @@ constexpr int kLongStagedRow = 8;     // longer rows get half the vectors, so th
 // all, a thread for each fills the device.
 constexpr int64_t kMinLargeBinPixels = 1024;
 constexpr int64_t kMaxLargeBinVectors = 8192;
+// But in contiguous maps those threads run across a box's bins, and with so few their loads do not coalesce.
+constexpr int kFewBinsOfBox = 4;
+constexpr int kFewBinsInAll = 2048;
+// Very few bins are split among blocks.
+constexpr int kEnoughLargeBinBlocks = 128;
+constexpr int kMinSplitPixels = 16384;
 
 // For planes in shared memory.
 constexpr int kMaxSharedPlaneImages = 64;                      // every block looks at the boxes of all images
@@ -140,10 +146,11 @@ bool has_large_bins(const Pooling& pooling) {
   const PerAxis<int> sides = largest_sides(pooling);
   const bool adaptive =
       pooling.is(BinKind::Volume) ? sampling.volume.x.ratio == 0 : sampling.ratio.y * sampling.ratio.x == 0;
+  const int64_t bins = pooling.boxes.count * pooling.bin_count();
+  const bool few_threads = bins * ceil_div(pooling.channels, kStridedChannels) <= kMaxLargeBinVectors;
+  const bool few_bins = pooling.bin_count() <= kFewBinsOfBox && bins <= kFewBinsInAll;
   return pooling.averages() && !pooling.is(BinKind::Rotated) && adaptive && pooling.images > 0 &&
-         int64_t{sides.y} * sides.x >= kMinLargeBinPixels * pooling.bin_count() &&
-         pooling.boxes.count * pooling.bin_count() * ceil_div(pooling.channels, kStridedChannels) <=
-             kMaxLargeBinVectors;
+         int64_t{sides.y} * sides.x >= kMinLargeBinPixels * pooling.bin_count() && (few_threads || few_bins);
 }
 
 CudaForwardPlan plan_large_bins(const Pooling& pooling, int element_size) {
@@ -166,6 +173,10 @@ CudaForwardPlan plan_large_bins(const Pooling& pooling, int element_size) {
   plan.threads = lanes * tiling.vectors;
   plan.shared_bytes = plan.threads * kStridedChannels * compute_size(element_size);
   plan.blocks = patch_blocks(pooling, tiling);
+  const PerAxis<int> sides = largest_sides(pooling);
+  const int64_t most_splits = int64_t{sides.y} * sides.x / pooling.bin_count() / kMinSplitPixels;
+  plan.splits =
+      static_cast<int>(std::max<int64_t>(std::min<int64_t>(kEnoughLargeBinBlocks / plan.blocks, most_splits), 1));
   return plan;
 }
 

@@ -62,6 +62,7 @@ struct CudaForwardPlan {
   unsigned blocks;
   int threads;
   int shared_bytes;
+  int splits;  // of each large bin, among blocks
 };
 
 CudaForwardPlan cuda_forward(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& device);

@@ -8,6 +8,7 @@ namespace {
 constexpr int kEnoughSeparableWarps = 3072;   // more than an H100 holds of these kernels
 constexpr int kEnoughSeparableBlocks = 4096;  // so that uneven boxes leave no long tail
 constexpr int kMaxTilesOfBlock = 64;          // beyond which its search for boxes no longer shows
+constexpr int kMaxListedTilesOfBlock = 16;    // many large boxes overflow the queue, and then each tile tests them all
 constexpr int kQueueMargin = 4;               // for boxes that crowd, or lie on several blocks
 constexpr int kBinsPerSplit = 16384;          // all of a small box may lie on one tile, which then finishes last
 // Without lists each block decodes the boxes of its image, and reads the image index of the others. Up to so many boxes
@@ -41,7 +42,9 @@ SeparablePlan plan_separable(const Pooling& pooling, c10::ScalarType dtype, int6
   const int warps = splits > 1 ? splits : kMaxSeparableWarps;
   const int64_t for_queue = warp_tiles / slices * (warps * kWarp / kQueueMargin) / std::max(pooling.boxes.count, 1);
   const int64_t wanted = splits > 1 ? 1 : std::min(warp_tiles / kEnoughSeparableBlocks, for_queue);
-  const int most = power_of_two_from(std::max<int64_t>(wanted, warps / splits), kMaxTilesOfBlock);
+  const int most =
+      power_of_two_from(std::max<int64_t>(wanted, warps / splits),
+                        pooling.boxes.count > kMaxUnlistedBoxes ? kMaxListedTilesOfBlock : kMaxTilesOfBlock);
   const PerAxis<int> size = grown_tile(pooling, kSeparableTile, int64_t{most} * kSeparableTile.y * kSeparableTile.x);
   const PerAxis<int> of_block = {size.y / kSeparableTile.y, size.x / kSeparableTile.x};
   const TileGrid grid = tile_grid(pooling, size);
