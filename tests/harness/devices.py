@@ -39,20 +39,28 @@ def no_host_synchronisation():
 
 @contextmanager
 def steady_resident_memory():
-    """Huge pages would round each block up to 2 MB, and collected garbage would count as scratch."""
+    """Huge pages would round each block up to 2 MB."""
     LIBC.prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    try:
+        yield
+    finally:
+        LIBC.prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0)
+
+
+@contextmanager
+def no_garbage_collection():
     gc.disable()
     try:
         yield
     finally:
         gc.enable()
-        LIBC.prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0)
 
 
 def resident_bytes(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1])
 
 
+@no_garbage_collection()  # collected tensors would count as scratch
 def with_scratch_bytes(function, device):
     """The function's result, and the most memory that it held beyond what it kept."""
     if device == "cuda":
