@@ -18,7 +18,8 @@ struct TileLists {
   int* entries;
 
   ROI_OPS_INLINE Range places(int tile) const {
-    const Range own = capacity > 0 ? Range{starts[tile * pitch], starts[(tile + 1) * pitch]} : Range{0, 0};
+    const int first = tile * pitch;
+    const Range own = capacity > 0 ? Range{starts[first], starts[first + pitch]} : Range{0, 0};
     return own.end < capacity ? own : Range{capacity, capacity + items.count};
   }
   ROI_OPS_INLINE int index_at(int place) const { return place < capacity ? entries[place] : place - capacity; }

@@ -41,7 +41,9 @@ struct SlopedTaps {
 template <class T>
 struct MergedBin {
   Box<T> box;
-  BinPlace place;
+  int offset_class;
+  int i;
+  int j;
   PerAxis<SlopedTaps<T>> taps;
 
   __device__ void merge(const Pooling& pooling, unsigned index, Dim dim) {
@@ -52,7 +54,9 @@ struct MergedBin {
                          static_cast<int>(index % bins / columns), static_cast<int>(index % columns)};
     if (dim == Dim::Y) {
       box = own;
-      place = at;
+      offset_class = at.offset_class;
+      i = at.i;
+      j = at.j;
     }
     const Strided& map = pooling.maps[0].pixels;
     const int64_t start = dim == Dim::Y ? map.channel * plane_of_bin(pooling.sampling, at.i, at.j) : 0;
@@ -107,7 +111,7 @@ __global__ __launch_bounds__(select::kMergedThreads, sizeof(T) == 8 ? 2 : 3) voi
 #pragma unroll 1
   for (unsigned index = threadIdx.x / kWarp; index < count; index += select::kMergedThreads / kWarp) {
     const MergedBin<T>& bin = bins[index];
-    const int end = (bin.place.offset_class + 1) * class_channels;
+    const int end = (bin.offset_class + 1) * class_channels;
     double totals[2] = {};
 #pragma unroll 1
     for (int slice = end - class_channels; slice < end; slice += tiling.slice_width) {
@@ -115,7 +119,7 @@ __global__ __launch_bounds__(select::kMergedThreads, sizeof(T) == 8 ? 2 : 3) voi
                                      lesser(slice + tiling.slice_width, end)};
       if (channels.first < channels.end) {
         Reader reader(pooling, bin.box, channels);
-        reader.move_to(bin.place.i, bin.place.j);
+        reader.move_to(bin.i, bin.j);
         T derivatives[2] = {};
         bin.add_squares(reader, square_lane, square_lanes, derivatives);
         totals[0] += derivatives[0];
@@ -125,9 +129,8 @@ __global__ __launch_bounds__(select::kMergedThreads, sizeof(T) == 8 ? 2 : 3) voi
     T sums[] = {static_cast<T>(totals[0]), static_cast<T>(totals[1])};
     sum_across_lanes<2, kWarp>(sums);
     if (lane_id() % (kWarp / 2) == 0) {
-      const int part = bin.place.i * pooling.sampling.bins.x + bin.place.j;
-      result[box_gradient_index(pooling, bin.box.row, bin.place.offset_class, part).at(lane_id() / (kWarp / 2))] =
-          sums[0];
+      const int part = bin.i * pooling.sampling.bins.x + bin.j;
+      result[box_gradient_index(pooling, bin.box.row, bin.offset_class, part).at(lane_id() / (kWarp / 2))] = sums[0];
     }
   }
 }

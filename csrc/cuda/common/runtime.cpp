@@ -4,6 +4,8 @@
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
+#include "cuda/engines.h"
+
 namespace roi_ops::cuda {
 
 cudaStream_t current_stream() {

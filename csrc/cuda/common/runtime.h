@@ -15,8 +15,6 @@ cudaStream_t current_stream();
 // From the caching allocator: it may be released as soon as the work that uses it is queued.
 c10::DataPtr allocate(int64_t bytes);
 
-select::CudaFacts device_facts();
-
 void check_launch();
 void check_status(cudaError_t status);
 

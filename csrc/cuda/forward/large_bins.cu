@@ -130,7 +130,7 @@ __global__ __launch_bounds__(select::kMaxLargeBinThreads) void pool_large_bin(
     } else if (lane == 0 && k < count) {
       const int64_t plane = int64_t{patch.row} * pooling.channels + own;
       const int64_t element =
-          plane * pooling.bin_count() + patch.bins.y.begin * pooling.sampling.bins.x + patch.bins.x.begin;
+          plane * pooling.bin_count() + int64_t{patch.bins.y.begin} * pooling.sampling.bins.x + patch.bins.x.begin;
       of_splits[element * gridDim.y + blockIdx.y] = sums[k] * bin.scale;
     }
   }

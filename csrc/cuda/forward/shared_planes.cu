@@ -4,6 +4,7 @@
 // four planes of one image instead. It copies them to shared memory once, and its threads share out the boxes. The four
 // belong to the same bins, so a thread pools them together.
 #include "cuda/common/runtime.h"
+#include "cuda/engines.h"
 #include "cuda/forward/kernels.h"
 #include "cuda/forward/without_table.cuh"
 

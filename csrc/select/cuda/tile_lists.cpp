@@ -62,7 +62,7 @@ TileListPlan plan_tile_lists(const Pooling& pooling, const TileGrid& grid, Items
                                  static_cast<double>(int64_t{kTilesOfSmallItem} * items.count) +
                                      static_cast<double>(kLayersOfLargeItems * tiles) + samples);
   const int64_t per_tile = items.count / std::max<int64_t>(tiles, 1);
-  const int pitch = std::clamp<int64_t>(per_tile / 2, 1, kWarp);
+  const auto pitch = static_cast<int>(std::clamp<int64_t>(per_tile / 2, 1, kWarp));
   const int64_t tile_bytes = 2 * kInt * (tiles * pitch + 1);
   const int64_t affordable = std::min<int64_t>((spare_bytes - tile_bytes) / kInt, kMaxListEntries);
   if (items.count == 0 || affordable <= items.count || tiles >= kMaxListEntries) {

@@ -204,7 +204,7 @@ __global__ __launch_bounds__(kPlanThreads) void plan_listed_tiles(const __grid_c
   constexpr int kDepth = 4;
   trigger_dependent_launch();
   const unsigned index = blockIdx.x * (kPlanThreads / kWarp) + threadIdx.x / kWarp;
-  if (index >= schedule.grid.per_image * pooling.images) {
+  if (index >= static_cast<unsigned>(schedule.grid.per_image * pooling.images)) {
     return;
   }
   TilePlanner<kWarp, T> planner = {schedule, schedule.unplanned_tile(pooling, index), static_cast<int>(index), true,

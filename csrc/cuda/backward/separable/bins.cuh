@@ -74,8 +74,7 @@ struct SampledWeights {
     }
     float weight[1];
     ROI_OPS_RARELY(samples.on_map.size() > kSamplesInBlock)
-        ? own.mean_weights(samples, weight)
-        : own.axis_weights(samples, samples.on_map, samples.scale, weight);
+    ? own.mean_weights(samples, weight) : own.axis_weights(samples, samples.on_map, samples.scale, weight);
     return weight[0];
   }
 };
@@ -214,7 +213,7 @@ struct ArgmaxBins : PixelWeights<RoundedBin<float>> {
           for (int bin = 0; bin < kRowBins && top + bin < rows.all.end; ++bin) {
 #pragma unroll
             for (int n = 0; n < kRows * Channels; ++n) {
-              if (argmax[bin].values[n % Channels] == first_pixel + n / Channels * width) {
+              if (static_cast<unsigned>(argmax[bin].values[n % Channels]) == first_pixel + n / Channels * width) {
                 sums.values[n] += gradient[bin][n % Channels];
               }
             }

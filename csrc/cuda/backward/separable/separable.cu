@@ -85,7 +85,7 @@ __device__ __forceinline__ int fill_queue(const Pooling& pooling, const TileList
     int slot = queued + votes_before(votes);
     int total = queued;
     for (int warp = 0; warp < threads / kWarp; ++warp) {
-      slot += warp < threadIdx.x / kWarp ? counts[warp] : 0;
+      slot += warp < static_cast<int>(threadIdx.x / kWarp) ? counts[warp] : 0;
       total += counts[warp];
     }
     full = total > threads;
