@@ -1,4 +1,7 @@
-"""Pairs of calls that grow along two axes at once. The second of each has ten times the work of the first."""
+"""Calls that grow along two axes at once, to ten and a hundred times the work.
+
+The smallest fit in the caches, and reuse freed memory, so the second step shows better how the cost grows.
+"""
 
 from collections.abc import Callable
 
@@ -22,7 +25,7 @@ def _large_boxes(work: int) -> Shape:
 
 
 def _spans(work: int) -> Shape:
-    return region("roi_align", (1, 1, 1, 1_000_000 * work), 10_000 * work, (1, 16), 1, (100, 500), 2)
+    return region("roi_align", (1, 1, 1, 160_000 * work), 1600 * work, (1, 16), 1, (100, 500), 2)
 
 
 def _images(work: int) -> Shape:
@@ -46,7 +49,7 @@ def _dilation(work: int) -> Shape:
     return fold((1, 1, 1, 100_000 * work), (1, 3), 1, dilation=(1, 10_000 * work), reduce="mean")
 
 
-_PAIRS = {
+_SERIES = {
     "small_boxes": _small_boxes,
     "large_boxes": _large_boxes,
     "spans": _spans,
@@ -57,4 +60,4 @@ _PAIRS = {
     "dilation": _dilation,
 }
 
-GROWTH = {f"{name}_{work}x": of_work(work) for name, of_work in _PAIRS.items() for work in (1, 10)}
+GROWTH = {f"{name}_{work}x": of_work(work) for name, of_work in _SERIES.items() for work in (1, 10, 100)}

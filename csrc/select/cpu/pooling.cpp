@@ -27,7 +27,9 @@ constexpr int kMaxArgmaxChannels = 4;  // which would leave most of a vector idl
 
 constexpr int64_t kMinTileLines = 4;  // bins that straddle two tiles are visited by both
 // Each tile works out the geometry of its boxes anew, so tiles grow with the boxes to keep the cost linear.
-constexpr int64_t kMaxTilesPerBox = 8;
+constexpr int kMaxTilesPerBox = 8;
+// With so few bytes in a pixel that is most of the work, and a tile grows as large as a box. It gains up to 2×.
+constexpr int64_t kNarrowPixelBytes = 16;
 // For scratch memory: a tile stays under this size, or else the tiles of all threads under this share of the maps.
 constexpr int64_t kMaxTileBytes = 1 << 20;
 constexpr int64_t kMapBytesPerTileByte = 2;
@@ -116,7 +118,8 @@ CpuMapTiling tile_map(const Pooling& pooling, const Map& map, c10::ScalarType dt
   const int64_t max_lines = std::clamp<int64_t>(max_bytes / line_bytes, 1, for_threads);
   const int64_t in_cache =
       std::min(std::max(std::min(cache_bytes * 3 / 4, kMaxTileBytes) / line_bytes, kMinTileLines), max_lines);
-  return {slice_width, static_cast<int>(in_cache), static_cast<int>(max_lines)};
+  return {slice_width, static_cast<int>(in_cache), static_cast<int>(max_lines),
+          pixel_bytes <= kNarrowPixelBytes ? 1 : kMaxTilesPerBox};
 }
 
 }  // namespace
@@ -175,7 +178,8 @@ CpuBackwardPlan cpu_backward(const Pooling& pooling, c10::ScalarType dtype, cons
 }
 
 int tile_lines(const CpuMapTiling& tiling, int64_t mean_reach) {
-  return static_cast<int>(std::clamp<int64_t>(mean_reach / kMaxTilesPerBox, tiling.lines_in_cache, tiling.max_lines));
+  return static_cast<int>(
+      std::clamp<int64_t>(mean_reach / tiling.tiles_per_box, tiling.lines_in_cache, tiling.max_lines));
 }
 
 }  // namespace roi_ops::select

@@ -83,6 +83,7 @@ struct CpuMapTiling {
   int slice_width;
   int lines_in_cache;  // rows or columns of a tile
   int max_lines;
+  int tiles_per_box;  // that a box of the mean size should meet at most
 };
 
 // The rows or columns of a tile, given those that a box reaches on average.
