@@ -55,6 +55,7 @@ struct TileGrid {
   PerAxis<int> size;
   int per_image;
 
+  ROI_OPS_INLINE int64_t total(const Pooling& pooling) const { return int64_t{per_image} * pooling.images; }
   ROI_OPS_INLINE int columns(const Map& map) const { return ceil_div(map.size.x, size.x); }
   ROI_OPS_INLINE int64_t count(const Map& map) const { return int64_t{ceil_div(map.size.y, size.y)} * columns(map); }
 

@@ -60,7 +60,7 @@ at::Tensor shared_among_windows(const at::Tensor& input, const WindowShape& shap
   if (is_float8(input)) {
     return shared_among_windows(input.to(at::kFloat), shape).to(input.scalar_type());
   }
-  const at::Tensor image = input.contiguous();
+  const at::Tensor image = engines::contiguous(input);
   at::Tensor shares = image.is_same(input) ? allocate_result(shape.of_image(), input.options()) : image;
   if (shares.numel() > 0) {
     const c10::DeviceGuard guard(input.device());

@@ -57,19 +57,23 @@ struct TileAxis {
   template <int Pixels>
   __device__ __forceinline__ bool mean_weights(const Samples<T>& all, T (&weights)[Pixels]) const {
     Range range = ROI_OPS_RARELY(all.on_map.size() > kFewSamples) ? near(all) : all.on_map;
-    bool any = false;
-    set_to_zero(weights);
+    bool any = axis_weights(all, first_block(range), all.scale, weights);
 #pragma unroll 1
-    do {
+    while (ROI_OPS_RARELY(range.size() > kSamplesInBlock)) {
+      range.begin += kSamplesInBlock;
       T block[Pixels];
-      any |= axis_weights(all, {range.begin, lesser(range.end, range.begin + kSamplesInBlock)}, all.scale, block);
+      any |= axis_weights(all, first_block(range), all.scale, block);
 #pragma unroll
       for (int k = 0; k < Pixels; ++k) {
         weights[k] += block[k];
       }
-      range.begin += kSamplesInBlock;
-    } while (!range.empty());
+    }
     return any;
+  }
+
+ private:
+  __device__ static Range first_block(Range range) {
+    return {range.begin, lesser(range.end, range.begin + kSamplesInBlock)};
   }
 };
 

@@ -133,7 +133,7 @@ c10::DataPtr make_tile_lists(const Pooling& pooling, const select::TileListPlan&
   if (plan.capacity == 0) {
     return {};
   }
-  const int tiles = plan.grid.per_image * pooling.images;
+  const auto tiles = static_cast<int>(plan.grid.total(pooling));
   c10::DataPtr memory = allocate(plan.bytes);
   int* counts = static_cast<int*>(memory.get());
   const int counters = tiles * lists.pitch + 1;

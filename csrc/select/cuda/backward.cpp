@@ -90,7 +90,7 @@ int channels_per_batch(const Pooling& pooling, const AccumulatorShape& shape, in
 
 // Why the call suits the separable kernel, if it does.
 const char* reason_to_separate(const Pooling& pooling) {
-  const int64_t tiles = int64_t{tile_grid(pooling, kSeparableTile).per_image} * pooling.images;
+  const int64_t tiles = tile_grid(pooling, kSeparableTile).total(pooling);
   if (pooling.channels <= kMaxSeparableChannels && tiles >= kMinSeparableTiles) {
     return "there are few channels, and many pixels";
   }
@@ -143,7 +143,7 @@ CudaBackwardPlan plan_within(const Pooling& pooling, c10::ScalarType dtype, int6
   plan.slices = static_cast<int>(grid_of(int64_t{plan.slicing.per_section} * pooling.sections()));
 
   plan.grid = tile_grid(pooling, {kTileRows, shape.warps * kTileColumns});
-  const int64_t tiles = int64_t{plan.grid.per_image} * pooling.images;
+  const int64_t tiles = plan.grid.total(pooling);
   plan_schedule(pooling, size, spare_bytes, plan);
 
   const bool short_blocks = pooling.maps[0].pixels.channel == 1 && pooling.bin_count() <= kFewBins;

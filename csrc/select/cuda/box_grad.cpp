@@ -27,6 +27,10 @@ BoxGradientBins box_gradient_bins(const Pooling& pooling) {
   }
 }
 
+int channels_of_lane(const MapReads& reads, int element_size) {
+  return reads.packed ? kPackBytes / element_size * packs_per_lane(element_size) : kMaxStridedLoads;
+}
+
 BoxGradientTiling tile_box_gradient(const Pooling& pooling, int element_size, const MapReads& reads, bool table) {
   const Sampling& sampling = pooling.sampling;
   const PerAxis<int> parts = pooling.deformation.parts;
@@ -48,7 +52,7 @@ BoxGradientTiling tile_box_gradient(const Pooling& pooling, int element_size, co
   while (int64_t{items} * tiling.channel_lanes * 2 <= kWarp) {
     tiling.channel_lanes *= 2;
   }
-  tiling.slice_width = tiling.channel_lanes * pack * (reads.packed ? packs_per_lane(element_size) : kMaxStridedLoads);
+  tiling.slice_width = tiling.channel_lanes * channels_of_lane(reads, element_size);
   tiling.outputs = int64_t{pooling.boxes.count} * pooling.deformation.classes * parts.y * parts.x;
   // A few boxes make enough warps only in narrow slices.
   const double lanes = static_cast<double>(tiling.outputs) * items * tiling.channel_lanes * pooling.class_channels();
@@ -79,7 +83,7 @@ CudaBoxGradientPlan plan_merged(const Pooling& pooling, int element_size, const 
   BoxGradientTiling tiling = {{1, 1}, reads.channels_last};
   tiling.channel_lanes =
       power_of_two_from(ceil_div(pooling.class_channels(), pack), reads.channels_last ? kWarp : kPlaneChannelLanes);
-  tiling.slice_width = tiling.channel_lanes * pack * (reads.packed ? packs_per_lane(element_size) : kMaxStridedLoads);
+  tiling.slice_width = tiling.channel_lanes * channels_of_lane(reads, element_size);
   tiling.outputs = pooling.box_gradient_elements() / 2;
   return {BoxGradientBins::Average,
           reads.packed ? BoxGradientKernel::MergedPacked : BoxGradientKernel::MergedStrided,

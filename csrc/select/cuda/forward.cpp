@@ -112,11 +112,11 @@ void tile_rows(const Pooling& pooling, int element_size, ForwardTiling& tiling) 
 
 // Lays out the table of taps, and returns the bytes of shared memory up to its end.
 template <class T>
-int place_table(const Pooling& pooling, bool has_table, int max_taps, ForwardTiling& tiling) {
+int place_table(const Pooling& pooling, bool has_table, ForwardTiling& tiling) {
   constexpr int kTapBytes = sizeof(Tap<T>);
   const PerAxis<int> counts = list_counts(pooling, tiling.patch);
   const int lists = has_table ? counts.y + counts.x : 0;
-  const int wanted = std::min(max_taps, kTapTableBytes / kTapBytes / (counts.y + counts.x) - 1);
+  const int wanted = std::min(wanted_taps(pooling), kTapTableBytes / kTapBytes / (counts.y + counts.x) - 1);
   tiling.list_capacity = wanted > 0 ? wanted | 1 : 0;  // odd, to avoid bank conflicts
   tiling.taps_offset = ceil_div(lists * int{sizeof(TapList<T>)}, kTapBytes) * kTapBytes;
   return tiling.taps_offset + kTapBytes * lists * tiling.list_capacity;
@@ -133,7 +133,7 @@ void tile_patches(const Pooling& pooling, int element_size, CudaForwardPlan& pla
   tile_channels(pooling, element_size, plan);
   tile_rows<T>(pooling, element_size, tiling);
   const bool has_table = plan.kernel != ForwardKernel::PixelMax && plan.kernel != ForwardKernel::Rotated;
-  tiling.staging_offset = place_table<T>(pooling, has_table, wanted_taps(pooling), tiling);
+  tiling.staging_offset = place_table<T>(pooling, has_table, tiling);
   const int staged = tiling.staged ? tiling.slice_width * (tiling.patch.y * tiling.patch.x + 1) : 0;
   tiling.staged_argmax_offset = tiling.staging_offset + staged * element_size;
   plan.shared_bytes = tiling.staged_argmax_offset + (tiling.stages_argmax ? staged * int{sizeof(int)} : 0);

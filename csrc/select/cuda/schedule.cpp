@@ -56,7 +56,7 @@ void plan_schedule(const Pooling& pooling, int element_size, int64_t spare_bytes
   const AccumulatorShape shape = shape_of(plan.accumulator, element_size);
   const int64_t boxes = pooling.boxes.count;
   const int64_t groups = int64_t{pooling.images} * pooling.map_count;
-  const int64_t tiles = int64_t{plan.grid.per_image} * pooling.images;
+  const int64_t tiles = plan.grid.total(pooling);
   const auto fits = [&](int64_t count, size_t size, int quarters) {
     return count * static_cast<int64_t>(size) <= spare_bytes / 4 * quarters;
   };

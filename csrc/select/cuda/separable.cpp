@@ -31,7 +31,7 @@ bool can_separate(const Pooling& pooling, c10::ScalarType dtype) {
 
 SeparablePlan plan_separable(const Pooling& pooling, c10::ScalarType dtype, int64_t spare_bytes) {
   const int64_t slices = ceil_div(pooling.channels, kSeparableChannels);
-  const int64_t warp_tiles = int64_t{tile_grid(pooling, kSeparableTile).per_image} * pooling.images * slices;
+  const int64_t warp_tiles = tile_grid(pooling, kSeparableTile).total(pooling) * slices;
   const int boxes_per_image = ceil_div(pooling.boxes.count, std::max(pooling.images, 1));
   const int64_t bins = pooling.bin_count();
   const int64_t to_fill_device =
@@ -48,7 +48,7 @@ SeparablePlan plan_separable(const Pooling& pooling, c10::ScalarType dtype, int6
   const PerAxis<int> size = grown_tile(pooling, kSeparableTile, int64_t{most} * kSeparableTile.y * kSeparableTile.x);
   const PerAxis<int> of_block = {size.y / kSeparableTile.y, size.x / kSeparableTile.x};
   const TileGrid grid = tile_grid(pooling, size);
-  const int64_t tiles = int64_t{grid.per_image} * pooling.images;
+  const int64_t tiles = grid.total(pooling);
   const Items boxes = {pooling.boxes.count, 0};
   SeparablePlan plan = {{grid, boxes},
                         {dtype, of_block, splits},

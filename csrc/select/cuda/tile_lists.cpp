@@ -54,7 +54,7 @@ Items items_of(const Pooling& pooling) {
 
 TileListPlan plan_tile_lists(const Pooling& pooling, const TileGrid& grid, Items items, int64_t spare_bytes) {
   constexpr int64_t kInt = sizeof(int);
-  const int64_t tiles = int64_t{grid.per_image} * pooling.images;
+  const int64_t tiles = grid.total(pooling);
   const PerAxis<int> ratio = pooling.sampling.ratio;
   // With a fixed ratio, each sample of a large box can lie on a tile of its own.
   const double samples = static_cast<double>(pooling.boxes.count * pooling.bin_count()) * ratio.y * ratio.x;

@@ -1,5 +1,5 @@
-// Accumulates a tile with one channel in each lane. That suits up to 32 channels, and calls so small that the slowest
-// tile sets their time.
+// Accumulates a tile with one channel in each lane. That suits a slice or two of 32 channels, and calls so small that
+// the slowest tile sets their time.
 #pragma once
 
 #include "cuda/backward/gather/contribution_list.cuh"

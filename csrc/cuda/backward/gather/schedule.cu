@@ -204,7 +204,7 @@ __global__ __launch_bounds__(kPlanThreads) void plan_listed_tiles(const __grid_c
   constexpr int kDepth = 4;
   trigger_dependent_launch();
   const unsigned index = blockIdx.x * (kPlanThreads / kWarp) + threadIdx.x / kWarp;
-  if (index >= static_cast<unsigned>(schedule.grid.per_image * pooling.images)) {
+  if (index >= schedule.grid.total(pooling)) {
     return;
   }
   TilePlanner<kWarp, T> planner = {schedule, schedule.unplanned_tile(pooling, index), static_cast<int>(index), true,
@@ -318,7 +318,7 @@ void measure_and_plan(const Pooling& pooling, const select::CudaBackwardPlan& pl
   measure_items<<<ceil_div(plan.lists.items.count, kPlanThreads), kPlanThreads, 0, stream>>>(pooling, schedule);
   check_launch();
   if (schedule.block_tiles != nullptr) {
-    const int64_t tiles = int64_t{plan.grid.per_image} * pooling.images;
+    const int64_t tiles = plan.grid.total(pooling);
     plan_listed_tiles<<<grid_of(ceil_div<int64_t>(tiles, kPlanThreads / kWarp)), kPlanThreads, 0, stream>>>(
         pooling, schedule, plan.contributions_per_split);
     check_launch();

@@ -73,8 +73,7 @@ struct SampledWeights {
           rate < kMaxExactSamples ? samples.on_map & Range{sample_at(-reach), sample_at(reach)} : samples.on_map;
     }
     float weight[1];
-    ROI_OPS_RARELY(samples.on_map.size() > kSamplesInBlock)
-    ? own.mean_weights(samples, weight) : own.axis_weights(samples, samples.on_map, samples.scale, weight);
+    own.mean_weights(samples, weight);
     return weight[0];
   }
 };

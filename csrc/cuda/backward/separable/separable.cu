@@ -32,7 +32,7 @@ struct Area {
 };
 
 __device__ Area area_of_block(const Pooling& pooling, const TileLists& lists, int slice_width) {
-  const unsigned areas = lists.grid.per_image * pooling.images;
+  const auto areas = static_cast<unsigned>(lists.grid.total(pooling));
   const auto index = static_cast<int>(blockIdx.x % areas);
   const BlockTile origin = lists.grid.locate(pooling, index);
   const Map& map = pooling.maps[origin.map()];
@@ -167,6 +167,21 @@ __device__ __forceinline__ void write_tile(const Pooling& pooling, c10::ScalarTy
   });
 }
 
+// Adds the sums of all splits to those of the first. Each warp takes the rows that it will write.
+template <int Channels>
+__device__ __forceinline__ void reduce_splits(WarpMemory* of_warps, int splits) {
+#pragma unroll 1
+  for (int place = static_cast<int>(threadIdx.x); place < kRows * kWarp; place += static_cast<int>(blockDim.x)) {
+#pragma unroll 1
+    for (int split = 1; split < splits; ++split) {
+#pragma unroll
+      for (int c = 0; c < Channels; ++c) {
+        of_warps[0].sums[c * kChannelPitch + place] += of_warps[split].sums[c * kChannelPitch + place];
+      }
+    }
+  }
+}
+
 template <class Bins, int Channels>
 __global__ __launch_bounds__(select::kMaxSeparableWarps* kWarp, Channels == 1 ? 5 : 4) void gather_columns(
     const __grid_constant__ Pooling pooling, const __grid_constant__ TileLists lists,
@@ -223,16 +238,7 @@ __global__ __launch_bounds__(select::kMaxSeparableWarps* kWarp, Channels == 1 ? 
       if (is_split) {
         __syncthreads();
         own = of_warps[0].sums;
-#pragma unroll 1
-        for (int place = static_cast<int>(threadIdx.x); place < kRows * kWarp; place += static_cast<int>(blockDim.x)) {
-#pragma unroll 1
-          for (int split = 1; split < tiling.splits; ++split) {
-#pragma unroll
-            for (int c = 0; c < Channels; ++c) {
-              own[c * kChannelPitch + place] += of_warps[split].sums[c * kChannelPitch + place];
-            }
-          }
-        }
+        reduce_splits<Channels>(of_warps, tiling.splits);
       }
       __syncwarp();
       write_tile<Channels>(pooling, tiling.dtype, area, sums.pixels, rows, [&](int place) { return own[place]; });
