@@ -102,17 +102,19 @@ void scatter_box(const Pooling& pooling, const SortedBoxes<T>& sorted, int place
     std::fill_n(values, count, T(0));  // leftovers could be denormal, and slow
   }
   const bool in_place = holds_vectors<T, S>(pooling.pooled, slice, lanes);
+  const bool argmax_in_place = !pooling.averages() && holds_vectors<LaneInt<T>, int32_t>(pooling.argmax, slice, lanes);
   const bool by_rows = goes_by_rows(pooling, box, slice.section.bins.x.size());
   for_each_patch(bins, patches.size(), [&](PerAxis<Range> patch) {
     const int rows = patch.y.size();
     const int columns = patch.x.size();
     const Block<T> gradient =
         in_place ? bins_block<T>(pooling.pooled, box.row, slice, patch) : channels_last_block(values, columns, lanes);
-    const auto argmax = channels_last_block(numbers, columns, lanes);
+    const auto argmax = argmax_in_place ? bins_block<LaneInt<T>>(pooling.argmax, box.row, slice, patch)
+                                        : channels_last_block(numbers, columns, lanes);
     if (!in_place) {
       copy_block(bins_block<S>(pooling.pooled, box.row, slice, patch), gradient, rows, columns, channels);
     }
-    if (!pooling.averages()) {
+    if (!pooling.averages() && !argmax_in_place) {
       copy_block(bins_block<int32_t>(pooling.argmax, box.row, slice, patch), argmax, rows, columns, channels);
     }
     const BoxTaps<T>& taps = patches.of(patch);

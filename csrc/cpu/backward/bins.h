@@ -13,16 +13,13 @@ namespace roi_ops::cpu::CPU_CAPABILITY {
 template <int Vectors, class T, class V>
 ROI_OPS_INLINE void scatter(const V* values, c10::ArrayRef<Tap<T>> y, c10::ArrayRef<Tap<T>> x,
                             const TileAccumulator<T>& tile, int lane) {
-  tile.add(
-      lane, {static_cast<int64_t>(y.size()), static_cast<int64_t>(x.size())}, [y](int64_t u) { return y[u]; },
-      [x](int64_t v) { return x[v]; },
-      [&](T* pixel, Tap<T> row, Tap<T> column) C10_ALWAYS_INLINE_ATTRIBUTE {
-        const V weight(row.weight * column.weight);
-        for (int k = 0; k < Vectors; ++k) {
-          T* sums = pixel + k * kLanes<T>;
-          fmadd(values[k], weight, V::loadu(sums)).store(sums);
-        }
-      });
+  tile.add(lane, y, x, [&](T* pixel, Tap<T> row, Tap<T> column) C10_ALWAYS_INLINE_ATTRIBUTE {
+    const V weight(row.weight * column.weight);
+    for (int k = 0; k < Vectors; ++k) {
+      T* sums = pixel + k * kLanes<T>;
+      fmadd(values[k], weight, V::loadu(sums)).store(sums);
+    }
+  });
 }
 
 template <class T>
@@ -101,6 +98,10 @@ template <class T>
 ROI_OPS_INLINE void scatter_to_pixels(const T* gradient, const LaneInt<T>* argmax, PerAxis<Range> bin, int width,
                                       int lanes, const TileAccumulator<T>& tile) {
   const PerAxis<Range> own = {bin.y & tile.pixels.y, bin.x & tile.pixels.x};
+  if (own.y.empty() || own.x.empty()) {
+    return;
+  }
+  const int64_t stride = tile.sums.column_stride;
   for_each_vector_group<T, 4>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
     Vec<T> values[vectors];
     Vec<LaneInt<T>> numbers[vectors];
@@ -108,17 +109,18 @@ ROI_OPS_INLINE void scatter_to_pixels(const T* gradient, const LaneInt<T>* argma
       values[k] = load_lanes(gradient + first + k * kLanes<T>);
       numbers[k] = Vec<LaneInt<T>>::loadu(argmax + first + k * kLanes<T>);
     }
-    tile.add(
-        first, {own.y.size(), own.x.size()}, [&](int64_t u) { return Tap<T>{own.y.begin + static_cast<int>(u), 1}; },
-        [&](int64_t v) { return Tap<T>{own.x.begin + static_cast<int>(v), 1}; },
-        [&](T* pixel, Tap<T> row, Tap<T> column) C10_ALWAYS_INLINE_ATTRIBUTE {
-          const Vec<LaneInt<T>> number(sample_number(row.pixel, column.pixel, width));
-          for (int k = 0; k < vectors; ++k) {
-            T* sums = pixel + k * kLanes<T>;
-            store_lanes(sums, load_lanes(sums) + (values[k] & at::vec::cast<T>(numbers[k] == number)));
-          }
-        });
+    for (int y = own.y.begin; y < own.y.end; ++y) {
+      T* pixel = tile.sums.at(y - tile.pixels.y.begin, own.x.begin - tile.pixels.x.begin) + first;
+      for (int x = own.x.begin; x < own.x.end; ++x, pixel += stride) {
+        const Vec<LaneInt<T>> number(sample_number(y, x, width));
+        for (int k = 0; k < vectors; ++k) {
+          T* sums = pixel + k * kLanes<T>;
+          store_lanes(sums, load_lanes(sums) + (values[k] & at::vec::cast<T>(numbers[k] == number)));
+        }
+      }
+    }
   });
+  tile.count_rectangle(own);
 }
 
 template <class T>

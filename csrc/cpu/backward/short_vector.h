@@ -46,7 +46,9 @@ struct ShortVec {
 template <class T, class Body>
 ROI_OPS_INLINE void for_each_tile_group(int lanes, const Body& body) {
   constexpr std::integral_constant<int, 1> kOne;
-  if (lanes >= kLanes<T>) {
+  if (lanes == 3 * kLanes<T>) {  // such as 21 classes, which would otherwise go over their taps twice
+    body(0, std::integral_constant<int, 3>{}, Vec<T>(0));
+  } else if (lanes >= kLanes<T>) {
     for_each_vector_group<T, 8>(
         lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE { body(first, vectors, Vec<T>(0)); });
   } else if (lanes == 1) {

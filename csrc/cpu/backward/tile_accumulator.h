@@ -108,24 +108,21 @@ struct TileAccumulator {
   PixelTotals<T>* totals;
 
   // Calls add(sums of the pixel from `lane` on, row tap, column tap) for the pixels of an outer product of taps that
-  // lie in the tile. row_tap(u) and column_tap(v) give the `size` taps along each axis.
-  template <class RowTap, class ColumnTap, class Add>
-  ROI_OPS_INLINE void add(int lane, PerAxis<int64_t> size, const RowTap& row_tap, const ColumnTap& column_tap,
-                          const Add& add) const {
+  // lie in the tile.
+  template <class Add>
+  ROI_OPS_INLINE void add(int lane, c10::ArrayRef<Tap<T>> rows, c10::ArrayRef<Tap<T>> columns, const Add& add) const {
     const auto width = static_cast<unsigned>(pixels.x.size());
     const int left = pixels.x.begin;
     const int64_t stride = sums.column_stride;
     unsigned seen = 0;  // blocks end after the loop, since a call in it would spill the vector registers
-    for (int64_t u = 0; u < size.y; ++u) {
-      const Tap<T> row = row_tap(u);
+    for (const Tap<T> row : rows) {
       if (!pixels.y.contains(row.pixel)) {
         continue;
       }
       const int64_t y = row.pixel - pixels.y.begin;
       T* row_sums = opaque_pointer(sums.at(y, 0) + lane);
       uint16_t* row_counts = opaque_pointer(counts + y * width);
-      for (int64_t v = 0; v < size.x; ++v) {
-        const Tap<T> column = column_tap(v);
+      for (const Tap<T> column : columns) {
         const auto x = static_cast<unsigned>(column.pixel - left);
         if (!ROI_OPS_RARELY(x >= width)) {
           seen |= ++row_counts[x];
@@ -134,7 +131,7 @@ struct TileAccumulator {
       }
     }
     if (ROI_OPS_RARELY(seen >= kBlockContributions)) {
-      end_full_blocks(pixels_of(row_tap(0), row_tap(size.y - 1)), pixels_of(column_tap(0), column_tap(size.x - 1)));
+      end_full_blocks(pixels_of(rows[0], rows[rows.size() - 1]), pixels_of(columns[0], columns[columns.size() - 1]));
     }
   }
 
@@ -156,6 +153,20 @@ struct TileAccumulator {
     seen /= kBlockContributions;
     if (ROI_OPS_RARELY(is_any_counted(&seen))) {
       end_full_blocks(pixels_of(y.taps[0], y.taps[y.count - 1]), x.columns);
+    }
+  }
+
+  // The same for one term in each pixel of a part of the tile.
+  ROI_OPS_INLINE void count_rectangle(PerAxis<Range> part) const {
+    unsigned seen = 0;
+    for (int64_t y = part.y.begin; y < part.y.end; ++y) {
+      uint16_t* row = counts + (y - pixels.y.begin) * pixels.x.size();
+      for (int x = part.x.begin - pixels.x.begin; x < part.x.end - pixels.x.begin; ++x) {
+        seen |= ++row[x];
+      }
+    }
+    if (ROI_OPS_RARELY(seen >= kBlockContributions)) {
+      end_full_blocks(part.y, part.x);
     }
   }
 

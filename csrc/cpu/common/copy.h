@@ -99,6 +99,12 @@ template <class From, class To>
       return;
     }
   }
+  if (items == 1) {  // a position-sensitive bin, whose cache misses overlap best in a tight loop
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      *to.at(0, channel) = converted<To>(*from.at(0, channel));
+    }
+    return;
+  }
   if (from.item_stride == 1 && to.item_stride == 1) {
     for (int64_t channel = 0; channel < channels; ++channel) {
       copy_run(from.at(0, channel), to.at(0, channel), items);
