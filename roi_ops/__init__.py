@@ -4,7 +4,10 @@ from roi_ops import _batching, _onnx, _public, compat  # noqa: F401 (register th
 from roi_ops._accelerate import accelerate
 from roi_ops._align import MultiScaleRoIAlign, RoIAlign, multiscale_roi_align, roi_align
 from roi_ops._deform import DeformPSRoIPool, DeformPSRoIPoolPack, DeformRoIPool, deform_ps_roi_pool, deform_roi_pool
+from roi_ops._iou import BoxIoU, box_iou
 from roi_ops._library import build_info
+from roi_ops._nms import NMS, PaddedNMS, nms, padded_nms
+from roi_ops._paste import PasteMasks, paste_masks
 from roi_ops._pool import PreciseRoIPool, RoIPool, precise_roi_pool, roi_pool
 from roi_ops._position_sensitive import PSRoIAlign, PSRoIPool, ps_roi_align, ps_roi_pool
 from roi_ops._rotated import RoIAlignRotated, roi_align_rotated
@@ -25,6 +28,8 @@ from roi_ops._windows import (
 )
 
 __all__ = [
+    "NMS",
+    "BoxIoU",
     "DeformPSRoIPool",
     "DeformPSRoIPoolPack",
     "DeformRoIPool",
@@ -33,6 +38,8 @@ __all__ = [
     "MultiScaleRoIAlign",
     "PSRoIAlign",
     "PSRoIPool",
+    "PaddedNMS",
+    "PasteMasks",
     "PreciseRoIPool",
     "RoIAlign",
     "RoIAlign3d",
@@ -45,6 +52,7 @@ __all__ = [
     "Unfold",
     "__version__",
     "accelerate",
+    "box_iou",
     "build_info",
     "compat",
     "deform_ps_roi_pool",
@@ -52,6 +60,9 @@ __all__ = [
     "fold",
     "images2neibs",
     "multiscale_roi_align",
+    "nms",
+    "padded_nms",
+    "paste_masks",
     "precise_roi_pool",
     "ps_roi_align",
     "ps_roi_pool",

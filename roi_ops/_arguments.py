@@ -4,7 +4,7 @@ Only Python types are checked here. Shapes, dtypes and values are checked by the
 """
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
@@ -48,6 +48,10 @@ def instance(value: _T, kind: type, name: str) -> _T:
     if not isinstance(value, kind):
         raise _wrong_type(name, f"a {kind.__name__}", value)
     return value
+
+
+def optional(convert: Callable[[_T, str], _T], value: _T | None, name: str) -> _T | None:
+    return None if value is None else convert(value, name)
 
 
 def tensor(value: Tensor, name: str) -> Tensor:

@@ -1,15 +1,16 @@
 """What the modules share."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from roi_ops import _arguments as check
 from roi_ops import _scripting
 from roi_ops._arguments import PerAxis
+
+_T = TypeVar("_T")
 
 
 def _record(function: Callable[..., Any], first: torch.fx.Proxy, *others: Any, **keywords: Any) -> torch.fx.Proxy:
@@ -27,12 +28,11 @@ class OperatorModule(nn.Module):
     def _keywords(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._settings}
 
-    def _call(self, function: Callable[..., Any], *tensors: Any, **named: Any) -> Tensor:
+    def _call(self, function: Callable[..., _T], *tensors: Any, **named: Any) -> _T:
         """Keeps ``**`` out of `forward`, where TorchScript rejects it even in a branch that it does not compile."""
         if isinstance(tensors[0], torch.fx.Proxy):  # records one call, as the checks cannot run on a proxy
-            function = partial(_record, function)
-        result: Tensor = function(*tensors, **self._keywords(), **named)
-        return result
+            return cast(_T, _record(function, *tensors, **self._keywords(), **named))
+        return function(*tensors, **self._keywords(), **named)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self._keywords().items())

@@ -12,6 +12,10 @@ _MEMORY_FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channel
 
 def _constant(value: Any, argument: Any) -> object:
     name, kind = argument.name, str(argument.real_type)
+    if kind.startswith("Optional["):
+        if value is None:
+            return None
+        kind = kind.removeprefix("Optional[").removesuffix("]")
     if name == "memory_format":
         return _MEMORY_FORMATS.index(value)
     if kind == "List[int]":

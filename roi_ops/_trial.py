@@ -23,10 +23,10 @@ PAST_OUR_LIMITS = r"must be at most|scale must be positive"
 _OPTIONAL = ("offset", "max_boxes")
 
 
-def _is_unfinished(name: str, value: object) -> bool:
+def _is_unfinished(value: object, is_optional: bool) -> bool:
     """A program may assign a setting later, or give a tensor its value later."""
     entries = value if isinstance(value, (list, tuple)) else [value]
-    return name not in _OPTIONAL and any(entry is None or isinstance(entry, Tensor) for entry in entries)
+    return any((entry is None and not is_optional) or isinstance(entry, Tensor) for entry in entries)
 
 
 def length(setting: Any) -> int:
@@ -44,13 +44,22 @@ def _stand_in(shape: Shape | list[Shape]) -> Tensor | list[Tensor]:
     return torch.empty(shape, device="meta")
 
 
-def check_settings(module: Any, call: Callable[..., Any], *shapes: Shape | list[Shape], allow: str = "") -> None:
-    """Raises what `call` raises for tensors of these shapes, unless the message matches `allow`."""
+def check_settings(
+    module: Any,
+    call: Callable[..., Any],
+    *shapes: Shape | list[Shape],
+    allow: str = "",
+    optional: tuple[str, ...] = _OPTIONAL,
+) -> None:
+    """Raises what `call` raises for tensors of these shapes, unless the message matches `allow`.
+
+    For the settings in `optional`, None is a value.
+    """
     if torch.compiler.is_compiling() or _tracing.is_tracing():  # the trial would land in the graph
         return
     if type(module).__module__.partition(".")[0] != "roi_ops":  # a subclass may give settings a meaning of its own
         return
-    if any(_is_unfinished(name, getattr(module, name, 0)) for name in module._settings):
+    if any(_is_unfinished(getattr(module, name, 0), name in optional) for name in module._settings):
         return
     try:
         call(*map(_stand_in, shapes))

@@ -1,0 +1,147 @@
+"""Greedy non-maximum suppression."""
+
+import torch
+from torch import Tensor
+
+from roi_ops import _arguments as check
+from roi_ops import _trial
+from roi_ops._arguments import is_scripting
+from roi_ops._module import ScriptableModule
+
+
+def nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    *,
+    groups: Tensor | None = None,
+    score_threshold: float | None = None,
+    max_kept: int | None = None,
+    degrees: bool = False,
+    clockwise: bool = False,
+) -> Tensor:
+    """Goes through the boxes by falling score, and drops each that overlaps a kept one too much.
+
+    A CUDA stream waits once, for the length of the result. :func:`padded_nms` never waits.
+
+    Args:
+        boxes: (K, 4) rows of (x1, y1, x2, y2), or (K, 5) rows of (centre x, centre y, width, height, angle).
+        scores: (K,). A score of NaN or -inf, or a non-finite box, marks a candidate as absent.
+        iou_threshold: A box is dropped if its :func:`box_iou` with a kept one is greater than this.
+        groups: (K,) integers of any value, such as classes. Boxes suppress only those of their own group.
+        score_threshold: Only greater scores take part.
+        max_kept: The most indices to return, over all groups together.
+        degrees: Angles are in degrees, as detectron2's, rather than in radians, as mmcv's.
+        clockwise: A positive angle turns a box clockwise on screen, rather than counter-clockwise.
+
+    Returns:
+        The int64 indices of the kept boxes by falling score, with the lower index first on a tie.
+    """
+    indices: Tensor = torch.ops.roi_ops.nms.default(
+        check.tensor(boxes, "boxes"),
+        check.tensor(scores, "scores"),
+        check.number(iou_threshold, "iou_threshold"),
+        check.optional(check.tensor, groups, "groups"),
+        check.optional(check.number, score_threshold, "score_threshold"),
+        check.optional(check.integer, max_kept, "max_kept"),
+        check.flag(degrees, "degrees"),
+        check.flag(clockwise, "clockwise"),
+    )
+    return indices
+
+
+def padded_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    max_kept: int,
+    *,
+    groups: Tensor | None = None,
+    score_threshold: float | None = None,
+    degrees: bool = False,
+    clockwise: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """:func:`nms` for each image of a batch, with results of a fixed shape and no wait for the device.
+
+    Args:
+        boxes: (B, K, 4) or (B, K, 5).
+        scores: (B, K). Pad an image that has fewer candidates with -inf.
+        max_kept: Room for each image. It may exceed K.
+        groups: (B, K).
+
+    The other arguments are those of :func:`nms`.
+
+    Returns:
+        Indices (B, max_kept), each row ending in -1 where it has room left, and how many each holds (B,). Both int64.
+    """
+    indices, counts = torch.ops.roi_ops.padded_nms.default(
+        check.tensor(boxes, "boxes"),
+        check.tensor(scores, "scores"),
+        check.number(iou_threshold, "iou_threshold"),
+        check.integer(max_kept, "max_kept"),
+        check.optional(check.tensor, groups, "groups"),
+        check.optional(check.number, score_threshold, "score_threshold"),
+        check.flag(degrees, "degrees"),
+        check.flag(clockwise, "clockwise"),
+    )
+    return indices, counts
+
+
+class NMS(ScriptableModule):
+    """:func:`nms` as a module, called with ``(boxes, scores)`` and optionally ``groups``."""
+
+    _operator = "nms"
+    _settings = ("iou_threshold", "score_threshold", "max_kept", "degrees", "clockwise")
+
+    def __init__(
+        self,
+        iou_threshold: float,
+        *,
+        score_threshold: float | None = None,
+        max_kept: int | None = None,
+        degrees: bool = False,
+        clockwise: bool = False,
+    ) -> None:
+        super().__init__()
+        self.iou_threshold = iou_threshold
+        self.score_threshold = score_threshold
+        self.max_kept = max_kept
+        self.degrees = degrees
+        self.clockwise = clockwise
+        _trial.check_settings(self, self.forward, (0, 4), (0,), optional=("score_threshold", "max_kept"))
+
+    def forward(self, boxes: Tensor, scores: Tensor, groups: Tensor | None = None) -> Tensor:
+        if not is_scripting():
+            return self._call(nms, boxes, scores, groups=groups)
+        indices: Tensor = torch.ops.roi_ops.nms(boxes, scores, self._operands[0], groups, *self._operands[1:])
+        return indices
+
+
+class PaddedNMS(ScriptableModule):
+    """:func:`padded_nms` as a module, called with ``(boxes, scores)`` and optionally ``groups``."""
+
+    _operator = "padded_nms"
+    _settings = ("iou_threshold", "max_kept", "score_threshold", "degrees", "clockwise")
+
+    def __init__(
+        self,
+        iou_threshold: float,
+        max_kept: int,
+        *,
+        score_threshold: float | None = None,
+        degrees: bool = False,
+        clockwise: bool = False,
+    ) -> None:
+        super().__init__()
+        self.iou_threshold = iou_threshold
+        self.max_kept = max_kept
+        self.score_threshold = score_threshold
+        self.degrees = degrees
+        self.clockwise = clockwise
+        _trial.check_settings(self, self.forward, (0, 0, 4), (0, 0), optional=("score_threshold",))
+
+    def forward(self, boxes: Tensor, scores: Tensor, groups: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        if not is_scripting():
+            return self._call(padded_nms, boxes, scores, groups=groups)
+        indices, counts = torch.ops.roi_ops.padded_nms(boxes, scores, *self._operands[:2], groups, *self._operands[2:])
+        return indices, counts
