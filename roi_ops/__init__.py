@@ -1,6 +1,6 @@
 """Fast, repeatable region and window operators for PyTorch."""
 
-from roi_ops import _batching, _onnx, _public, compat  # noqa: F401 (register the rules of vmap and of ONNX export)
+from roi_ops import _batching, _fake, _onnx, _public, compat  # noqa: F401 (rules for vmap, the compiler and ONNX)
 from roi_ops._accelerate import accelerate
 from roi_ops._align import MultiScaleRoIAlign, RoIAlign, multiscale_roi_align, roi_align
 from roi_ops._deform import DeformPSRoIPool, DeformPSRoIPoolPack, DeformRoIPool, deform_ps_roi_pool, deform_roi_pool

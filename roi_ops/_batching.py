@@ -1,4 +1,4 @@
-"""The rules of ``torch.vmap``. Each folds the batch into the images or the boxes, and calls its operator once."""
+"""The rules of ``torch.vmap``. Nearly all fold the batch into the images or the boxes, and call their operator once."""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,8 +32,8 @@ class _Call:
         names = [argument.name for argument in operator._schema.arguments]
         self.operator = operator
         self.size = size
-        self.values = dict(zip(names, values, strict=True))
-        self._axes = dict(zip(names, axes, strict=True))
+        self.values = dict(zip(names, values, strict=False))  # torch leaves out trailing defaults
+        self._axes = dict(zip(names, axes, strict=False))
 
     def is_batched(self, name: str) -> bool:
         axes = self._axes[name]
@@ -47,6 +47,11 @@ class _Call:
             return stacked.flatten(0, 1) if stacked.dim() > 1 else stacked
 
         self.values[name] = _along(folded, self.values[name], self._axes[name])
+
+    def stacked(self, name: str) -> Tensor:
+        """A batched tensor, with the batch first."""
+        tensor: Tensor = self.values[name].movedim(self._axes[name], 0)
+        return tensor
 
     def add_blank_sample(self) -> None:
         """Zeros, or padding rows for the boxes."""
@@ -76,12 +81,16 @@ class _Call:
     def run(self) -> Any:
         return self.operator(*self.values.values())
 
+    def split(self, result: Tensor, axis: int = 0) -> Tensor:
+        """Takes the batch out of that axis, and puts it first."""
+        return result.unflatten(axis, (self.size, result.shape[axis] // self.size)).movedim(axis, 0)
+
     def unfolded(self, result: Any) -> tuple[Any, Any]:
         """The result with its batch axes, as a rule returns it."""
         if isinstance(result, Tensor):
             if result.dim() == 1:  # stands for a result that was not asked for
                 return result, None
-            return result.unflatten(0, (self.size, result.shape[0] // self.size)), 0
+            return self.split(result), 0
         pairs = [self.unfolded(entry) for entry in result]
         return type(result)(value for value, _ in pairs), type(result)(axis for _, axis in pairs)
 
@@ -133,6 +142,40 @@ def _score_slots(call: _Call) -> tuple[Tensor, int]:
     return (slots - places * torch.arange(call.size, device=slots.device)[:, None]).clamp(max=places), 0
 
 
+def _fold_tensors(call: _Call) -> None:
+    for name, value in call.values.items():
+        if isinstance(value, Tensor):
+            call.fold(name)
+
+
+def _paste(call: _Call) -> tuple[Any, Any]:
+    _fold_tensors(call)
+    return call.unfolded(call.run())
+
+
+def _padded_nms(call: _Call) -> tuple[Any, Any]:
+    _fold_tensors(call)
+    return tuple(map(call.split, call.run())), (0, 0)
+
+
+def _box_iou(call: _Call) -> tuple[Tensor, int]:
+    if call.values.get("aligned"):
+        _fold_tensors(call)
+        return call.split(call.run()), 0
+    if call.is_batched("boxes1") and call.is_batched("boxes2"):
+        # One call would also compare the boxes of different entries.
+        _, _, *settings = call.values.values()
+        pairs = zip(call.stacked("boxes1"), call.stacked("boxes2"), strict=True)
+        return torch.stack([call.operator(*pair, *settings) for pair in pairs]), 0
+    axis = int(call.is_batched("boxes2"))
+    call.fold(("boxes1", "boxes2")[axis])
+    return call.split(call.run(), axis), 0
+
+
+def _refuse_nms(call: _Call) -> tuple[Any, Any]:
+    raise RuntimeError("nms does not support vmap, because the length of its result depends on data. Use padded_nms")
+
+
 def _on_an_empty_batch(rule: Callable[[_Call], tuple[Any, Any]], call: _Call) -> tuple[Any, Any]:
     """Folding would lose the lengths of the first axes, so a blank sample stands in, and its results are cut off."""
     call.add_blank_sample()
@@ -154,3 +197,7 @@ _register(_pool, "roi_align_values", "roi_pool_values")
 _register(_pool_transposed, *(f"{name}_backward" for name in _REGION_OPERATORS))
 _register(_by_images, "windows", "windows_transpose", "roi_score_pool")
 _register(_score_slots, "roi_score_slots")
+_register(_paste, "paste_masks", "paste_masks_backward")
+_register(_padded_nms, "padded_nms")
+_register(_box_iou, "box_iou")
+_register(_refuse_nms, "nms")

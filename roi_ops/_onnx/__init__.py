@@ -24,7 +24,10 @@ _TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "windows": windows.windows,
     "windows_transpose": windows.windows_transpose,
 }
-_REFUSED = ("deform_ps_roi_pool", "deform_roi_pool", "precise_roi_pool", "ps_roi_align", "ps_roi_pool", "roi_align_3d")
+_REFUSED = (
+    *("deform_ps_roi_pool", "deform_roi_pool", "precise_roi_pool", "ps_roi_align", "ps_roi_pool", "roi_align_3d"),
+    *("box_iou", "nms", "padded_nms", "paste_masks"),
+)
 
 
 def _has_dynamic_output_size(operator: Any, arguments: tuple[Any, ...]) -> bool:
