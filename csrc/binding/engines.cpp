@@ -115,6 +115,26 @@ void sum_scores(const Caller& caller, const ScoreSums& sums) {
                Backend{select::cuda_scores, ROI_OPS_CUDA(sum_scores)}, sums);
 }
 
+void box_iou(const Caller& caller, const IouCall& call) {
+  plan_and_run(caller, "iou", Backend{select::cpu_iou, cpu::engines().box_iou},
+               Backend{select::cuda_iou, ROI_OPS_CUDA(box_iou)}, call);
+}
+
+void suppress(const Caller& caller, const NmsCall& call) {
+  plan_and_run(caller, "nms", Backend{select::cpu_nms, cpu::engines().suppress},
+               Backend{select::cuda_nms, ROI_OPS_CUDA(suppress)}, call);
+}
+
+void paste(const Caller& caller, const PasteCall& call) {
+  plan_and_run(caller, "paste", Backend{select::cpu_paste, cpu::engines().paste},
+               Backend{select::cuda_paste, ROI_OPS_CUDA(paste)}, call);
+}
+
+void paste_backward(const Caller& caller, const PasteCall& call) {
+  plan_and_run(caller, "paste_backward", Backend{select::cpu_paste_backward, cpu::engines().paste_backward},
+               Backend{select::cuda_paste_backward, ROI_OPS_CUDA(paste_backward)}, call);
+}
+
 at::Tensor contiguous(const at::Tensor& image) {
 #ifdef ROI_OPS_WITH_CUDA
   const auto format = image.dim() == 5 ? at::MemoryFormat::ChannelsLast3d : at::MemoryFormat::ChannelsLast;

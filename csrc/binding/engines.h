@@ -3,6 +3,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "geometry/nms.h"
+#include "geometry/paste.h"
 #include "geometry/pooling.h"
 #include "geometry/scores.h"
 #include "geometry/windows.h"
@@ -26,6 +28,11 @@ void fold(const Caller& caller, const Windows<int64_t>& call);
 void normalize(const Caller& caller, const Windows<int64_t>& call, void* result);
 
 void sum_scores(const Caller& caller, const ScoreSums& sums);
+
+void box_iou(const Caller& caller, const IouCall& call);
+void suppress(const Caller& caller, const NmsCall& call);
+void paste(const Caller& caller, const PasteCall& call);
+void paste_backward(const Caller& caller, const PasteCall& call);
 
 // Tensor::contiguous, but several times as fast for a channels_last image on CUDA.
 at::Tensor contiguous(const at::Tensor& image);

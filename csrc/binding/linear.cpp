@@ -254,9 +254,10 @@ class LinearKernel final : public c10::OperatorKernel {
                                 " has no forward-mode derivative with respect to ",
                                 op.schema().arguments()[rule_.parameter].name());
     const Call call = {&rule_, &op, keys, &own, has_parameter && needs_gradient(own[rule_.parameter])};
-    const bool complete = !lacks_a_tensor(own.front());  // if not, the kernel refuses the call by name
-    const bool records = complete && at::GradMode::is_enabled() && (call.with_parameter || needs_gradient(own.front()));
-    const bool forward_mode = complete && (parameter_moves || has_tangent(own.front()));
+    // The kernel refuses by name a call that lacks a tensor.
+    const bool linear = !lacks_a_tensor(own.front()) && (rule_.threshold < 0 || own[rule_.threshold].isNone());
+    const bool records = linear && at::GradMode::is_enabled() && (call.with_parameter || needs_gradient(own.front()));
+    const bool forward_mode = linear && (parameter_moves || has_tangent(own.front()));
     if (forward_mode || (records && transforms_active())) {
       const variable_list inputs = call.inputs();
       Stack arguments = call.run_and_linearise();

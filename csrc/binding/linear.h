@@ -28,6 +28,8 @@ struct LinearRule {
 
   // An optional argument that takes the second result of max mode, which makes the operator linear.
   int indices = -1;
+  // An optional argument that makes the result bool, which has no derivative.
+  int threshold = -1;
 };
 
 // Calls an operator through the dispatcher, and returns its first result, a tensor.

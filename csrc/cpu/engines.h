@@ -9,6 +9,9 @@
 
 #include "select/cpu/pooling.h"
 #include "select/cpu/windows.h"
+#include "select/iou.h"
+#include "select/nms.h"
+#include "select/paste.h"
 #include "select/scores.h"
 
 namespace roi_ops::cpu {
@@ -25,6 +28,10 @@ struct Engines {
   void (*fold)(const Windows<int64_t>&, const select::CpuWindowsPlan&, c10::ScalarType);
   void (*normalize)(const Windows<int64_t>&, const select::CpuWindowsPlan&, c10::ScalarType, void*);
   void (*sum_scores)(const ScoreSums&, const select::CpuScoresPlan&, c10::ScalarType);
+  void (*box_iou)(const IouCall&, const select::IouPlan&, c10::ScalarType);
+  void (*suppress)(const NmsCall&, const select::CpuNmsPlan&, c10::ScalarType);
+  void (*paste)(const PasteCall&, const select::PastePlan&, c10::ScalarType);
+  void (*paste_backward)(const PasteCall&, const select::PasteBackwardPlan&, c10::ScalarType);
 };
 
 // The widest set that this build has and that ATen uses, so that ATEN_CPU_CAPABILITY governs both.

@@ -5,6 +5,9 @@
 #include "select/cuda/box_grad.h"
 #include "select/cuda/forward.h"
 #include "select/cuda/windows.h"
+#include "select/iou.h"
+#include "select/nms.h"
+#include "select/paste.h"
 #include "select/scores.h"
 
 namespace roi_ops::cuda {
@@ -21,5 +24,9 @@ void fold(const Windows<int64_t>& call, const select::CudaFoldPlan& plan, c10::S
 void normalize(const Windows<int64_t>& call, const select::CudaNormalizePlan& plan, c10::ScalarType dtype,
                void* result);
 void sum_scores(const ScoreSums& sums, const select::CudaScoresPlan& plan, c10::ScalarType dtype);
+void box_iou(const IouCall& call, const select::IouPlan& plan, c10::ScalarType dtype);
+void suppress(const NmsCall& call, const select::CudaNmsPlan& plan, c10::ScalarType dtype);
+void paste(const PasteCall& call, const select::PastePlan& plan, c10::ScalarType dtype);
+void paste_backward(const PasteCall& call, const select::PasteBackwardPlan& plan, c10::ScalarType dtype);
 
 }  // namespace roi_ops::cuda

@@ -33,6 +33,8 @@ std::string name_of(WindowIndexing indexing) { return pick(indexing, "int32_2d",
 std::string name_of(UnfoldStores stores) { return pick(stores, "scalar", "vector", "taps"); }
 std::string name_of(FoldSums sums) { return pick(sums, "dense", "sparse", "float64"); }
 std::string name_of(ScoreThreads threads) { return pick(threads, "thread", "quarter_warp", "warp", "block", "classes"); }
+std::string name_of(IouKernel kernel) { return pick(kernel, "pairwise", "aligned"); }
+std::string name_of(NmsSort sort) { return pick(sort, "counted", "radix"); }
 // clang-format on
 
 template <class First, class Second>
@@ -87,11 +89,17 @@ std::string variant_name(const CudaUnfoldPlan& plan) { return name_of(plan.index
 std::string variant_name(const CudaFoldPlan& plan) { return name_of(plan.indexing, plan.variant); }
 std::string variant_name(const CudaNormalizePlan& /*plan*/) { return "pixels"; }
 std::string variant_name(const CudaScoresPlan& plan) { return name_of(plan.threads); }
+std::string variant_name(const IouPlan& plan) { return name_of(plan.kernel); }
+std::string variant_name(const CpuNmsPlan& /*plan*/) { return "stripes"; }
+std::string variant_name(const CudaNmsPlan& plan) { return name_of(plan.sort); }
+std::string variant_name(const PastePlan& /*plan*/) { return "tiles"; }
+std::string variant_name(const PasteBackwardPlan& /*plan*/) { return "rows"; }
 // clang-format on
 
 std::vector<std::string> all_variants() {
   VariantList list = {{"unfold cpu lines", "unfold cpu table", "normalize cpu lines", "sum cpu rows", "sum cpu classes",
-                       "normalize cuda pixels"}};
+                       "normalize cuda pixels", "nms cpu stripes", "paste cpu tiles", "paste cuda tiles",
+                       "paste_backward cpu rows", "paste_backward cuda rows"}};
   list.add<CpuReads>("forward cpu");
   list.add<CpuWrites>("backward cpu");
   for (const CpuReads reads : {CpuReads::InPlace, CpuReads::Panels, CpuReads::CopiedPanels}) {
@@ -106,6 +114,9 @@ std::vector<std::string> all_variants() {
   list.add<WindowIndexing, UnfoldStores>("unfold cuda");
   list.add<WindowIndexing, FoldSums>("fold cuda");
   list.add<ScoreThreads>("sum cuda");
+  list.add<IouKernel>("iou cpu");
+  list.add<IouKernel>("iou cuda");
+  list.add<NmsSort>("nms cuda");
   return list.names;
 }
 

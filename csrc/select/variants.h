@@ -10,6 +10,9 @@
 #include "select/cuda/box_grad.h"
 #include "select/cuda/forward.h"
 #include "select/cuda/windows.h"
+#include "select/iou.h"
+#include "select/nms.h"
+#include "select/paste.h"
 #include "select/scores.h"
 
 namespace roi_ops::select {
@@ -26,6 +29,11 @@ std::string variant_name(const CudaUnfoldPlan& plan);
 std::string variant_name(const CudaFoldPlan& plan);
 std::string variant_name(const CudaNormalizePlan& plan);
 std::string variant_name(const CudaScoresPlan& plan);
+std::string variant_name(const IouPlan& plan);
+std::string variant_name(const CpuNmsPlan& plan);
+std::string variant_name(const CudaNmsPlan& plan);
+std::string variant_name(const PastePlan& plan);
+std::string variant_name(const PasteBackwardPlan& plan);
 
 // Each as "DIRECTION DEVICE VARIANT".
 std::vector<std::string> all_variants();

@@ -24,6 +24,10 @@ const Engines kEngines = {C10_STRINGIZE(CPU_CAPABILITY),
                           unfold,
                           fold,
                           normalize,
-                          ROI_OPS_STREAMING_SET::sum_scores};
+                          ROI_OPS_STREAMING_SET::sum_scores,
+                          box_iou,
+                          suppress,
+                          paste,
+                          paste_backward};
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -13,6 +13,10 @@ void unfold(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c1
 void fold(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype);
 void normalize(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype, void* result);
 void sum_scores(const ScoreSums& sums, const select::CpuScoresPlan& plan, c10::ScalarType dtype);
+void box_iou(const IouCall& call, const select::IouPlan& plan, c10::ScalarType dtype);
+void suppress(const NmsCall& call, const select::CpuNmsPlan& plan, c10::ScalarType dtype);
+void paste(const PasteCall& call, const select::PastePlan& plan, c10::ScalarType dtype);
+void paste_backward(const PasteCall& call, const select::PasteBackwardPlan& plan, c10::ScalarType dtype);
 
 extern const Engines kEngines;
 

@@ -2,6 +2,7 @@
 
 #include "binding/checks.h"
 #include "geometry/box.h"
+#include "ops/common/box_rows.h"
 
 namespace roi_ops {
 
@@ -15,9 +16,7 @@ void check_boxes(const at::Tensor& boxes, const OptionalTensor& levels, const at
   check_rank(boxes, "boxes", 2, shape);
   TORCH_CHECK_VALUE(holds(boxes.sym_size(1).sym_eq(columns)), "boxes must have shape ", shape, ", with rows (image, ",
                     row, "), but has shape ", boxes.sym_sizes());
-  const at::ScalarType dtype = boxes.scalar_type();
-  TORCH_CHECK_TYPE(at::isFloatingType(dtype) || at::isIntegralType(dtype, /*includeBool=*/false),
-                   "boxes must have a float or integer dtype, but has ", dtype_name(dtype));
+  check_box_dtype(boxes, "boxes");
   check_same_device(boxes, "boxes", other, other_name);
   if (given(levels)) {
     check_shape(*levels, "levels", {boxes.sym_size(0)});

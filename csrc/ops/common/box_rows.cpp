@@ -1,0 +1,41 @@
+#include "ops/common/box_rows.h"
+
+#include "binding/checks.h"
+#include "common/dtype.h"
+#include "geometry/pooling.h"
+
+namespace roi_ops {
+
+void check_box_dtype(const at::Tensor& boxes, std::string_view name) {
+  const at::ScalarType dtype = boxes.scalar_type();
+  TORCH_CHECK_TYPE(at::isFloatingType(dtype) || at::isIntegralType(dtype, /*includeBool=*/false), name,
+                   " must have a float or integer dtype, but has ", dtype_name(dtype));
+}
+
+bool check_box_rows(const at::Tensor& boxes, std::string_view name, int64_t rank, const std::string& axes) {
+  const std::string shape = "(" + axes + ", 4) or (" + axes + ", 5)";
+  check_rank(boxes, name, rank, shape);
+  const int64_t columns = boxes.sym_size(-1).guard_int(__FILE__, __LINE__);
+  TORCH_CHECK_VALUE(columns == 4 || columns == 5, name, " must have shape ", shape,
+                    ", with rows (x1, y1, x2, y2) or (centre x, centre y, width, height, angle), but has shape ",
+                    boxes.sym_sizes());
+  check_box_dtype(boxes, name);
+  return columns == 5;
+}
+
+BoxRows describe_box_rows(const at::Tensor& boxes, std::string_view name) {
+  TORCH_CHECK_VALUE(boxes.numel() / boxes.size(-1) <= kMaxCount, name, " must have at most ", kMaxCount,
+                    " rows, but has shape ", boxes.sizes());
+  return {boxes.const_data_ptr(), boxes.dim() == 3 ? boxes.stride(0) : 0, boxes.stride(-2), boxes.stride(-1),
+          static_cast<int>(boxes.size(-2))};
+}
+
+double rounded_to(at::ScalarType dtype, double value) {
+  with_float_type(dtype, [&](auto stored) {
+    using S = decltype(stored);
+    value = static_cast<Compute<S>>(static_cast<S>(static_cast<Compute<S>>(value)));
+  });
+  return value;
+}
+
+}  // namespace roi_ops

@@ -1,0 +1,21 @@
+// Boxes without an image column, as NMS and IoU take them.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "geometry/iou.h"
+
+namespace roi_ops {
+
+void check_box_dtype(const at::Tensor& boxes, std::string_view name);
+
+// `axes` spells the `rank - 1` axes before the columns, such as "B, K". Returns whether the boxes are rotated.
+bool check_box_rows(const at::Tensor& boxes, std::string_view name, int64_t rank, const std::string& axes);
+
+// For boxes in the compute type, with or without an axis for images.
+BoxRows describe_box_rows(const at::Tensor& boxes, std::string_view name);
+
+// As a tensor of a float dtype would hold it, which is how torch compares one with a number.
+double rounded_to(at::ScalarType dtype, double value);
+
+}  // namespace roi_ops
