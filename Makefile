@@ -26,8 +26,10 @@ test: build
 sanitize: $(if $(wildcard $(VENV)/.built),,build)
 	.ci/sanitize $(ARGS)
 
+# ARGS selects among the operators, so it leaves the whole model out.
 bench: build
 	$(RUN) -m benchmarks $(ARGS)
+	$(if $(ARGS),,$(RUN) -m benchmarks.mask_rcnn)
 
 lint: build $(VENV)/.linters
 	ruff check .

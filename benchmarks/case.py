@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 
+from .meters import Meter
+from .results import BOTH_PASSES, Passes
+
 LAYOUTS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
 DTYPES = {"float32": torch.float32, "float64": torch.float64, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
@@ -36,8 +39,8 @@ class Contender:
     """One implementation, bound to its arguments."""
 
     name: str
-    forward: Callable[[], torch.Tensor]
-    inputs: Sequence[torch.Tensor]  # those that take a gradient
+    forward: Callable[[], Any]  # returns a tensor; a peer with no backward pass may return a list of them
+    inputs: Sequence[torch.Tensor] = ()  # those that take a gradient; with none, there is no backward pass
     needs_autocast: bool = False  # to accept 16-bit features beside float32 boxes
 
     def reached_bytes(self) -> int:
@@ -55,6 +58,8 @@ class Case:
     bytes_read: int  # of the inputs, by a forward pass that reads nothing twice
     comparable: bool = True  # the peers compute the same function
     same_gradients: bool = True  # of a comparable peer; otherwise only the results are compared
+    compared_as: Callable[[Any], torch.Tensor] = torch.detach  # brings either side's result into one form, untimed
+    floor: Callable[[Meter], Passes] | None = None  # in place of the time to move all the bytes
 
 
 @dataclass(frozen=True)
@@ -74,3 +79,5 @@ class Operator:
     workloads: Mapping[str, Any]
     sweep: Mapping[str, Any] = field(default_factory=dict)
     layouts: Sequence[str] = tuple(LAYOUTS)
+    dtypes: Sequence[str] = tuple(DTYPES)
+    timing: str = BOTH_PASSES

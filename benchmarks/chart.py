@@ -64,7 +64,7 @@ def draw(panels: Panels) -> Figure:
     grid = figure.add_gridspec(len(subjects), len(machines), height_ratios=heights)
     for (subject, machine), rows in panels.items():
         axes = figure.add_subplot(grid[subjects.index(subject), machines.index(machine)])
-        _draw_panel(axes, f"{subject}, forward + backward\n{textwrap.fill(machine, 44)}", rows)
+        _draw_panel(axes, f"{subject}, {rows[0].timing}\n{textwrap.fill(machine, 44)}", rows)
     keys = [Patch(color=colour, label=layout) for layout, colour in _COLOURS.items()]
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
     return figure

@@ -1,11 +1,12 @@
-"""Times a whole training step of torchvision's Mask R-CNN, before and after `roi_ops.accelerate`."""
+"""Times inference and a training step of torchvision's Mask R-CNN, before and after `roi_ops.accelerate`."""
 
 import argparse
 import copy
 import statistics
 import sys
-import time
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 from unittest import mock
 
 import torch
@@ -16,10 +17,13 @@ from torchvision.models.detection import maskrcnn_resnet50_fpn, roi_heads
 import roi_ops
 
 from . import machine
+from .meters import cuda_waits, synchronized_seconds
 
 _IMAGES = 2
 _OBJECTS = 12  # in each image
-_STEPS = {"cuda": 30, "cpu": 3}
+_CANDIDATES = 600  # in each image, that pass the score threshold
+_DTYPES = {"cuda": "bfloat16", "cpu": "float32"}
+_STEPS = {"cuda": 20, "cpu": 3}
 _WARM_UP_STEPS = {"cuda": 3, "cpu": 1}
 
 _Batch = tuple[list[Tensor], list[dict[str, Tensor]]]
@@ -31,17 +35,27 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--device", choices=_STEPS, default=machine.devices()[0], help="default: the fastest")
     add("--size", type=int, nargs=2, default=[800, 1344], metavar=("HEIGHT", "WIDTH"), help="default: 800 1344")
     add("--boxes", type=int, default=512, help="sampled in each image for the box head (default: %(default)s)")
+    add(
+        "--detections",
+        type=int,
+        nargs="*",
+        default=[100, 20],
+        metavar="COUNT",
+        help="kept in each image; inference is timed for each count (default: 100 20)",
+    )
     add("--steps", type=int, help=f"timed steps of each model (default: {_STEPS})")
-    add("--dtype", choices=["float32", "bfloat16", "float16"], default="float32", help="16-bit ones use autocast")
+    add("--dtype", choices=["float32", "bfloat16", "float16"], help=f"16-bit ones use autocast (default: {_DTYPES})")
     add("--deterministic", action="store_true", help="use deterministic algorithms, for which torchvision compiles")
     options = parser.parse_args(arguments)
     if options.device not in machine.devices():
         parser.error("--device cuda needs a GPU and a CUDA build of roi_ops")
     if options.steps is None:
         options.steps = _STEPS[options.device]
+    options.dtype = options.dtype or _DTYPES[options.device]
     for name, value, least in (
         ("size", min(options.size), 64),
         ("boxes", options.boxes, 4),
+        ("detections", min(options.detections, default=1), 1),
         ("steps", options.steps, 1),
     ):
         if value < least:
@@ -66,34 +80,85 @@ def _batch(height: int, width: int, device: str) -> _Batch:
     return list(torch.rand(_IMAGES, 3, height, width, device=device)), targets
 
 
-class _Trainer:
-    def __init__(self, model: nn.Module, crop_masks: Callable[..., Tensor], options: argparse.Namespace) -> None:
-        self._model, self._crop_masks = model, crop_masks
-        self._device, self._dtype = options.device, getattr(torch, options.dtype)
-        # The update is computed but changes nothing, so both models keep proposing the same boxes.
-        self._optimizer = torch.optim.SGD(model.parameters(), lr=0.0, momentum=0.9)
-        self.seconds: list[float] = []
-        self.loss = 0.0
-        self.mask_boxes = 0
-        model.get_submodule("roi_heads.mask_roi_pool").register_forward_hook(self._count_mask_boxes)
+def _autocast(options: argparse.Namespace) -> torch.autocast:
+    return torch.autocast(options.device, getattr(torch, options.dtype), enabled=options.dtype != "float32")
+
+
+@torch.no_grad()
+def _calibrate(model: Any, batch: _Batch, options: argparse.Namespace) -> None:
+    """Gives random weights the work of trained ones: activations of a sane size, and few candidates."""
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = 1.0  # one pass sets its statistics, and later ones leave them so
+    outputs = []
+    with _autocast(options):
+        model.train()(*batch)
+        with model.roi_heads.box_predictor.register_forward_hook(lambda _, inputs, output: outputs.append(output)):
+            model.roi_heads.score_thresh = 1.0  # spares this pass the masks
+            model.eval()(batch[0])
+    scores = outputs[0][0].float().softmax(1)[:, 1:].flatten()
+    model.roi_heads.score_thresh = scores.topk(min(_IMAGES * _CANDIDATES, len(scores))).values[-1].item()
+
+
+class _Detector:
+    """One of the two models, with what its last step gave."""
+
+    def __init__(self, model: Any, crop_masks: Callable[..., Tensor], batch: _Batch, options: argparse.Namespace):
+        self._model, self._crop_masks, self._batch, self._options = model, crop_masks, batch, options
+        self._loss = torch.zeros(())
+        self._scores: list[Tensor] = []
+        self._mask_boxes = 0
+        model.roi_heads.mask_roi_pool.register_forward_hook(self._count_mask_boxes)
 
     def _count_mask_boxes(self, module: nn.Module, arguments: object, pooled: Tensor) -> None:
-        self.mask_boxes = len(pooled)
+        self._mask_boxes = len(pooled)
 
-    def step(self, batch: _Batch, seed: int) -> None:
-        torch.manual_seed(seed)
-        synchronize = torch.get_device_module(self._device).synchronize
+    def _infer(self) -> None:
+        with torch.no_grad(), _autocast(self._options):
+            self._scores = [found["scores"] for found in self._model(self._batch[0])]
+
+    def _train(self) -> None:
+        """With no update, so that both models keep proposing the same boxes."""
+        with _autocast(self._options):
+            loss = torch.stack(list(self._model(*self._batch).values())).sum()
+        self._model.zero_grad()
+        loss.backward()
+        self._loss = loss.detach()
+
+    def step(self, detections: int | None, measure: Callable[[Callable[[], None]], float]) -> float:
+        """Measures inference with that many detections an image, or with None a training step."""
+        self._model.train(detections is None)
+        if detections is not None:
+            self._model.roi_heads.detections_per_img = detections
+        torch.manual_seed(1)
         with mock.patch.object(roi_heads, "roi_align", self._crop_masks):
-            synchronize()
-            start = time.perf_counter()
-            with torch.autocast(self._device, self._dtype, enabled=self._dtype != torch.float32):
-                loss = torch.stack(list(self._model(*batch).values())).sum()
-            self._optimizer.zero_grad()
-            loss.backward()
-            self._optimizer.step()
-            synchronize()
-            self.seconds.append(time.perf_counter() - start)
-        self.loss = loss.item()
+            return measure(self._train if detections is None else self._infer)
+
+    def outcome(self) -> str:
+        """Shows whether both models did the same work."""
+        if self._model.training:
+            return f"last loss {self._loss.item():.4f}, with {self._mask_boxes} boxes in the mask head"
+        scores = torch.cat(self._scores).float()
+        return f"{len(scores)} detections, of mean score {scores.mean().item():.4f}"
+
+
+def _compare(detectors: dict[str, _Detector], detections: int | None, options: argparse.Namespace) -> None:
+    print("\ntraining step" if detections is None else f"\ninference, {detections} detections an image", flush=True)
+    seconds: dict[str, list[float]] = {name: [] for name in detectors}
+    for step in range(_WARM_UP_STEPS[options.device] + options.steps):
+        # They take turns, and turns at going first, so that drift in the machine's speed hits both alike.
+        for name in sorted(detectors, reverse=step % 2 == 0):
+            seconds[name].append(detectors[name].step(detections, partial(synchronized_seconds, device=options.device)))
+
+    medians = {}
+    for name, detector in detectors.items():
+        times = [1e3 * time for time in seconds[name][-options.steps :]]
+        medians[name] = statistics.median(times)
+        notes = [f"from {min(times):.1f} to {max(times):.1f}", detector.outcome()]
+        if options.device == "cuda":
+            notes.append(f"{detector.step(detections, cuda_waits)} waits for the device")
+        print(f"{name:6} {medians[name]:9.1f} ms  ({'; '.join(notes)})")
+    print(f"speed-up: {medians['before'] / medians['after']:.2f}x", flush=True)
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -108,34 +173,24 @@ def main(arguments: Sequence[str]) -> None:
         min_size=min(height, width),
         max_size=max(height, width),
         box_batch_size_per_image=options.boxes,
-    ).to(options.device)
-    accelerated = roi_ops.accelerate(copy.deepcopy(model))
-    trainers = {
-        "before": _Trainer(model, torchvision.ops.roi_align, options),
-        "after": _Trainer(accelerated, roi_ops.compat.torchvision.roi_align, options),
-    }
+    ).to(options.device, memory_format=torch.channels_last)
     batch = _batch(height, width, options.device)
 
     print(f"{machine.hardware(options.device)}; {', '.join(map(' '.join, machine.versions().items()))}")
     print(
-        f"maskrcnn_resnet50_fpn with random weights, {_IMAGES} images of {height} × {width}, {options.dtype}"
-        f"{', deterministic' * options.deterministic}; median of {options.steps} training steps",
+        f"maskrcnn_resnet50_fpn with random weights, {_IMAGES} images of {height} × {width}, {options.dtype}, "
+        f"channels_last{', deterministic' * options.deterministic}; median of {options.steps} steps",
         flush=True,
     )
-    for step in range(_WARM_UP_STEPS[options.device] + options.steps):
-        # They take turns, and turns at going first, so that drift in the machine's speed hits both alike.
-        for name in sorted(trainers, reverse=step % 2 == 0):
-            trainers[name].step(batch, step)
-
-    medians = {}
-    for name, trainer in trainers.items():
-        times = [1e3 * seconds for seconds in trainer.seconds[-options.steps :]]
-        medians[name] = statistics.median(times)
-        print(
-            f"{name:6} {medians[name]:9.1f} ms  (from {min(times):.1f} to {max(times):.1f}; "
-            f"last loss {trainer.loss:.4f}, with {trainer.mask_boxes} boxes in the mask head)"
-        )
-    print(f"speed-up: {medians['before'] / medians['after']:.2f}x")
+    if options.detections:
+        _calibrate(model, batch, options)
+    accelerated = roi_ops.accelerate(copy.deepcopy(model))
+    detectors = {
+        "before": _Detector(model, torchvision.ops.roi_align, batch, options),
+        "after": _Detector(accelerated, roi_ops.compat.torchvision.roi_align, batch, options),
+    }
+    for detections in (*options.detections, None):
+        _compare(detectors, detections, options)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import math
 import mmap
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -29,8 +30,8 @@ class Reading:
 class Meter(Protocol):
     bandwidth: float  # bytes a second, read plus written, of a large copy
 
-    def read(self, call: Call) -> Reading:
-        """Measures a call that has run before."""
+    def read(self, call: Call, wall_time: bool = False) -> Reading:
+        """Measures a call that has run before. Wall time lasts until both the host and the device have finished."""
 
     def floor(self, bytes_read: int, results: Sequence[torch.Tensor]) -> float:
         """Seconds to read that much, and to allocate and write tensors like the results."""
@@ -59,6 +60,26 @@ def _wall_seconds(call: Callable[[], object]) -> float:
     return seconds
 
 
+def synchronized_seconds(call: Callable[[], object], device: str) -> float:
+    """Wall time of a call, from an idle device until it is idle again."""
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize()
+    return _wall_seconds(lambda: (call(), synchronize()))
+
+
+def cuda_waits(call: Callable[[], object]) -> int:
+    """How often a call waits for the device, as far as torch's debug mode sees."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            call()
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
+    return sum("called a synchronizing CUDA operation" in str(warning.message) for warning in caught)
+
+
 class CpuMeter:
     DEFAULT_BUDGET = 0.5
     _PROBE_BYTES = 256 << 20
@@ -73,7 +94,7 @@ class CpuMeter:
         first_touch = min(self._first_touch_seconds(huge_pages) for huge_pages in (False, True))
         self._first_touch_per_byte = first_touch / self._PROBE_BYTES
 
-    def read(self, call: Call) -> Reading:
+    def read(self, call: Call, wall_time: bool = False) -> Reading:
         return Reading(median_of(partial(_wall_seconds, call), self._budget))
 
     def floor(self, bytes_read: int, results: Sequence[torch.Tensor]) -> float:
@@ -116,9 +137,12 @@ class CudaMeter:
         copy = partial(torch.empty_like(self._flush).copy_, self._flush)
         self.bandwidth = 2 * self._FLUSH_BYTES / min(self._device_seconds(copy, flushes=1) for _ in range(20))
 
-    def read(self, call: Call) -> Reading:
+    def read(self, call: Call, wall_time: bool = False) -> Reading:
         scratch_bytes = self._scratch_bytes(call)
         host_seconds = median_of(partial(self._host_seconds, call), self._budget / 4)
+        if wall_time:
+            seconds = median_of(partial(synchronized_seconds, call, "cuda"), self._budget)
+            return Reading(seconds, host_seconds, scratch_bytes)
         lead = min(2 * host_seconds, self._LONGEST_LEAD)
         flushes = 1 + math.floor(lead * self.bandwidth / self._FLUSH_BYTES)
         seconds = median_of(partial(self._device_seconds, call, flushes), self._budget)

@@ -19,8 +19,10 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Times roi_ops, forward and backward, beside the fastest peer and the memory floor.",
-        epilog="The floor is the time to move the bytes that must move. Host is the time until a CUDA call returns. "
-        "Scratch is peak memory beyond the results, over the size of the inputs plus the output.",
+        epilog="The floor is the time to move the bytes that must move; for pasting, it is the measured time of "
+        "torch.zeros for the result. Host is the time until a CUDA call returns, and wall time is that until the "
+        "device has finished too. Scratch is peak memory beyond the results, over the size of the inputs plus the "
+        "output. `python -m benchmarks.mask_rcnn` times a whole model.",
     )
     add = parser.add_argument
     add("--operator", nargs="+", choices=OPERATORS, metavar="NAME", help="of %(choices)s (default: all)")
@@ -56,13 +58,16 @@ def workloads_of(operator: str, options: argparse.Namespace) -> Mapping[str, Any
 def selected_rows(options: argparse.Namespace) -> list[Row]:
     rows = []
     for device, dtype, operator in product(options.device, options.dtype, options.operator):
+        entry = OPERATORS[operator]
+        if dtype not in entry.dtypes:
+            continue
         for (name, load), layout in product(workloads_of(operator, options).items(), options.layout):
-            if layout not in OPERATORS[operator].layouts or not any(map(partial(fnmatchcase, name), options.workload)):
+            if layout not in entry.layouts or not any(map(partial(fnmatchcase, name), options.workload)):
                 continue
             if not isinstance(load, Shape):
-                rows.append(Row(operator, name, device, dtype, layout, options.deterministic))
+                rows.append(Row(operator, name, device, dtype, layout, options.deterministic, entry.timing))
             elif layout == load.layout and dtype == options.dtype[0]:  # once, however many dtypes are asked for
-                rows.append(Row(operator, name, device, load.dtype, layout, options.deterministic))
+                rows.append(Row(operator, name, device, load.dtype, layout, options.deterministic, entry.timing))
     return rows
 
 
@@ -80,5 +85,5 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         if not any(fnmatchcase(name, pattern) for name in known):
             parser.error(f"no workload matches {pattern!r}; these operators have: {', '.join(known) or 'none'}")
     if not selected_rows(options):
-        parser.error(f"none of {', '.join(options.operator)} is measured in that layout")
+        parser.error(f"none of {', '.join(options.operator)} is measured in that layout and dtype")
     return options

@@ -1,19 +1,23 @@
 """The figures of a run, and their JSON form."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+# What a row's figures are. Wall time is of the forward pass, and on CUDA includes the host and its waits.
+BOTH_PASSES, FORWARD_ONLY, WALL_TIME = "forward + backward", "forward only", "wall time"
 
 
 @dataclass
 class Passes:
     forward: float
-    backward: float
+    backward: float | None  # None if no input takes a gradient
 
     @property
     def total(self) -> float:
-        return self.forward + self.backward
+        return self.forward + (self.backward or 0.0)
 
 
 @dataclass
@@ -36,6 +40,7 @@ class Row:
     dtype: str
     layout: str
     deterministic: bool = False  # ours ran under torch.use_deterministic_algorithms(True)
+    timing: str = BOTH_PASSES
     ours: Cost | None = None
     peer: Cost | None = None
     floor_seconds: Passes | None = None
@@ -92,6 +97,6 @@ class Run:
 
 def _record(fields: dict[str, Any]) -> object:
     for kind in (Passes, Cost, Row, Run):
-        if fields.keys() == kind.__dataclass_fields__.keys():
+        with suppress(TypeError):  # the fields of another kind
             return kind(**fields)
     return fields

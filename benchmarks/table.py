@@ -21,8 +21,10 @@ def _figure(value: float) -> str:
 
 
 def _passes(row: Row, passes: Passes | None) -> str:
+    if passes is None:
+        return "-"
     _, scale = _UNITS[row.device]
-    return f"{_figure(passes.forward * scale)} + {_figure(passes.backward * scale)}" if passes else "-"
+    return " + ".join(_figure(seconds * scale) for seconds in (passes.forward, passes.backward) if seconds is not None)
 
 
 def _time(row: Row, cost: Cost | None) -> str:
@@ -64,7 +66,7 @@ def caption(run: Run, row: Row) -> str:
     """What the rows of this one's operator, device and dtype share."""
     unit, _ = _UNITS[row.device]
     machine = f"{run.hardware[row.device]} (copy {run.copy_bytes_per_second[row.device] / 1e9:.0f} GB/s)"
-    return f"{row.subject}, {machine}; {unit} as forward + backward"
+    return f"{row.subject}, {machine}; {unit} as {row.timing}"
 
 
 def _aligned(device: str, cells: Sequence[str]) -> str:

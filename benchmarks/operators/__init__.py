@@ -1,14 +1,22 @@
 """The benchmarked operators. One joins with a function that builds its case, and a row here."""
 
+from functools import partial
+
 from ..case import Operator
+from ..results import FORWARD_ONLY, WALL_TIME
 from ..sweep import SWEEP
 from ..workloads import (
     DEFORMABLE,
     DEFORMABLE_ALIGN,
+    IOU,
+    NMS,
+    PASTE,
     POSITION_SENSITIVE,
     PRECISE,
     ROI_POOL,
     ROTATED,
+    ROTATED_IOU,
+    ROTATED_NMS,
     SCORES,
     VOLUMES,
     WINDOWS,
@@ -16,7 +24,10 @@ from ..workloads import (
 )
 from . import (
     align_variants,
+    box_iou,
     deform_ps_roi_pool,
+    nms,
+    paste_masks,
     position_sensitive,
     roi_align,
     roi_align_3d,
@@ -26,6 +37,9 @@ from . import (
 )
 from .growth import GROWTH
 from .other_models import OTHER_MODELS
+
+_on_boxes = partial(Operator, layouts=["contiguous"], dtypes=["float32", "float64"])
+_pasting = partial(Operator, workloads=PASTE, layouts=["contiguous"])
 
 OPERATORS = {
     "roi_align": Operator(roi_align.average, WORKLOADS, SWEEP),
@@ -44,6 +58,14 @@ OPERATORS = {
     "unfold": Operator(windows.unfold, WINDOWS, layouts=["contiguous"]),
     "sliding_window": Operator(windows.sliding_window, WINDOWS, layouts=["contiguous"]),
     "roi_score_pool": Operator(roi_score_pool.build, SCORES, layouts=["contiguous"]),
+    "padded_nms": _on_boxes(nms.padded, NMS, timing=WALL_TIME),
+    "nms_rotated": _on_boxes(nms.rotated, ROTATED_NMS, timing=WALL_TIME),
+    "box_iou": _on_boxes(box_iou.upright, IOU, timing=FORWARD_ONLY),
+    "box_iou_rotated": _on_boxes(box_iou.rotated, ROTATED_IOU, timing=FORWARD_ONLY),
+    "paste_masks": _pasting(paste_masks.torchvision, timing=FORWARD_ONLY),
+    "paste_masks_detectron2": _pasting(paste_masks.detectron2, timing=FORWARD_ONLY),
+    "paste_masks_bool": _pasting(partial(paste_masks.detectron2, threshold=0.5), timing=FORWARD_ONLY),
+    "paste_masks_gradient": _pasting(partial(paste_masks.torchvision, gradient=True)),
     "other_models": Operator(lambda shape, setting: shape.build(setting), OTHER_MODELS),
     "growth": Operator(lambda shape, setting: shape.build(setting), {}, GROWTH),
 }

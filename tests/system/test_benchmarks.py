@@ -1,19 +1,22 @@
 """The benchmarks run, refuse to time wrong answers, and report what they measured."""
 
 import json
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 import torch
+from harness.devices import on_cuda
 
-from benchmarks import chart, meters, report, workloads
+import roi_ops
+from benchmarks import chart, mask_rcnn, meters, report, workloads
 from benchmarks.__main__ import main
-from benchmarks.case import Case, Contender, Operator
-from benchmarks.operators import OPERATORS, shapes
+from benchmarks.case import Case, Contender, Operator, Setting
+from benchmarks.operators import OPERATORS, box_iou, shapes
 from benchmarks.operators.roi_align import touched_bytes
-from benchmarks.results import Cost, Passes, Row, Run
+from benchmarks.results import WALL_TIME, Cost, Passes, Row, Run
 from benchmarks.sweep import SWEEP
 
 TINY_PYRAMID = workloads.Workload(2, 3, workloads.FPN, 16, 3, 2)
@@ -48,7 +51,15 @@ def saved_run(tmp_path):
         floor_seconds=Passes(40e-6, 60e-6),
         tensor_bytes=1000,
     )
-    rows = [measured, replace(row, workload="c4", error="out of memory")]
+    no_backward = replace(
+        row,
+        operator="padded_nms",
+        timing=WALL_TIME,
+        ours=Cost("roi_ops", Passes(50e-6, None)),
+        peer=Cost("torchvision", Passes(600e-6, None)),
+        floor_seconds=Passes(2e-6, None),
+    )
+    rows = [measured, replace(row, workload="c4", error="out of memory"), no_backward]
     Run("make bench", {"torch": "2"}, {}, 2, {"cuda": "Some GPU"}, {"cuda": 4e12}, rows).save(tmp_path / "run.json")
     return str(tmp_path / "run.json")
 
@@ -100,6 +111,73 @@ def test_the_other_operators_are_measured_beside_their_peers(operator, load, pee
     status, run = bench(f"--operator {operator} --workload tiny --dtype float32 bfloat16 --no-compile")
     assert status == 0
     assert {row.peer.name for row in run.rows} <= peers
+
+
+@pytest.mark.parametrize(
+    ("operator", "load", "peer", "timing"),
+    [
+        ("padded_nms", (2, 200, 3, 0.3, 20), "torchvision", "wall time"),
+        ("padded_nms", (2, 200, 3, 0.3, 200), "torchvision", "wall time"),
+        ("nms_rotated", (50, 3, 0.1), None, "wall time"),
+        ("box_iou", (5, 60), "torchvision", "forward only"),
+        ("box_iou_rotated", (40, 200), "torchvision", "forward only"),
+        ("paste_masks", (2, 7), "torchvision", "forward only"),
+        ("paste_masks_detectron2", (2, 7), "grid_sample", "forward only"),
+        ("paste_masks_bool", (2, 7), "grid_sample", "forward only"),
+        ("paste_masks_gradient", (2, 7), "torchvision", "forward + backward"),
+    ],
+)
+def test_nms_iou_and_pasting_are_measured(operator, load, peer, timing, device, bench, monkeypatch, capsys):
+    if operator == "box_iou_rotated" and not box_iou.has_rotated_peer(device):
+        peer = None
+    monkeypatch.setitem(OPERATORS[operator].workloads, "tiny", load)
+    status, run = bench(f"--operator {operator} --workload tiny --device {device} --seconds 0")
+    (row,) = run.rows
+    assert (status, row.error) == (0, None)
+    assert (row.peer and row.peer.name) == peer
+    assert row.over_floor > 0
+    assert {passes.backward is not None for passes in (row.ours.seconds, row.floor_seconds)} == {"backward" in timing}
+    assert f" as {timing}\n" in capsys.readouterr().out
+
+
+def test_nms_that_keeps_other_boxes_fails_its_row(bench, monkeypatch):
+    grouped = roi_ops.padded_nms
+    monkeypatch.setattr(roi_ops, "padded_nms", lambda *arguments, groups: grouped(*arguments))
+    status, run = bench("--operator padded_nms --workload detections")
+    assert status == 1
+    assert "the result differs from torchvision's" in run.rows[0].error
+
+
+def test_the_floor_of_pasting_is_a_call_that_clears_its_result():
+    cleared = []
+
+    def read(call):
+        cleared.extend(call())
+        return meters.Reading(7.0)
+
+    case = OPERATORS["paste_masks_bool"].build((2, 7), Setting("cpu", torch.float32, torch.contiguous_format))
+    assert case.floor(SimpleNamespace(read=read)) == Passes(7.0, None)
+    torch.testing.assert_close(cleared, [torch.zeros_like(case.ours.forward())])
+
+
+@pytest.mark.slow
+def test_the_whole_model_is_timed_in_inference_and_in_training(device, capsys):
+    mask_rcnn.main(f"--device {device} --size 64 64 --boxes 4 --detections 3 --steps 1 --dtype float32".split())
+    _, inference, training = capsys.readouterr().out.split("\n\n")
+    assert inference.startswith("inference, 3 detections an image")
+    before, after = map(float, re.findall(r"; 6 detections, of mean score (\d\.\d+)", inference))
+    assert after == pytest.approx(before, rel=0.02)
+    assert training.startswith("training step")
+    for row in (inference, training):
+        assert re.search(r"speed-up: \d+\.\d+x", row)
+        assert row.count("waits for the device") == (2 if device == "cuda" else 0)
+
+
+@on_cuda
+def test_waits_for_the_device_are_counted(device):
+    ones = torch.ones(3, device=device)
+    assert meters.cuda_waits(ones.sum) == 0
+    assert meters.cuda_waits(lambda: [one.item() for one in ones]) == 3
 
 
 def test_the_sweep_is_filtered_and_runs_without_the_peer(bench):
@@ -169,6 +247,7 @@ def test_deterministic_mode_covers_both_of_our_passes_and_none_of_the_peer(flag,
         ("--workload box_haed", "no workload matches 'box_haed'"),
         ("--threads 0", "at least 1"),
         ("--operator roi_align_to_contiguous --layout contiguous", "in that layout"),
+        ("--operator padded_nms --dtype bfloat16", "in that layout and dtype"),
     ],
 )
 def test_a_selection_that_cannot_run_is_refused(command, message, capsys):
@@ -210,6 +289,8 @@ def test_the_report_gives_the_figures_and_the_failures(saved_run, capsys):
     report.main([saved_run])
     text = capsys.readouterr().out
     assert "| 100 + 200 | 1000 + 1100 | 40 + 60 | 7.00× | 3.00× | 11 + 22 | 33 + 44 | 0.25× | torchvision |" in text
+    assert "| 50 | 600 | 2.0 | 12.0× | 25.0× |" in text
+    assert "µs as wall time" in text
     assert "Some GPU" in text
     assert "c4, contiguous failed: out of memory" in text
 
