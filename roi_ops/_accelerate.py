@@ -19,6 +19,9 @@ _log = logging.getLogger("roi_ops")
 _REPLACEMENTS = {
     "torch.nn.modules.fold.Fold": "Fold",
     "torch.nn.modules.fold.Unfold": "Unfold",
+    "torchvision.models.detection.roi_heads.RoIHeads": "compat.torchvision.RoIHeads",
+    "torchvision.models.detection.rpn.RegionProposalNetwork": "compat.torchvision.RegionProposalNetwork",
+    "torchvision.models.detection.transform.GeneralizedRCNNTransform": "compat.torchvision.GeneralizedRCNNTransform",
     "torchvision.ops.poolers.MultiScaleRoIAlign": "compat.torchvision.MultiScaleRoIAlign",
     "torchvision.ops.ps_roi_align.PSRoIAlign": "compat.torchvision.PSRoIAlign",
     "torchvision.ops.ps_roi_pool.PSRoIPool": "compat.torchvision.PSRoIPool",
@@ -75,9 +78,12 @@ def _can_swap(module: nn.Module) -> bool:
 def accelerate(model: _Model) -> _Model:
     """Makes a model's RoI modules of torchvision, mmcv and detectron2, and its ``nn.Unfold`` and ``nn.Fold``, ours.
 
+    The ``rpn``, ``roi_heads`` and ``transform`` of torchvision's Faster, Mask and Keypoint R-CNN are swapped too, and
+    then filter, match and paste with the operators of roi_ops.
+
     Each module stays the same object and only changes its class, so parameters, state-dict keys, hooks and references
     to it are kept. Subclasses and modules with a replaced ``forward`` are left alone. The logger ``roi_ops`` reports
-    both at the level INFO. A call that roi_ops cannot serve goes to the original ``forward``, with one warning there.
+    both at the level INFO. A call that roi_ops cannot serve goes to the original, with one warning there.
 
     Calls of functions are not changed. torchvision's Mask R-CNN makes one for its mask targets, and this covers it for
     the whole process::

@@ -17,6 +17,7 @@ from torch import Tensor
 from roi_ops import _library, _tracing
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Result = TypeVar("_Result")
 _Errors = tuple[type[Exception], ...]
 
 _log = logging.getLogger("roi_ops")
@@ -46,7 +47,7 @@ def _run_while_compiling(function: _Function) -> _Function:
 
 
 @_run_while_compiling
-def _report(name: str, cause: str, details: str = "") -> bool:
+def report(name: str, cause: str, details: str = "") -> bool:
     if (name, cause) not in _reported:
         _reported.add((name, cause))
         _log.warning("the original %s runs in place of roi_ops, because %s%s", name, cause, details)
@@ -90,6 +91,19 @@ def obstacle(input: object) -> str | None:
     if not input.is_cpu and not _has_kernels(input.device):
         return f"this build has no kernels for {input.device}"
     return None
+
+
+@_run_while_compiling
+def is_exporting() -> bool:
+    """If torch 2.10 traced this question, it would say yes under torch.compile too."""
+    return torch.compiler.is_exporting()
+
+
+def export_obstacle() -> str | None:
+    """For NMS, IoU and pasting, of which torchvision has versions made for traces and for ONNX."""
+    if (_tracing.is_tracing() or torch.compiler.is_compiling()) and torch.onnx.is_in_onnx_export():
+        return "the model is being exported to ONNX"
+    return "torch.jit is tracing the model" if _tracing.is_tracing() else None
 
 
 def _has_no_rows(boxes: Any) -> bool:
@@ -154,12 +168,12 @@ def region_obstacle(
 
 def serve(
     name: str,
-    ours: Callable[..., Tensor],
-    original: Callable[..., Tensor],
+    ours: Callable[..., _Result],
+    original: Callable[..., _Result],
     cause: str | None,
     *arguments: Any,
     refusals: _Errors = SAFE_REFUSALS,
-) -> Tensor:
+) -> _Result:
     """Calls `ours`, or `original` first if there is a `cause`, and the other if that refuses.
 
     If both do, the error is ours, which names the argument.
@@ -171,7 +185,7 @@ def serve(
             raise
         except _THEIR_REFUSALS:
             return ours(*arguments)
-        _report(name, cause)
+        report(name, cause)
         return result
     try:
         return ours(*arguments)
@@ -182,7 +196,7 @@ def serve(
             raise
         except _THEIR_REFUSALS:
             raise refusal  # noqa: B904 (neither error is the cause of the other)
-        _report(name, f"of a {type(refusal).__name__}", f": {refusal}")
+        report(name, f"of a {type(refusal).__name__}", f": {refusal}")
         return result
 
 

@@ -13,20 +13,36 @@ def detached(boxes: Boxes, name: str) -> Boxes:
     return check.tensor(boxes, name).detach()  # type: ignore[arg-type]
 
 
-def checked_rois(rois: Tensor, columns: int) -> Tensor:
-    """Checked here as well as by the operators, whose messages call it `boxes`."""
+def checked(boxes: Tensor, columns: int, name: str) -> Tensor:
+    """The operators call the boxes by other names, and some would take another width for another kind of box."""
     if not is_scripting():
-        check.tensor(rois, "rois")
-    if rois.dim() != 2 or rois.shape[1] != columns:
-        raise ValueError(f"rois must have shape (K, {columns}), but has shape {check.shape_text(rois)}")
-    return rois
+        check.tensor(boxes, name)
+    if boxes.dim() != 2 or boxes.shape[1] != columns:
+        raise ValueError(f"{name} must have shape (K, {columns}), but has shape {check.shape_text(boxes)}")
+    return boxes
+
+
+def checked_rois(rois: Tensor, columns: int) -> Tensor:
+    return checked(rois, columns, "rois")
+
+
+def widened(values: Tensor) -> Tensor:
+    """In the dtype of the operators' arithmetic."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def groups(classes: Tensor, name: str) -> Tensor:
+    """Detectors often keep their classes in a float column beside the boxes."""
+    if not is_scripting():
+        check.tensor(classes, name)
+    return classes.long() if classes.is_floating_point() or classes.dtype == torch.bool else classes
 
 
 def numbered(boxes: list[Tensor]) -> Tensor:
     """One detached table of all images' boxes, with the image in its first column. TorchScript can compile it."""
     rows: list[Tensor] = []
     for image, own in enumerate(boxes):
-        wide = own.detach().to(torch.promote_types(own.dtype, torch.float32))  # 16 bits would round the image index
+        wide = widened(own.detach())  # 16 bits would round the image index
         rows.append(torch.nn.functional.pad(wide, [1, 0], value=float(image)))
     return torch.cat(rows)
 

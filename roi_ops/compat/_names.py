@@ -1,5 +1,6 @@
-"""Errors that call an argument what the other library calls it."""
+"""The other libraries' names for arguments: in errors, and as keywords."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -19,3 +20,21 @@ def renaming(function: _Function, **their_names: str) -> _Function:
             raise
 
     return cast(_Function, call)
+
+
+def with_old_keywords(**new_names: str) -> Callable[[_Function], _Function]:
+    """Lets a function take each keyword for its value, as old configuration files still do."""
+
+    def decorate(function: _Function) -> _Function:
+        @functools.wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            for old, new in new_names.items():
+                if old in keywords:
+                    if new in keywords:
+                        raise TypeError(f"{old} is the old name of {new}, so only one of them may be given")
+                    keywords[new] = keywords.pop(old)
+            return function(*arguments, **keywords)
+
+        return cast(_Function, call)
+
+    return decorate

@@ -1,4 +1,7 @@
-"""The RoI modules of detectron2, without detectron2. Results are contiguous, and boxes get no gradient."""
+"""The RoI modules, NMS, rotated IoU and mask pasting of detectron2, without detectron2.
+
+Results are contiguous, and boxes get no gradient.
+"""
 
 import importlib
 import math
@@ -10,14 +13,33 @@ import torch
 from torch import Tensor, nn
 
 import roi_ops
-from roi_ops import _align, _fallback, _pool, _rotated, _trial
+from roi_ops import _align, _fallback, _pool, _public, _rotated, _trial
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis, Tensors, is_scripting
 from roi_ops._module import OperatorModule, ScriptableModule
 from roi_ops.compat import _boxes, _swapped
+from roi_ops.compat._detectron2_detections import (
+    batched_nms,
+    batched_nms_rotated,
+    nms_rotated,
+    pairwise_iou_rotated,
+    paste_masks_in_image,
+)
 from roi_ops.compat._settings import whole
 
-__all__ = ["ROIAlign", "ROIAlignRotated", "ROIPooler"]
+__all__ = [
+    "ROIAlign",
+    "ROIAlignRotated",
+    "ROIPooler",
+    "batched_nms",
+    "batched_nms_rotated",
+    "nms_rotated",
+    "pairwise_iou_rotated",
+    "paste_masks_in_image",
+]
+
+for _function in (batched_nms, batched_nms_rotated, nms_rotated, pairwise_iou_rotated, paste_masks_in_image):
+    _public.publish(_function, __name__)
 
 
 class _HasTensor(Protocol):

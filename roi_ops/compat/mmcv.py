@@ -1,18 +1,20 @@
-"""The RoI operators of ``mmcv.ops``, without mmcv. Results are contiguous, and only PrRoIPool gives rois a gradient."""
+"""The RoI operators, NMS and rotated IoU of ``mmcv.ops``, without mmcv.
 
-import functools
+Results are contiguous, and only PrRoIPool gives rois a gradient.
+"""
+
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar, cast
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from roi_ops import _align, _deform, _pool, _rotated, _trial
+from roi_ops import _align, _deform, _pool, _public, _rotated, _trial
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis
 from roi_ops._deform import _predictor
 from roi_ops.compat import _boxes, _names, _swapped
+from roi_ops.compat._mmcv_detections import batched_nms, box_iou_rotated, nms, nms_rotated
 from roi_ops.compat._settings import whole
 
 __all__ = [
@@ -23,15 +25,21 @@ __all__ = [
     "RoIAlign",
     "RoIAlignRotated",
     "RoIPool",
+    "batched_nms",
+    "box_iou_rotated",
     "deform_roi_pool",
+    "nms",
+    "nms_rotated",
     "prroi_pool",
     "roi_align",
     "roi_align_rotated",
     "roi_pool",
 ]
 
-_Constructor = TypeVar("_Constructor", bound=Callable[..., None])
+for _function in (batched_nms, box_iou_rotated, nms, nms_rotated):
+    _public.publish(_function, __name__)
 
+_with_old_keywords = _names.with_old_keywords(out_size="output_size", sample_num="sampling_ratio")
 _roi_align = _names.renaming(_align.roi_align, boxes="rois")
 _roi_pool = _names.renaming(_pool.roi_pool, boxes="rois")
 _roi_align_rotated = _names.renaming(_rotated.roi_align_rotated, boxes="rois")
@@ -125,21 +133,6 @@ def prroi_pool(features: Tensor, rois: Tensor, output_size: PerAxis, spatial_sca
         spatial_scale,
         memory_format=torch.contiguous_format,
     )
-
-
-def _with_old_keywords(constructor: _Constructor) -> _Constructor:
-    """Old configuration files still use them."""
-
-    @functools.wraps(constructor)
-    def renaming(*arguments: Any, **keywords: Any) -> None:
-        for old, new in (("out_size", "output_size"), ("sample_num", "sampling_ratio")):
-            if old in keywords:
-                if new in keywords:
-                    raise TypeError(f"{old} is the old name of {new}, so only one of them may be given")
-                keywords[new] = keywords.pop(old)
-        constructor(*arguments, **keywords)
-
-    return cast(_Constructor, renaming)
 
 
 def _ratio(sampling_ratio: int) -> int:

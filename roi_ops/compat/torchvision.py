@@ -1,7 +1,7 @@
-"""The RoI operators of ``torchvision.ops``. Results are contiguous, and boxes get no gradient.
+"""torchvision's RoI operators, NMS, box IoU and mask pasting, and the parts of its R-CNNs that call them.
 
-The modules subclass torchvision's, because its detection models check for that. What roi_ops cannot serve goes to
-torchvision.
+Pooled results are contiguous, and give boxes no gradient. The modules subclass torchvision's, because its detection
+models check for that. What roi_ops cannot serve goes to torchvision.
 """
 
 import math
@@ -18,22 +18,37 @@ from torchvision.ops.poolers import LevelMapper
 
 import roi_ops
 from roi_ops import _arguments as check
-from roi_ops import _fallback, _tracing, _trial
+from roi_ops import _fallback, _public, _tracing, _trial
 from roi_ops._arguments import Boxes, PerAxis, is_scripting
 from roi_ops.compat import _boxes, _names
+from roi_ops.compat._rcnn.roi_heads import RoIHeads
+from roi_ops.compat._rcnn.rpn import RegionProposalNetwork
+from roi_ops.compat._rcnn.transform import GeneralizedRCNNTransform
 from roi_ops.compat._settings import whole
+from roi_ops.compat._torchvision_detections import batched_nms, box_iou, nms, paste_masks_in_image
 
 __all__ = [
+    "GeneralizedRCNNTransform",
     "MultiScaleRoIAlign",
     "PSRoIAlign",
     "PSRoIPool",
+    "RegionProposalNetwork",
     "RoIAlign",
+    "RoIHeads",
     "RoIPool",
+    "batched_nms",
+    "box_iou",
+    "nms",
+    "paste_masks_in_image",
     "ps_roi_align",
     "ps_roi_pool",
     "roi_align",
     "roi_pool",
 ]
+
+for _name in __all__:
+    if _name in globals():  # so far, those from other files
+        _public.publish(globals()[_name], __name__)
 
 # As in torchvision, torch.fx records these as single calls.
 torch.fx.wrap("roi_align")
@@ -42,7 +57,7 @@ torch.fx.wrap("ps_roi_align")
 torch.fx.wrap("ps_roi_pool")
 
 # Taken now, because a program may later put ours in their place.
-_ORIGINALS = {name: getattr(_originals, name) for name in __all__}
+_ORIGINALS = {name: getattr(_originals, name) for name in __all__ if hasattr(_originals, name)}
 
 
 def _refuse_quantized(tensor: Tensor, name: str) -> None:

@@ -142,7 +142,7 @@ def test_pickles_and_copies(name):
 
 @pytest.mark.parametrize("library", [detectron2, megengine, mmcv, torchvision], ids=lambda module: module.__name__)
 def test_all_that_is_public_is_listed(library):
-    own = [name for name, value in vars(library).items() if inspect.getmodule(value) is library]
+    own = [name for name, value in vars(library).items() if getattr(value, "__module__", None) == library.__name__]
     assert sorted(name for name in own if not name.startswith("_")) == sorted(library.__all__)
 
 

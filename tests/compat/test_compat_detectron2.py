@@ -18,6 +18,11 @@ SIGNATURES = {
     "ROIAlign": "output_size, spatial_scale, sampling_ratio, aligned=True",
     "ROIAlignRotated": "output_size, spatial_scale, sampling_ratio",
     "ROIPooler": "output_size, scales, sampling_ratio, pooler_type, canonical_box_size=224, canonical_level=4",
+    "batched_nms": "boxes, scores, idxs, iou_threshold",
+    "batched_nms_rotated": "boxes, scores, idxs, iou_threshold",
+    "nms_rotated": "boxes, scores, iou_threshold",
+    "pairwise_iou_rotated": "boxes1, boxes2",
+    "paste_masks_in_image": "masks, boxes, image_shape, threshold=0.5",
 }
 SIZE = (2, 3)
 SCALES = [1 / 4, 1 / 8, 1 / 16]

@@ -17,6 +17,10 @@ SIGNATURES = {
     "roi_align_rotated": "input, rois, output_size, spatial_scale, sampling_ratio=0, aligned=True, clockwise=False",
     "deform_roi_pool": "input, rois, offset, output_size, spatial_scale=1.0, sampling_ratio=0, gamma=0.1",
     "prroi_pool": "features, rois, output_size, spatial_scale=1.0",
+    "nms": "boxes, scores, iou_threshold, offset=0, score_threshold=0, max_num=-1",
+    "batched_nms": "boxes, scores, idxs, nms_cfg, class_agnostic=False",
+    "nms_rotated": "dets, scores, iou_threshold, labels=None, clockwise=True",
+    "box_iou_rotated": "bboxes1, bboxes2, mode='iou', aligned=False, clockwise=True",
     "RoIAlign": "output_size, spatial_scale=1.0, sampling_ratio=0, pool_mode='avg', aligned=True, "
     "use_torchvision=False",
     "RoIPool": "output_size, spatial_scale=1.0",

@@ -10,6 +10,7 @@ from harness.checks import assert_close, assert_identical
 from harness.inputs import arbitrary_boxes, noise_like
 from scripting import eager_and_scripted, script, script_save_and_load
 from torchvision import ops as original
+from torchvision.models.detection import roi_heads, rpn, transform
 
 import roi_ops
 from roi_ops.compat import torchvision as ours
@@ -56,7 +57,8 @@ def parameters(function):
 
 @pytest.mark.parametrize("name", ours.__all__)
 def test_signatures_are_the_originals(name):
-    mine, theirs = getattr(ours, name), getattr(original, name)
+    home = next(module for module in (original, roi_heads, rpn, transform) if hasattr(module, name))
+    mine, theirs = getattr(ours, name), getattr(home, name)
     added = [("scales", inspect.Parameter.KEYWORD_ONLY, None)] if name == "MultiScaleRoIAlign" else []
     assert parameters(mine) == parameters(theirs) + added
     if inspect.isclass(mine):

@@ -1,13 +1,15 @@
-"""Whole detectors: an accelerated Mask R-CNN beside the original, the example, and its benchmark."""
+"""Whole detectors: accelerated R-CNNs beside the originals, the example, and its benchmark."""
 
 import copy
 import importlib
 import io
 import os
+import pickle
 import re
 import subprocess
 import sys
 from collections import OrderedDict
+from functools import partial
 from pathlib import Path
 
 import onnxruntime
@@ -17,7 +19,7 @@ import torchvision
 from harness.devices import setting
 from scripting import script_save_and_load
 from torch import nn
-from torchvision.models.detection import MaskRCNN, roi_heads
+from torchvision.models.detection import FasterRCNN, KeypointRCNN, MaskRCNN, roi_heads
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
 
 import roi_ops
@@ -45,10 +47,17 @@ class Backbone(nn.Module):
         return maps
 
 
-def small_mask_rcnn(library=torchvision.ops):
+def small_rcnn(kind=MaskRCNN, library=torchvision.ops):
     """Its heads are smooth, because at a ReLU's kink one rounding would switch a whole term of the gradient."""
     names = ["0", "1", "2", "3"]
-    model = MaskRCNN(
+    branch = {MaskRCNN: "mask", KeypointRCNN: "keypoint"}.get(kind)
+    parts = {
+        "roi_pool": library.MultiScaleRoIAlign(names, 14, 2, canonical_scale=48),
+        "head": nn.Sequential(nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1), nn.GELU()),
+        # A softmax over a heatmap gives a bias no gradient but rounding.
+        "predictor": nn.ConvTranspose2d(CHANNELS, CLASSES, 2, 2, bias=kind is MaskRCNN),
+    }
+    model = kind(
         Backbone(),
         min_size=SIDE,
         max_size=SIDE,
@@ -59,11 +68,11 @@ def small_mask_rcnn(library=torchvision.ops):
         box_predictor=FastRCNNPredictor(32, CLASSES),
         box_batch_size_per_image=32,
         box_detections_per_img=5,
-        mask_roi_pool=library.MultiScaleRoIAlign(names, 14, 2, canonical_scale=48),
-        mask_head=nn.Sequential(nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1), nn.GELU()),
-        mask_predictor=nn.ConvTranspose2d(CHANNELS, CLASSES, 2, 2),
+        **{f"{branch}_{name}": part for name, part in parts.items() if branch},
     )
-    nn.init.normal_(model.roi_heads.box_predictor.cls_score.weight)  # so that scores lie too far apart to swap places
+    # So that scores lie too far apart to tie or swap places.
+    nn.init.normal_(model.rpn.head.cls_logits.weight, std=3)
+    nn.init.normal_(model.roi_heads.box_predictor.cls_score.weight)
     return model
 
 
@@ -112,14 +121,19 @@ def assert_equal_but_for_rounding(actual, expected):
         torch.testing.assert_close(actual[key], value, rtol=0, atol=2e-5 * largest, msg=lambda m, k=key: f"{k}: {m}")
 
 
-def operators_of(function):
+def operators_of(function, pattern="roi_"):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         function()
-    return {event.name for event in profile.events() if re.match(r"(roi_ops|torchvision)::.*roi_", event.name)}
+    return {event.name for event in profile.events() if re.match(rf"(roi_ops|torchvision)::.*{pattern}", event.name)}
 
 
-def test_losses_gradients_and_detections_are_the_originals(batch, device):
-    model = small_mask_rcnn().to(device)
+@pytest.mark.parametrize("kind", [FasterRCNN, MaskRCNN, KeypointRCNN])
+def test_losses_gradients_and_detections_are_the_originals(kind, batch, device):
+    for target in batch[1]:
+        starts, ends = target["boxes"].unsqueeze(1).chunk(2, 2)
+        points = starts.lerp(ends, torch.rand(len(starts), CLASSES, 2).to(device))
+        target["keypoints"] = nn.functional.pad(points, (0, 1), value=1)
+    model = small_rcnn(kind).to(device)
     accelerated = roi_ops.accelerate(copy.deepcopy(model))
     expected = step(model, batch)
     roi_heads.roi_align = ours.roi_align
@@ -128,16 +142,36 @@ def test_losses_gradients_and_detections_are_the_originals(batch, device):
 
 
 def test_the_documented_line_covers_the_last_call_of_torchvisions_kernel(batch, device):
-    model = roi_ops.accelerate(small_mask_rcnn().to(device))
+    model = roi_ops.accelerate(small_rcnn().to(device))
     own = {"roi_ops::roi_align", "roi_ops::roi_align_backward"}
     assert operators_of(lambda: step(model, batch)) == own | {"torchvision::roi_align"}
     torchvision.models.detection.roi_heads.roi_align = roi_ops.compat.torchvision.roi_align
     assert operators_of(lambda: step(model, batch)) == own
 
 
+def test_filtering_matching_and_pasting_are_ours_even_in_a_copy(batch, device, caplog):
+    model = roi_ops.accelerate(small_rcnn())
+    stored = pickle.dumps(model)
+    assert b"roi_ops.compat._" not in stored
+    for twin in (model, copy.deepcopy(model), pickle.loads(stored)):
+        trained, run = (partial(function, twin.to(device), batch) for function in (step, detect))
+        assert operators_of(trained, "(nms|iou|paste)") == {"roi_ops::padded_nms", "roi_ops::box_iou"}
+        assert operators_of(run, "(nms|iou|paste)") == {"roi_ops::padded_nms", "roi_ops::paste_masks"}
+    assert caplog.messages == []
+
+
+@pytest.mark.slow
+def test_an_accelerated_detector_compiles(batch, device):
+    model = roi_ops.accelerate(small_rcnn().to(device))
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend="eager")
+    assert_equal_but_for_rounding(detect(compiled, batch), detect(model, batch))
+    assert operators_of(lambda: detect(compiled, batch), "nms") == {"roi_ops::padded_nms"}
+
+
 def test_checkpoints_load_both_ways(batch, device):
-    original = small_mask_rcnn().to(device)
-    for switched in (roi_ops.accelerate(small_mask_rcnn()), small_mask_rcnn(ours)):
+    original = small_rcnn().to(device)
+    for switched in (roi_ops.accelerate(small_rcnn()), small_rcnn(library=ours)):
         switched.to(device).load_state_dict(original.state_dict())
         assert_equal_but_for_rounding(detect(switched, batch), detect(original, batch))
         assert not any(original.load_state_dict(switched.state_dict()))
@@ -145,18 +179,21 @@ def test_checkpoints_load_both_ways(batch, device):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_autocast(dtype, batch, device):
-    model = roi_ops.accelerate(small_mask_rcnn().to(device))
+    model = roi_ops.accelerate(small_rcnn().to(device))
     roi_heads.roi_align = ours.roi_align
     with torch.autocast(device, dtype):
         losses = model(*batch)
     sum(losses.values()).backward()
     assert all(parameter.grad.isfinite().all() and parameter.grad.any() for parameter in model.parameters())
+    with torch.autocast(device, dtype):
+        actual, expected = detect(model, batch), detect(small_rcnn().to(device), batch)
+    assert {key: value.dtype for key, value in actual.items()} == {key: value.dtype for key, value in expected.items()}
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:RCNN always returns")
 def test_an_accelerated_detector_scripts(batch, device):
-    model = small_mask_rcnn().to(device)
+    model = small_rcnn().to(device)
     expected = step(model, batch), detect(model, batch)
     roi_heads.roi_align = ours.roi_align
     scripted = script_save_and_load(roi_ops.accelerate(model))
@@ -169,7 +206,7 @@ def test_an_accelerated_detector_scripts(batch, device):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")  # the exporter's, of torchvision's code
 def test_an_accelerated_detector_goes_through_the_older_exporter():
-    model, image, file = small_mask_rcnn().float().eval(), torch.rand(3, SIDE, SIDE), io.BytesIO()
+    model, image, file = small_rcnn().float().eval(), torch.rand(3, SIDE, SIDE), io.BytesIO()
     with torch.no_grad():
         expected = copy.deepcopy(model)([image])[0]
     torch.onnx.export(roi_ops.accelerate(model), ([image],), file, dynamo=False, opset_version=16)

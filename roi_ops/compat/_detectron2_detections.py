@@ -1,0 +1,68 @@
+"""NMS, rotated IoU and mask pasting of ``detectron2.layers``. Angles are degrees, counter-clockwise.
+
+TorchScript can compile these, as it can the originals.
+"""
+
+import torch
+from torch import Tensor
+
+from roi_ops import _arguments as check
+from roi_ops import _iou, _nms, _paste
+from roi_ops._arguments import is_scripting
+from roi_ops.compat import _boxes, _names
+
+_grouped_nms = _names.renaming(_nms.nms, groups="idxs")
+_paste_masks = _names.renaming(_paste.paste_masks, image_size="image_shape")
+
+
+def _keep(boxes: Tensor, scores: Tensor, iou_threshold: float, groups: Tensor | None) -> Tensor:
+    rotated = boxes.shape[1] == 5
+    if not is_scripting():
+        return _grouped_nms(boxes, scores, iou_threshold, groups=groups, degrees=rotated)
+    kept: Tensor = torch.ops.roi_ops.nms(boxes, scores, iou_threshold, groups, None, None, rotated)
+    return kept
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """``detectron2.layers.batched_nms``."""
+    return _keep(_boxes.checked(boxes, 4, "boxes"), scores, iou_threshold, _boxes.groups(idxs, "idxs"))
+
+
+def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """``detectron2.layers.nms_rotated``, for rows of (cx, cy, w, h, angle)."""
+    return _keep(_boxes.checked(boxes, 5, "boxes"), scores, iou_threshold, None)
+
+
+def batched_nms_rotated(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """``detectron2.layers.batched_nms_rotated``."""
+    return _keep(_boxes.checked(boxes, 5, "boxes"), scores, iou_threshold, _boxes.groups(idxs, "idxs"))
+
+
+def pairwise_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    """``detectron2.layers.rotated_boxes.pairwise_iou_rotated``. The result is a constant."""
+    first, second = _boxes.checked(boxes1, 5, "boxes1").detach(), _boxes.checked(boxes2, 5, "boxes2").detach()
+    if not is_scripting():
+        return _iou.box_iou(first, second, degrees=True)
+    overlaps: Tensor = torch.ops.roi_ops.box_iou(first, second, "iou", False, True)
+    return overlaps
+
+
+def _pasted(masks: Tensor, boxes: Tensor, image_shape: tuple[int, int], threshold: float | None) -> Tensor:
+    if not is_scripting():
+        return _paste_masks(masks, boxes, image_shape, threshold=threshold)
+    images: Tensor = torch.ops.roi_ops.paste_masks(masks, boxes, list(image_shape), "detectron2", threshold)
+    return images
+
+
+def paste_masks_in_image(masks: Tensor, boxes: Tensor, image_shape: tuple[int, int], threshold: float = 0.5) -> Tensor:
+    """``detectron2.layers.paste_masks_in_image``: bool, or for a negative ``threshold`` uint8 of 255 × the value.
+
+    ``boxes`` may also be anything that has a ``.tensor``, as ``Boxes`` has.
+    """
+    if not is_scripting():
+        check.tensor(masks, "masks")
+        boxes, threshold = getattr(boxes, "tensor", boxes), check.number(threshold, "threshold")
+    values = _boxes.widened(masks.detach())
+    if threshold < 0:
+        return _pasted(values, boxes, image_shape, None).mul_(255).to(torch.uint8)
+    return _pasted(values, boxes, image_shape, threshold)

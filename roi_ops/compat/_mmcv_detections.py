@@ -1,0 +1,131 @@
+"""NMS and rotated IoU of ``mmcv.ops``. Angles are radians, and clockwise by default."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from roi_ops import _arguments as check
+from roi_ops import _iou, _nms
+from roi_ops.compat import _boxes, _names
+from roi_ops.compat._settings import whole
+
+_grouped_nms = _names.renaming(_nms.nms, groups="idxs", max_kept="max_num")
+_labelled_nms = _names.renaming(_nms.nms, boxes="dets", groups="labels")
+_box_iou = _names.renaming(_iou.box_iou, boxes1="bboxes1", boxes2="bboxes2")
+_with_old_keywords = _names.with_old_keywords(iou_thr="iou_threshold")
+
+
+def _is_numpy(value: object) -> bool:
+    return type(value).__module__ == "numpy"
+
+
+def _limit(max_num: int) -> int | None:
+    count = check.integer(whole(max_num), "max_num")
+    return count if count > 0 else None
+
+
+def _scored(boxes: Tensor, scores: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.cat([boxes[kept], scores[kept, None]], 1), kept
+
+
+@_with_old_keywords
+def _keep_upright(
+    boxes: Tensor,
+    scores: Tensor,
+    groups: Tensor | None,
+    iou_threshold: float,
+    offset: int = 0,
+    score_threshold: float = 0,
+    max_num: int = -1,
+) -> Tensor:
+    _boxes.checked(boxes, 4, "boxes")
+    if check.number(offset, "offset") not in (0, 1):
+        raise ValueError(f"offset must be 0 or 1, but is {offset}")
+    if offset:
+        corners, far_corners = _boxes.widened(boxes).chunk(2, 1)
+        boxes = torch.cat([corners, far_corners + 1], 1)
+    least = None if check.number(score_threshold, "score_threshold") <= 0 else score_threshold
+    return _grouped_nms(boxes, scores, iou_threshold, groups=groups, score_threshold=least, max_kept=_limit(max_num))
+
+
+@_with_old_keywords
+def _keep_rotated(
+    boxes: Tensor,
+    scores: Tensor,
+    groups: Tensor | None,
+    iou_threshold: float,
+    clockwise: bool = True,
+    max_num: int = -1,
+) -> Tensor:
+    _boxes.checked(boxes, 5, "boxes")
+    return _grouped_nms(boxes, scores, iou_threshold, groups=groups, max_kept=_limit(max_num), clockwise=clockwise)
+
+
+def nms(
+    boxes: Any, scores: Any, iou_threshold: float, offset: int = 0, score_threshold: float = 0, max_num: int = -1
+) -> tuple[Any, Any]:
+    """``mmcv.ops.nms``: the kept boxes with a column of scores, and their indices. Arrays if ``boxes`` is one.
+
+    ``offset`` is added to each width and height. ``score_threshold`` and ``max_num`` count only if they are positive.
+    """
+    table, values = (torch.as_tensor(given) if _is_numpy(given) else given for given in (boxes, scores))
+    kept = _keep_upright(table, values, None, iou_threshold, offset, score_threshold, max_num)
+    dets, kept = _scored(table, values, kept)
+    return (dets.numpy(force=True), kept.numpy(force=True)) if _is_numpy(boxes) else (dets, kept)
+
+
+nms = _with_old_keywords(nms)
+
+
+def nms_rotated(
+    dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None, clockwise: bool = True
+) -> tuple[Tensor, Tensor | None]:
+    """``mmcv.ops.nms_rotated``, for rows of (cx, cy, w, h, angle). As there, no boxes give ``(dets, None)``."""
+    if check.tensor(dets, "dets").shape[:1] == (0,):
+        return dets, None
+    groups = None if labels is None else _boxes.groups(labels, "labels")
+    kept = _labelled_nms(_boxes.checked(dets, 5, "dets"), scores, iou_threshold, groups=groups, clockwise=clockwise)
+    return _scored(dets, scores, kept)
+
+
+def batched_nms(
+    boxes: Tensor, scores: Tensor, idxs: Tensor, nms_cfg: Mapping[str, Any] | None, class_agnostic: bool = False
+) -> tuple[Tensor, Tensor]:
+    """``mmcv.ops.batched_nms``, for the types ``"nms"`` and ``"nms_rotated"``. Without ``nms_cfg`` it only sorts."""
+    if nms_cfg is None:
+        if check.tensor(boxes, "boxes").dim() != 2 or check.tensor(scores, "scores").shape != boxes.shape[:1]:
+            shapes = f"{check.shape_text(boxes)} and {check.shape_text(scores)}"
+            raise ValueError(f"boxes and scores must have shapes (K, columns) and (K,), but have {shapes}")
+        return _scored(boxes, scores, scores.argsort(descending=True, stable=True))
+
+    settings = dict(check.instance(nms_cfg, Mapping, "nms_cfg"))
+    settings.pop("split_thr", None)  # which bounds mmcv's quadratic memory
+    kind = settings.pop("type", "nms")
+    kind = (
+        getattr(kind, "__name__", kind) if getattr(kind, "__module__", "").startswith(("mmcv.", "roi_ops.")) else kind
+    )
+    if kind == "soft_nms":
+        raise ValueError("nms_cfg asks for soft_nms, which roi_ops does not have: use mmcv's batched_nms for it")
+    if kind not in ("nms", "nms_rotated"):
+        raise ValueError(f"the type in nms_cfg must be 'nms' or 'nms_rotated', but is {kind!r}")
+    agnostic = check.flag(settings.pop("class_agnostic", class_agnostic), "class_agnostic")
+    groups = None if agnostic else _boxes.groups(idxs, "idxs")
+
+    keep = _keep_upright if kind == "nms" else _keep_rotated
+    optional = {"offset", "score_threshold", "max_num"} if kind == "nms" else {"clockwise", "max_num"}
+    if settings.keys() - optional not in ({"iou_threshold"}, {"iou_thr"}):
+        raise ValueError(
+            f"nms_cfg of the type {kind!r} must hold iou_threshold, and may hold {sorted(optional)}, "
+            f"but holds {list(settings)}"
+        )
+    return _scored(boxes, scores, keep(boxes, scores, groups, **settings))
+
+
+def box_iou_rotated(
+    bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned: bool = False, clockwise: bool = True
+) -> Tensor:
+    """``mmcv.ops.box_iou_rotated``, for rows of (cx, cy, w, h, angle). As there, the result is a constant."""
+    first, second = _boxes.checked(bboxes1, 5, "bboxes1"), _boxes.checked(bboxes2, 5, "bboxes2")
+    return _box_iou(first.detach(), second.detach(), mode=mode, aligned=aligned, clockwise=clockwise)

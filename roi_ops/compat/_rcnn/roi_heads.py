@@ -1,0 +1,54 @@
+"""The heads for boxes, masks and keypoints."""
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torchvision.models.detection import roi_heads
+
+from roi_ops.compat._rcnn.boxes import decode, select
+from roi_ops.compat._rcnn.stage import DECODING, FILTERING, MATCHING, SAMPLING, Staged, stage
+from roi_ops.compat._rcnn.targets import match, sample
+
+_MIN_SIZE = 1e-2  # torchvision has no setting for it
+
+
+class RoIHeads(Staged, roi_heads.RoIHeads):  # type: ignore[misc]
+    """``torchvision.models.detection.roi_heads.RoIHeads``, with one NMS for all images and classes."""
+
+    @stage(MATCHING | {"box_ops.box_iou": "box_iou"})
+    def assign_targets_to_proposals(
+        self, proposals: list[Tensor], gt_boxes: list[Tensor], gt_labels: list[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        matches = [match(self.proposal_matcher, *image) for image in zip(gt_boxes, gt_labels, proposals, strict=True)]
+        return [rows for rows, _ in matches], [labels for _, labels in matches]
+
+    @stage(SAMPLING)
+    def subsample(self, labels: list[Tensor]) -> list[Tensor]:
+        positives, negatives, length = sample(self.fg_bg_sampler, labels)
+        drawn = torch.cat(positives + negatives).sort().values % max(length, 1)
+        return list(drawn.split([len(some) + len(others) for some, others in zip(positives, negatives, strict=True)]))
+
+    @stage(DECODING | FILTERING)
+    def postprocess_detections(
+        self, class_logits: Tensor, box_regression: Tensor, proposals: list[Tensor], image_shapes: list[tuple[int, int]]
+    ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        counts, classes = [len(own) for own in proposals], class_logits.shape[1]
+
+        def batched(rows: Tensor) -> Tensor:
+            """[proposals, classes, ...] as [images, candidates, ...]. A box of padding is too small to be kept."""
+            return pad_sequence(list(rows.split(counts)), batch_first=True).flatten(1, 2)
+
+        # Class 0 is the background.
+        deltas = box_regression.reshape(sum(counts), classes, 4)[:, 1:]
+        scores = batched(class_logits.softmax(1)[:, 1:])
+        labels = torch.arange(1, classes, device=scores.device).expand(len(counts), max(counts), -1).flatten(1)
+        return select(
+            batched(decode(self.box_coder, deltas, torch.cat(proposals))),
+            scores,
+            labels,
+            scores > self.score_thresh,
+            image_shapes,
+            min_size=_MIN_SIZE,
+            iou_threshold=self.nms_thresh,
+            max_kept=self.detections_per_img,
+        )

@@ -1,0 +1,67 @@
+"""The region proposal network."""
+
+import itertools
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torchvision.models.detection import rpn
+
+from roi_ops.compat._rcnn.boxes import pick, select, upload
+from roi_ops.compat._rcnn.stage import FILTERING, MATCHING, SAMPLING, Staged, stage
+from roi_ops.compat._rcnn.targets import match, sample
+
+
+class RegionProposalNetwork(Staged, rpn.RegionProposalNetwork):  # type: ignore[misc]
+    """``torchvision.models.detection.rpn.RegionProposalNetwork``, with one NMS for all images and levels."""
+
+    @stage(FILTERING)
+    def filter_proposals(
+        self,
+        proposals: Tensor,
+        objectness: Tensor,
+        image_shapes: list[tuple[int, int]],
+        num_anchors_per_level: list[int],
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        logits = objectness.detach().reshape(len(proposals), -1)
+        best = self._get_top_n_idx(logits, num_anchors_per_level)
+        level_ends = upload(list(itertools.accumulate(num_anchors_per_level)), best.dtype, best.device)
+        boxes, logits = pick(proposals, logits, best)
+        scores = logits.sigmoid()
+        return select(
+            boxes,
+            scores,
+            torch.bucketize(best, level_ends, right=True),
+            scores >= self.score_thresh,
+            image_shapes,
+            min_size=self.min_size,
+            iou_threshold=self.nms_thresh,
+            max_kept=self.post_nms_top_n(),
+        )[:2]
+
+    @stage(MATCHING | {"box_similarity": "box_iou"})
+    def assign_targets_to_anchors(
+        self, anchors: list[Tensor], targets: list[dict[str, Tensor]]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        all_labels, all_matches = [], []
+        for own, target in zip(anchors, targets, strict=True):
+            truth = target["boxes"]
+            rows, labels = match(self.proposal_matcher, truth, None, own)
+            all_labels.append(labels.float())
+            all_matches.append(truth[rows] if truth.numel() else torch.zeros_like(own, dtype=torch.float32))
+        return all_labels, all_matches
+
+    @stage(SAMPLING)
+    def compute_loss(
+        self, objectness: Tensor, pred_bbox_deltas: Tensor, labels: list[Tensor], regression_targets: list[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        if len({len(own) for own in labels}) != 1:
+            raise ValueError("labels must have the same length for every image")
+        positives, negatives, _ = sample(self.fg_bg_sampler, labels)
+        drawn = torch.cat(positives + negatives)
+        objects = drawn[: sum(map(len, positives))]
+        # index_select has a far cheaper backward pass than indexing has.
+        logits, truth = (values.index_select(0, drawn) for values in (objectness.flatten(), torch.cat(labels)))
+        deltas, wanted = (rows.index_select(0, objects) for rows in (pred_bbox_deltas, torch.cat(regression_targets)))
+        box_loss = functional.smooth_l1_loss(deltas, wanted, reduction="sum", beta=1 / 9) / len(drawn)
+        return functional.binary_cross_entropy_with_logits(logits, truth), box_loss

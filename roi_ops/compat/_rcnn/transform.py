@@ -1,0 +1,40 @@
+"""Bringing detections back to the size of their images."""
+
+import torch
+from torch import Tensor
+from torchvision.models.detection import transform
+
+from roi_ops.compat._rcnn.boxes import upload
+from roi_ops.compat._rcnn.stage import Staged, stage
+from roi_ops.compat._torchvision_detections import paste_masks_in_image
+
+
+def _scaled(values: Tensor, factors: list[float]) -> Tensor:
+    return (values * upload(factors, torch.float32, values.device)).to(values.dtype)
+
+
+class GeneralizedRCNNTransform(Staged, transform.GeneralizedRCNNTransform):  # type: ignore[misc]
+    """``torchvision.models.detection.transform.GeneralizedRCNNTransform``, which pastes an image's masks at once."""
+
+    @stage({})
+    def postprocess(
+        self,
+        result: list[dict[str, Tensor]],
+        image_shapes: list[tuple[int, int]],
+        original_image_sizes: list[tuple[int, int]],
+    ) -> list[dict[str, Tensor]]:
+        if self.training:
+            return result
+        # Nothing is changed before all is done, so that the original can still take the call.
+        changes = []
+        for found, (height, width), size in zip(result, image_shapes, original_image_sizes, strict=True):
+            across, down = size[1] / width, size[0] / height
+            changed = {"boxes": _scaled(found["boxes"], [across, down] * 2)}
+            if "masks" in found:
+                changed["masks"] = paste_masks_in_image(found["masks"], changed["boxes"], size)
+            if "keypoints" in found:
+                changed["keypoints"] = _scaled(found["keypoints"], [across, down, 1])
+            changes.append(changed)
+        for found, changed in zip(result, changes, strict=True):
+            found.update(changed)
+        return result

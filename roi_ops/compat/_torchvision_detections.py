@@ -1,0 +1,135 @@
+"""torchvision's NMS, box IoU and mask pasting. What roi_ops cannot serve, and TorchScript, gets the original."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+# Taken now, because a program may later put ours in their place.
+from torchvision.models.detection.roi_heads import paste_masks_in_image as _their_paste
+from torchvision.ops import batched_nms as _their_batched_nms
+from torchvision.ops import box_convert
+from torchvision.ops import box_iou as _their_box_iou
+from torchvision.ops import nms as _their_nms
+
+from roi_ops import _arguments as check
+from roi_ops import _fallback, _iou, _nms, _paste
+from roi_ops._arguments import is_scripting
+from roi_ops.compat import _boxes, _names
+
+_COLUMNS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "cxcywhr": 5, "xywhr": 5, "xyxyxyxy": 8}
+
+_grouped_nms = _names.renaming(_nms.nms, groups="idxs")
+_paste_masks = _names.renaming(_paste.paste_masks, image_size="img_shape")
+
+
+def _obstacle(input: object) -> str | None:
+    return _fallback.export_obstacle() or _fallback.obstacle(input)
+
+
+def _nms_obstacle(boxes: object, iou_threshold: object) -> str | None:
+    if isinstance(iou_threshold, (int, float)) and not iou_threshold >= 0:
+        return "iou_threshold is negative or NaN"
+    return _obstacle(boxes)
+
+
+def _our_nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    return _nms.nms(_boxes.checked(boxes, 4, "boxes"), scores, iou_threshold)
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """``torchvision.ops.nms``."""
+    if not is_scripting():
+        cause = _nms_obstacle(boxes, iou_threshold)
+        return _fallback.serve("torchvision.ops.nms", _our_nms, _their_nms, cause, boxes, scores, iou_threshold)
+    kept: Tensor = _their_nms(boxes, scores, iou_threshold)
+    return kept
+
+
+def _our_batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    return _grouped_nms(_boxes.checked(boxes, 4, "boxes"), scores, iou_threshold, groups=_boxes.groups(idxs, "idxs"))
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """``torchvision.ops.batched_nms``."""
+    if not is_scripting():
+        name, cause = "torchvision.ops.batched_nms", _nms_obstacle(boxes, iou_threshold)
+        if isinstance(boxes, Tensor) and boxes.dim() == 1:  # such as torch.tensor([])
+            cause = "boxes has one axis"
+        return _fallback.serve(name, _our_batched_nms, _their_batched_nms, cause, boxes, scores, idxs, iou_threshold)
+    kept: Tensor = _their_batched_nms(boxes, scores, idxs, iou_threshold)
+    return kept
+
+
+def _may_need_derivative(boxes: Tensor) -> bool:
+    if boxes.requires_grad and torch.is_grad_enabled():
+        return True
+    if torch.compiler.is_compiling():
+        return False
+    # Under vmap a tensor does not tell whether an outer transform differentiates it.
+    return torch.func.debug_unwrap(boxes) is not boxes or forward_ad.unpack_dual(boxes).tangent is not None
+
+
+def _iou_obstacle(boxes1: Any, boxes2: Any) -> str | None:
+    for boxes in (boxes1, boxes2):
+        if cause := _obstacle(boxes):
+            return cause
+        if isinstance(boxes, Tensor) and boxes.dim() > 2:
+            return "the boxes have batch axes"
+        if isinstance(boxes, Tensor) and _may_need_derivative(boxes):
+            return "the boxes need a gradient"
+    return None
+
+
+def _converted(boxes: Tensor, fmt: str, name: str) -> Tensor:
+    columns = _COLUMNS[fmt]
+    _boxes.checked(boxes, columns, name)
+    target = "xyxy" if columns == 4 else "cxcywhr"
+    converted: Tensor = boxes if fmt == target else box_convert(_boxes.widened(boxes), fmt, target)
+    return converted
+
+
+def _our_box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
+    if check.instance(fmt, str, "fmt") not in _COLUMNS:
+        raise ValueError(f"fmt must be one of {list(_COLUMNS)}, but is {fmt!r}")
+    first, second = _converted(boxes1, fmt, "boxes1"), _converted(boxes2, fmt, "boxes2")
+    return _iou.box_iou(first, second, degrees=_COLUMNS[fmt] > 4)
+
+
+def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
+    """``torchvision.ops.box_iou``, which itself takes the boxes that need a gradient or have batch axes."""
+    if not is_scripting():
+        cause = _iou_obstacle(boxes1, boxes2)
+        return _fallback.serve("torchvision.ops.box_iou", _our_box_iou, _their_box_iou, cause, boxes1, boxes2, fmt)
+    overlaps: Tensor = _their_box_iou(boxes1, boxes2, fmt)
+    return overlaps
+
+
+def _paste_obstacle(masks: Any, padding: Any) -> str | None:
+    if cause := _obstacle(masks):
+        return cause
+    if isinstance(masks, Tensor) and masks.dim() == 4 and not 0 < masks.shape[2] == masks.shape[3] <= 4096:
+        return "the masks are not square, or past our limits"
+    return "padding is not 1" if padding != 1 else None
+
+
+def _our_paste(masks: Tensor, boxes: Tensor, img_shape: tuple[int, int], padding: int) -> Tensor:
+    if check.tensor(masks, "masks").dim() != 4:
+        raise ValueError(f"masks must have shape (K, 1, M, M), but has shape {check.shape_text(masks)}")
+    if check.integer(padding, "padding") != 1:
+        raise ValueError(f"padding must be 1, but is {padding}")
+    if masks.shape[1] > 1:  # torchvision reads only the first
+        masks = masks[:, :1]
+    if masks.is_cuda and torch.is_autocast_enabled("cuda") and len(masks) > 0:
+        masks = _boxes.widened(masks)  # as autocast does for torchvision's interpolation
+    return _paste_masks(masks, boxes, img_shape, convention="torchvision")
+
+
+def paste_masks_in_image(masks: Tensor, boxes: Tensor, img_shape: tuple[int, int], padding: int = 1) -> Tensor:
+    """``torchvision.models.detection.roi_heads.paste_masks_in_image``."""
+    if not is_scripting():
+        name, cause = "torchvision.models.detection.roi_heads.paste_masks_in_image", _paste_obstacle(masks, padding)
+        return _fallback.serve(name, _our_paste, _their_paste, cause, masks, boxes, img_shape, padding)
+    images: Tensor = _their_paste(masks, boxes, img_shape, padding)
+    return images

@@ -1,0 +1,324 @@
+"""NMS, box IoU and mask pasting under the names of torchvision, mmcv and detectron2."""
+
+import inspect
+import logging
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from harness.calls import RecordedOps
+from harness.checks import assert_close, assert_identical
+from scripting import script, trace
+from torch.autograd import forward_ad
+from torchvision import ops
+from torchvision.models.detection import roi_heads
+
+import roi_ops
+from roi_ops import _fallback
+from roi_ops.compat import detectron2, mmcv, torchvision
+
+COUNT, IMAGE = 60, (41, 53)
+
+
+@pytest.fixture(autouse=True)
+def log(caplog, monkeypatch):
+    monkeypatch.setattr(_fallback, "_reported", set())
+    monkeypatch.setattr(caplog.handler, "filters", [logging.Filter("roi_ops")])
+    return caplog
+
+
+def scene(device="cpu"):
+    starts, sides = 30 * torch.rand(COUNT, 2).double() - 5, 8 + 20 * torch.rand(COUNT, 2).double()
+    angles = 6 * torch.rand(COUNT, 1).double()
+    tensors = {
+        "boxes": torch.cat([starts, starts + sides], 1),
+        "radians": torch.cat([starts, sides, angles], 1),
+        "degrees": torch.cat([starts, sides, angles.rad2deg()], 1),
+        "scores": torch.randn(COUNT).double(),
+        "classes": torch.randint(3, (COUNT,)),
+        "masks": torch.rand(COUNT, 1, 7, 7).double(),
+    }
+    return SimpleNamespace(**{name: tensor.to(device) for name, tensor in tensors.items()})
+
+
+@pytest.fixture
+def s(device):
+    return scene(device)
+
+
+CALLS = {
+    torchvision.nms: lambda s: (s.boxes, s.scores, 0.3),
+    torchvision.batched_nms: lambda s: (s.boxes, s.scores, s.classes, 0.3),
+    torchvision.box_iou: lambda s: (s.boxes, s.boxes[:9], "xyxy"),
+    torchvision.paste_masks_in_image: lambda s: (s.masks, s.boxes, IMAGE, 1),
+    mmcv.nms: lambda s: (s.boxes, s.scores, 0.3, 1, 0.1, 5),
+    mmcv.batched_nms: lambda s: (s.boxes, s.scores, s.classes, {"iou_threshold": 0.3}, False),
+    mmcv.nms_rotated: lambda s: (s.radians, s.scores, 0.3, s.classes, True),
+    mmcv.box_iou_rotated: lambda s: (s.radians, s.radians[:9], "iof", False, True),
+    detectron2.batched_nms: lambda s: (s.boxes, s.scores, s.classes, 0.3),
+    detectron2.nms_rotated: lambda s: (s.degrees, s.scores, 0.3),
+    detectron2.batched_nms_rotated: lambda s: (s.degrees, s.scores, s.classes, 0.3),
+    detectron2.pairwise_iou_rotated: lambda s: (s.degrees, s.degrees[:9]),
+    detectron2.paste_masks_in_image: lambda s: (s.masks[:, 0], s.boxes, IMAGE, 0.5),
+}
+
+
+def each_function(*libraries):
+    chosen = [function for library in libraries for function in CALLS if function.__module__ == library.__name__]
+    return pytest.mark.parametrize("function", chosen, ids=lambda f: f"{f.__module__.split('.')[-1]}.{f.__name__}")
+
+
+def original(function):
+    return getattr(ops if hasattr(ops, function.__name__) else roi_heads, function.__name__)
+
+
+def assert_same(actual, expected):
+    assert actual.dtype == expected.dtype
+    (assert_close if actual.is_floating_point() else assert_identical)(actual, expected)
+
+
+def without_rows(arguments):
+    return [value[:0] if torch.is_tensor(value) else value for value in arguments]
+
+
+@each_function(torchvision)
+def test_torchvisions_results(function, s, log):
+    for arguments in (CALLS[function](s), without_rows(CALLS[function](s))):
+        with RecordedOps() as recorded:
+            actual = function(*arguments)
+        assert_same(actual, original(function)(*arguments))
+        assert "roi_ops" in {op.namespace for op, _, _ in recorded.calls}
+    assert log.messages == []
+
+
+@each_function(torchvision, mmcv, detectron2)
+def test_errors_use_the_names_of_the_original(function):
+    good = inspect.signature(function).bind(*CALLS[function](scene())).arguments
+    for name, value in good.items():
+        for bad in ["a", value[..., None, None][:, :0]] if torch.is_tensor(value) else ["a"]:
+            with pytest.raises((TypeError, ValueError), match=rf"\b{name}\b"):
+                function(**good | {name: bad})
+
+
+@each_function(torchvision, mmcv, detectron2)
+def test_upright_and_rotated_boxes_are_not_taken_for_each_other(function):
+    s = scene()
+    s.boxes, s.radians, s.degrees = s.radians, s.boxes, s.boxes
+    with pytest.raises(ValueError, match=r"must have shape .(K|60), [45]"):
+        function(*CALLS[function](s))
+
+
+@each_function(torchvision, detectron2)
+def test_functions_script(function, s):
+    assert_same(script(function)(*CALLS[function](s)), function(*CALLS[function](s)))
+
+
+@pytest.mark.slow
+@each_function(torchvision, mmcv, detectron2)
+def test_functions_compile_as_one_graph(function):
+    arguments = CALLS[function](scene())
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        actual = torch.compile(lambda *given: function(*given), fullgraph=True, backend="eager")(*arguments)
+    torch.testing.assert_close(actual, function(*arguments), rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@each_function(torchvision)
+def test_a_trace_is_torchvisions(function, log):
+    first, second, *others = CALLS[function](scene())
+    traced = trace(lambda *tensors: function(*tensors, *others), (first.float(), second.float()))
+    assert "roi_ops::" not in str(traced.inlined_graph)
+    assert ["tracing" in message for message in log.messages] == [True]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")  # the exporters', of their own code
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_gets_torchvisions_nms(dynamo, tmp_path, log):
+    class Suppress(torch.nn.Module):
+        def forward(self, boxes, scores):
+            return torchvision.nms(boxes, scores, 0.3)
+
+    s, file = scene(), tmp_path / "nms.onnx"
+    torch.onnx.export(Suppress().eval(), (s.boxes.float(), s.scores.float()), file, dynamo=dynamo)
+    assert b"NonMaxSuppression" in file.read_bytes()
+    assert ["ONNX" in message for message in log.messages] == [True]
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "cause"),
+    [
+        (torchvision.nms, lambda s: (s.boxes, s.scores, -0.1), "iou_threshold"),
+        (torchvision.batched_nms, lambda s: (s.boxes, s.scores, s.classes, math.nan), "iou_threshold"),
+        (torchvision.batched_nms, lambda s: (*[torch.tensor([])] * 3, 0.3), "one axis"),
+        (torchvision.box_iou, lambda s: (s.boxes.view(3, -1, 4), s.boxes[:9]), "batch axes"),
+        (torchvision.paste_masks_in_image, lambda s: (s.masks, s.boxes, IMAGE, 2), "padding"),
+        (torchvision.paste_masks_in_image, lambda s: (s.masks[:, :, :5], s.boxes, IMAGE), "square"),
+    ],
+)
+def test_what_only_torchvision_takes(function, arguments, cause, log):
+    arguments = arguments(scene())
+    for _ in range(2):
+        assert_identical(function(*arguments), original(function)(*arguments))
+    assert [cause in message for message in log.messages] == [True]
+
+
+@pytest.mark.parametrize("function", [torchvision.batched_nms, detectron2.batched_nms])
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32, torch.bool], ids=str)
+def test_classes_of_any_dtype(function, dtype, s, log):
+    expected = ops.batched_nms(s.boxes, s.scores, s.classes % 2, 0.3)
+    assert_identical(function(s.boxes, s.scores, (s.classes % 2).to(dtype), 0.3), expected)
+    assert log.messages == []
+
+
+@pytest.mark.parametrize("fmt", ["xywh", "cxcywh"])
+def test_upright_formats(fmt, s):
+    for boxes in (s.radians[:, :4], s.radians[:, :4].long()):
+        assert_same(torchvision.box_iou(boxes, boxes[:9], fmt), ops.box_iou(boxes, boxes[:9], fmt))
+
+
+@pytest.mark.parametrize("fmt", ["cxcywhr", "xywhr", "xyxyxyxy"])
+def test_rotated_formats(fmt, s):
+    """Not every supported torchvision has a rotated IoU to compare with."""
+    boxes = ops.box_convert(s.degrees, "cxcywhr", fmt)
+    expected = roi_ops.box_iou(s.radians, s.radians[:9])
+    torch.testing.assert_close(torchvision.box_iou(boxes, boxes[:9], fmt), expected, rtol=0, atol=1e-4)
+
+
+def by_backward(function, boxes):
+    return torch.autograd.grad(function(boxes.requires_grad_()).sum(), boxes)[0]
+
+
+def by_forward_mode(function, boxes):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(boxes, boxes.cos()))).tangent
+
+
+def around_vmap(function, boxes):
+    return torch.func.grad(lambda rows: torch.vmap(function)(rows.view(3, -1, 4)).sum())(boxes)
+
+
+@pytest.mark.parametrize("differentiate", [by_backward, by_forward_mode, around_vmap])
+def test_a_derivative_of_box_iou_is_torchvisions(differentiate, s):
+    fixed = s.boxes[:9] + 1
+    expected = differentiate(lambda boxes: ops.box_iou(fixed, boxes), s.boxes.clone())
+    assert expected.any()
+    assert_close(differentiate(lambda boxes: torchvision.box_iou(fixed, boxes), s.boxes.clone()), expected)
+
+
+def test_box_iou_is_ours_where_no_gradient_is_recorded(s, log):
+    with torch.no_grad():
+        assert_close(torchvision.box_iou(s.boxes.requires_grad_(), s.boxes).diagonal(), torch.ones(COUNT))
+    assert log.messages == []
+
+
+def test_torchvisions_pasting_reads_one_channel_and_trains_it(s):
+    masks = torch.cat([s.masks, 1 - s.masks], 1).requires_grad_()
+    results = [
+        paste(masks, s.boxes, IMAGE) for paste in (torchvision.paste_masks_in_image, roi_heads.paste_masks_in_image)
+    ]
+    assert_close(*results)
+    assert_close(*(torch.autograd.grad(result.square().sum(), masks)[0] for result in results))
+
+
+def assert_scored(result, boxes, scores, kept):
+    assert 0 < len(kept) < COUNT
+    assert_identical(result[1], kept)
+    assert_identical(result[0], torch.column_stack([boxes, scores])[kept])
+
+
+def test_mmcvs_nms(s):
+    kept = ops.nms(s.boxes, s.scores, 0.3)
+    assert s.scores[kept].min() < 0  # which the default score_threshold of 0 lets through
+    assert_scored(mmcv.nms(s.boxes, s.scores, iou_thr=0.3, max_num=0), s.boxes, s.scores, kept)
+    assert_scored(mmcv.nms(s.boxes, s.scores, 0.3, max_num=4.0), s.boxes, s.scores, kept[:4])
+    assert_scored(mmcv.nms(s.boxes, s.scores, 0.3, 0, 0.5), s.boxes, s.scores, kept[s.scores[kept] > 0.5])
+
+
+def test_mmcvs_offset_widens_boxes_only_for_the_comparison(device):
+    boxes, scores = torch.tensor([[0.0, 0, 1, 1], [1, 0, 2, 1]], device=device), torch.ones(2, device=device)
+    assert [mmcv.nms(boxes, scores, threshold, 1)[0].tolist() for threshold in (0.33, 0.34)] == [
+        [[0, 0, 1, 1, 1]],
+        [[0, 0, 1, 1, 1], [1, 0, 2, 1, 1]],
+    ]
+    with pytest.raises(ValueError, match="offset must be 0 or 1"):
+        mmcv.nms(boxes, scores, 0.3, 2)
+
+
+def test_mmcvs_nms_gives_arrays_for_arrays():
+    s = scene()
+    result = mmcv.nms(s.boxes.numpy(), s.scores.numpy(), 0.3)
+    assert [type(part) for part in result] == [np.ndarray] * 2
+    assert_scored([torch.from_numpy(part) for part in result], s.boxes, s.scores, ops.nms(s.boxes, s.scores, 0.3))
+
+
+def test_mmcvs_batched_nms(s):
+    config = {"type": "nms", "iou_threshold": 0.3, "split_thr": 10}
+    by_class, agnostic = ops.batched_nms(s.boxes, s.scores, s.classes, 0.3), ops.nms(s.boxes, s.scores, 0.3)
+    for settings, class_agnostic, kept in [
+        (config, False, by_class),
+        (config, True, agnostic),
+        (config | {"class_agnostic": False}, True, by_class),
+        ({"type": mmcv.nms, "iou_thr": 0.3, "max_num": 5}, False, by_class[:5]),
+    ]:
+        assert_scored(mmcv.batched_nms(s.boxes, s.scores, s.classes, settings, class_agnostic), s.boxes, s.scores, kept)
+    assert config == {"type": "nms", "iou_threshold": 0.3, "split_thr": 10}
+    dets, order = mmcv.batched_nms(s.boxes, s.scores, s.classes, None)
+    assert_identical(order, s.scores.argsort(descending=True))
+    assert_identical(dets, torch.column_stack([s.boxes, s.scores])[order])
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"type": "soft_nms", "iou_threshold": 0.3, "min_score": 0.05}, "asks for soft_nms"),
+        ({"type": "nms_quadri", "iou_threshold": 0.3}, "nms_quadri"),
+        ({"iou_threshold": 0.3, "sigma": 0.5}, "sigma"),
+        ({"type": "nms"}, "must hold iou_threshold"),
+    ],
+)
+def test_mmcvs_other_kinds_of_nms_are_refused_by_name(config, message):
+    s = scene()
+    with pytest.raises(ValueError, match=message):
+        mmcv.batched_nms(s.boxes, s.scores, s.classes, config)
+
+
+def test_mmcvs_rotated_nms(s):
+    kept = roi_ops.nms(s.radians, s.scores, 0.3, clockwise=True)
+    assert_scored(mmcv.nms_rotated(s.radians, s.scores, 0.3), s.radians, s.scores, kept)
+    kept = roi_ops.nms(s.radians, s.scores, 0.3, groups=s.classes)
+    assert_scored(mmcv.nms_rotated(s.radians, s.scores, 0.3, s.classes, False), s.radians, s.scores, kept)
+    config = {"type": "nms_rotated", "iou_threshold": 0.3}
+    kept = roi_ops.nms(s.radians, s.scores, 0.3, groups=s.classes, clockwise=True)
+    assert_scored(mmcv.batched_nms(s.radians, s.scores, s.classes, config), s.radians, s.scores, kept)
+    none = s.radians[:0]
+    assert mmcv.nms_rotated(none, s.scores[:0], 0.3) == (none, None)
+
+
+def test_which_way_each_library_turns_a_box(device):
+    """A bar through the origin covers a small square to the lower right if it is turned clockwise."""
+    square, bar = torch.tensor([[[5.0, 5, 1, 1, 0]], [[0, 0, 30, 2, math.pi / 4]]], device=device).requires_grad_()
+    assert mmcv.box_iou_rotated(square, bar, "iof").item() == pytest.approx(1, abs=1e-5)
+    assert mmcv.box_iou_rotated(square, bar, aligned=True, clockwise=False).tolist() == [0]
+    in_degrees = torch.tensor([[0.0, 0, 30, 2, 45], [0, 0, 30, 2, -45]], device=device)
+    assert detectron2.pairwise_iou_rotated(square, in_degrees)[0].tolist() == pytest.approx([0, 1 / 60], abs=1e-5)
+    assert not mmcv.box_iou_rotated(square, bar).requires_grad
+    assert not detectron2.pairwise_iou_rotated(square, bar).requires_grad
+
+
+def test_detectron2s_rotated_nms(s):
+    assert_identical(detectron2.nms_rotated(s.degrees, s.scores, 0.3), roi_ops.nms(s.radians, s.scores, 0.3))
+    expected = roi_ops.nms(s.radians, s.scores, 0.3, groups=s.classes)
+    assert_identical(detectron2.batched_nms_rotated(s.degrees, s.scores, s.classes, 0.3), expected)
+
+
+def test_detectron2s_pasting(s):
+    masks = s.masks[:, 0]
+    values = roi_ops.paste_masks(masks, s.boxes, IMAGE)
+    assert_identical(detectron2.paste_masks_in_image(masks, SimpleNamespace(tensor=s.boxes), IMAGE), values >= 0.5)
+    assert_identical(detectron2.paste_masks_in_image(masks, s.boxes, IMAGE, -1), (255 * values).to(torch.uint8))
+    expected = roi_ops.paste_masks(masks.round().float(), s.boxes, IMAGE) >= 0.25
+    assert_identical(detectron2.paste_masks_in_image(masks > 0.5, s.boxes, IMAGE, 0.25), expected)
