@@ -7,9 +7,15 @@ import numpy as np
 import pytest
 import torch
 from harness.calls import each
-from harness.checks import assert_close, assert_results_identical, fast_variants
+from harness.checks import (
+    assert_close,
+    assert_matches_reference,
+    assert_results_identical,
+    assert_same_outputs,
+    fast_variants,
+)
 from harness.devices import deterministic_algorithms
-from harness.table import OPERATORS, every_operator, for_operators, region_operators
+from harness.table import OPERATORS, every_operator, for_operators, linear_operators, region_operators
 
 import roi_ops
 
@@ -34,6 +40,7 @@ SUIT_OTHER_TENSORS = {
     ("kernel_size", "14"),
     ("spatial_scales", "too_few"),
     ("output_size", "three_axes"),
+    ("aligned", "other_counts"),
 }
 
 
@@ -52,7 +59,7 @@ def test_settings_may_be_assigned_after_construction(operator):
     module = operator.module(**dict.fromkeys(call.options))
     for name, value in call.options.items():
         setattr(module, name, value)
-    assert torch.equal(module(*call.tensors.values()), call.forward())
+    assert_same_outputs(module(*call.tensors.values()), call.forward())
 
 
 def test_a_fold_may_start_with_an_output_size_that_no_window_fits():
@@ -76,8 +83,8 @@ def test_a_module_is_made_and_checked_without_real_tensors(operator, mode):
     with mode():
         module = operator.module(**call.options)
         with pytest.raises(ValueError, match=name):
-            operator.module(**call.options | {name: -3})
-    assert torch.equal(module(*call.tensors.values()), call.forward())
+            operator.module(**call.options | {name: "other" if isinstance(call.options[name], str) else -3})
+    assert_same_outputs(module(*call.tensors.values()), call.forward())
 
 
 @pytest.mark.slow
@@ -86,7 +93,7 @@ def test_a_module_is_made_inside_a_compiled_function(operator):
     call = operator.sample()
     torch.compiler.reset()
     made = torch.compile(lambda *tensors: operator.module(**call.options)(*tensors), fullgraph=True, backend="eager")
-    assert torch.equal(made(*call.tensors.values()), call.forward())
+    assert_same_outputs(made(*call.tensors.values()), call.forward())
 
 
 @every_operator
@@ -99,7 +106,8 @@ def test_a_nested_tensor_is_refused_by_name(operator, layout):
         warnings.simplefilter("ignore")  # that they are a prototype
         nested = torch.nested.nested_tensor([torch.ones(2, 5), torch.ones(3, 5)], layout=layout)
     for name, value in call.tensors.items():
-        forms = [nested, [nested] * 2] if name in ("boxes", "inputs") else [each(lambda _: nested, value)]
+        may_be_a_list = name == "inputs" or (name == "boxes" and operator.has_image_column)
+        forms = [nested, [nested] * 2] if may_be_a_list else [each(lambda _: nested, value)]
         for form in forms if value is not None else [nested]:
             with pytest.raises(TypeError, match=rf"{name}\S* must be a dense tensor, but is nested"):
                 call.replace(**{name: form}).forward()
@@ -113,12 +121,12 @@ def assert_zeros_of_the_right_shapes(sample, device):
             assert_results_identical(call.results(), expected, label)
 
 
-@every_operator
+@linear_operators
 def test_no_channels(operator, device):
     assert_zeros_of_the_right_shapes(operator.sample(channels=0), device)
 
 
-@every_operator
+@linear_operators
 def test_no_images(operator, device):
     assert_zeros_of_the_right_shapes(operator.sample(images=0, count=0), device)
 
@@ -126,6 +134,13 @@ def test_no_images(operator, device):
 @region_operators
 def test_no_boxes(operator, device):
     assert_zeros_of_the_right_shapes(operator.sample(count=0), device)
+
+
+@for_operators(lambda operator: not operator.is_linear)
+@pytest.mark.parametrize("absent", ["images", "channels", "count"])
+def test_nothing_to_compare(operator, device, absent):
+    with deterministic_algorithms():
+        assert_matches_reference(operator.sample(**{absent: 0}).to(device))
 
 
 @region_operators
@@ -183,7 +198,7 @@ def test_settings_may_come_from_numpy_or_torch(operator, convert):
     call = operator.sample()
     numeric = {name: value for name, value in call.options.items() if isinstance(value, (int, float, list, tuple))}
     assert numeric
-    assert torch.equal(
+    assert_same_outputs(
         call.replace(**{name: convert(value) for name, value in numeric.items()}).forward(), call.forward()
     )
 

@@ -10,12 +10,14 @@ from harness.devices import no_host_synchronisation, on_cpu, on_cuda, thread_cou
 from harness.inputs import noise_like
 from harness.table import every_operator, for_operators, region_operators
 
+operators_that_never_wait = for_operators(lambda operator: not operator.waits)
+
 
 def crowded_variants(operator, device, **shape):
     """Enough work to be split among threads, and enough overlap for the order of a sum to show."""
     sample = operator.sample(**{"images": 3, "channels": 72, "count": 300} | shape).with_noise()
     for call, label in fast_variants(sample, device, [torch.float32, torch.bfloat16]):
-        gradient = noise_like(call.forward())
+        gradient = noise_like(call.outputs()[0])
         yield lambda call=call, gradient=gradient: call.results(lambda output: gradient), label
 
 
@@ -44,6 +46,13 @@ def test_same_bits_for_few_channels_and_wide_maps(operator, device, channels, si
     assert_same_bits_for_any_thread_count(variants)
 
 
+@pytest.mark.kernels
+@on_cpu
+@for_operators(lambda operator: not operator.is_linear)
+def test_same_bits_for_thousands_of_candidates(operator, device):
+    assert_same_bits_for_any_thread_count(crowded_variants(operator, device, count=5000))
+
+
 @on_cuda
 @every_operator
 def test_same_bits_run_after_run(operator, device):
@@ -66,7 +75,7 @@ def test_calls_from_several_threads(operator, device):
 def prepared(operator, device):
     """A call and its incoming gradient, with nothing left to copy from the host."""
     call = operator.sample().to(device)
-    gradient = incoming_gradient(call.forward())
+    gradient = incoming_gradient(call.outputs()[0])
     return call, lambda output: gradient
 
 
@@ -102,7 +111,7 @@ def test_work_goes_to_the_device_of_the_input(operator, device):
 
 
 @on_cuda
-@every_operator
+@operators_that_never_wait
 def test_no_host_synchronisation(operator, device):
     call, gradient = prepared(operator, device)
     with no_host_synchronisation():
@@ -121,7 +130,7 @@ def test_no_host_synchronisation_for_a_list_of_boxes(operator, device):
 
 
 @on_cuda
-@every_operator
+@operators_that_never_wait
 def test_graph_replays_on_new_values(operator, device):
     call, gradient = prepared(operator, device)
     static = call.map(lambda tensor: tensor.flip(0))

@@ -4,9 +4,15 @@ import pytest
 import torch
 from harness import samples
 from harness.calls import Call
-from harness.checks import assert_scratch_is_bounded, assert_scratch_under_inputs_plus_output, fast_variants
-from harness.devices import on_cuda
-from harness.table import every_operator, for_operators, region_operators
+from harness.checks import (
+    BYTES_PER_CPU_THREAD,
+    CPU_THREADS,
+    assert_scratch_is_bounded,
+    assert_scratch_under_inputs_plus_output,
+    fast_variants,
+)
+from harness.devices import on_cuda, thread_count, with_scratch_bytes
+from harness.table import for_operators, linear_operators, region_operators
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +25,7 @@ def assert_bounded(sample, device, dtype=torch.bfloat16):
 
 
 @on_cuda
-@every_operator
+@linear_operators
 def test_a_small_call(operator, device):
     assert_scratch_is_bounded(operator.sample(channels=64, count=100), device)
 
@@ -68,3 +74,37 @@ def test_scores_of_many_boxes(device):
     assert_bounded(samples.roi_score_pool(channels=2, count=2**20), device)
     call = samples.roi_score_reshape(images=1, channels=16, count=10).with_rows_repeated(30_000)
     assert_bounded(call.replace(max_boxes=len(call.boxes)), device)
+
+
+@pytest.mark.parametrize("convention", ["detectron2", "torchvision"])
+@pytest.mark.parametrize("image_size", [(2048, 2048), (2, 2**21), (2**21, 2)], ids=str)
+def test_a_mask_in_one_large_image(device, convention, image_size):
+    call = samples.paste_masks(channels=1, count=1, convention=convention)
+    call = call.replace(boxes=torch.tensor([[0, 0, *image_size[::-1]]]), image_size=image_size)
+    assert_bounded(call, device)
+    assert_bounded(call.replace(threshold=0.5), device)
+
+
+def test_many_small_masks(device):
+    call = samples.paste_masks(channels=1, count=10, size=(2, 2), image_size=(3, 3))
+    assert_bounded(call.with_rows_repeated(30_000), device)
+
+
+@thread_count(CPU_THREADS)
+def assert_scratch_under_bytes_a_box(call, device, boxes, bytes_a_box):
+    _, scratch = with_scratch_bytes(call.to(device).forward, device)
+    assert scratch < boxes * bytes_a_box + (CPU_THREADS if device == "cpu" else 1) * BYTES_PER_CPU_THREAD
+
+
+@for_operators(lambda operator: "nms" in operator.id)
+@pytest.mark.parametrize("count", [5000, 500_000])
+def test_suppression_is_linear_in_the_candidates(operator, device, count):
+    call = operator.sample(images=1, count=count, max_kept=count)
+    assert_scratch_under_bytes_a_box(call, device, count, 256)
+
+
+@for_operators(lambda operator: operator.id.startswith("box_io"))
+@pytest.mark.parametrize("counts", [(500_000, 12), (12, 500_000)], ids=str)
+def test_overlaps_take_nothing_for_a_pair(operator, device, counts):
+    call = operator.sample(count=counts[0], channels=counts[1])
+    assert_scratch_under_bytes_a_box(call, device, sum(map(len, call.tensors.values())), 64)

@@ -9,9 +9,9 @@ import torch
 import torch.utils.checkpoint
 from harness import samples
 from harness.calls import RecordedOps, as_function_of, each, flatten, incoming_gradient
-from harness.checks import assert_close, assert_identical, assert_results_close, fast_variants
+from harness.checks import assert_close, assert_results_close, assert_same_outputs, fast_variants
 from harness.devices import deterministic_algorithms
-from harness.table import OPERATORS, every_operator, for_operators, region_operators, smooth_sample
+from harness.table import OPERATORS, every_operator, for_operators, linear_operators, region_operators, smooth_sample
 
 pytestmark = pytest.mark.filterwarnings("ignore:dynamo_pgo force disabled")
 
@@ -26,21 +26,21 @@ def fresh_compiler():
         yield
 
 
-@every_operator
+@linear_operators
 def test_gradcheck(operator, device):
     call = smooth_sample(operator, device)
     with deterministic_algorithms():
         assert torch.autograd.gradcheck(*as_function_of(call.requiring_grad(), call.differentiable_names), **GRADCHECK)
 
 
-@every_operator
+@linear_operators
 def test_gradgradcheck_of_the_features(operator, device):
     call = smooth_sample(operator, device)
     with deterministic_algorithms():
         assert torch.autograd.gradgradcheck(*as_function_of(call.requiring_grad(), [call.features_name]), **GRADCHECK)
 
 
-@every_operator
+@linear_operators
 def test_a_batch_of_incoming_gradients(operator, device):
     call = operator.sample().to(device).requiring_grad()
     output = call.forward()
@@ -50,7 +50,7 @@ def test_a_batch_of_incoming_gradients(operator, device):
     assert_results_close(batched, [torch.stack(entries) for entries in zip(*looped, strict=True)])
 
 
-@every_operator
+@linear_operators
 def test_a_vectorized_jacobian(operator, device):
     call = operator.sample(images=1, channels=1, count=2).to(device)
     function, leaves = as_function_of(call, call.differentiable_names)
@@ -64,7 +64,7 @@ def test_a_vectorized_jacobian(operator, device):
         assert_results_close(actual, expected, strategy)
 
 
-@every_operator
+@linear_operators
 def test_any_one_tensor_may_require_the_gradient(operator, device):
     sample = operator.sample().to(device)
     for position, expected in enumerate(sample.expected()[1:]):
@@ -75,7 +75,7 @@ def test_any_one_tensor_may_require_the_gradient(operator, device):
         assert_close(leaf.grad, expected)
 
 
-@every_operator
+@linear_operators
 def test_output_may_be_changed_in_place(operator, device):
     call = operator.sample().to(device)
     results = call.results(function=lambda **arguments: call.function(**arguments).mul_(2))
@@ -85,11 +85,11 @@ def test_output_may_be_changed_in_place(operator, device):
 @every_operator
 def test_inference_mode(operator, device):
     with torch.inference_mode():
-        output = operator.sample().to(device).forward()
-    assert_close(output, operator.sample().expected_output())
+        outputs = operator.sample().to(device).outputs()
+    assert_results_close(outputs, flatten([operator.sample().expected_output()]))
 
 
-@every_operator
+@linear_operators
 @pytest.mark.parametrize("reentrant", [False, True], ids=["hooks", "reentrant"])
 def test_activation_checkpointing(operator, device, reentrant):
     call = operator.sample().to(device).requiring_grad()
@@ -108,7 +108,9 @@ def test_the_gradient_of_boxes_or_offsets_refuses_to_be_differentiated(operator,
             torch.autograd.grad(gradient.sum(), leaf)
 
 
-@for_operators(lambda operator: operator.pools_boxes and not operator.sample().differentiates_boxes)
+@for_operators(
+    lambda operator: (operator.pools_boxes or "paste" in operator.id) and not operator.sample().differentiates_boxes
+)
 def test_boxes_get_no_gradient(operator, device):
     call = operator.sample().to(device).requiring_grad()
     call.boxes.requires_grad_()
@@ -116,7 +118,7 @@ def test_boxes_get_no_gradient(operator, device):
     assert call.boxes.grad is None
 
 
-@every_operator
+@for_operators(lambda operator: not operator.waits)
 def test_meta_tensors_give_the_shapes_and_strides_of_real_ones(operator, device):
     def describe(call):
         return [(result.shape, result.stride(), result.dtype) for result in call.results(torch.ones_like)]
@@ -135,7 +137,7 @@ def test_module_and_its_copies_equal_the_function(operator, device):
     module = module_of(operator, call)
     assert not module.state_dict()
     for candidate in (module, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
-        assert_identical(candidate(*call.tensors.values()), call.forward())
+        assert_same_outputs(candidate(*call.tensors.values()), call.forward())
         assert repr(candidate) == repr(module)
 
 
@@ -147,7 +149,7 @@ def test_fx_records_a_module_as_one_call(operator):
     assert [node.target for node in traced.graph.nodes if node.op == "call_function"] == [call.function]
     stored = pickle.dumps(traced)
     assert b"roi_ops._" not in stored
-    assert_identical(pickle.loads(stored)(*call.tensors.values()), call.forward())
+    assert_same_outputs(pickle.loads(stored)(*call.tensors.values()), call.forward())
 
 
 @every_operator
@@ -179,7 +181,8 @@ def test_opcheck(operator, device):
         with RecordedOps() as forward:
             output = call.requiring_grad().forward()
         with RecordedOps() as backward:
-            output.backward(incoming_gradient(output))
+            if operator.is_linear:
+                output.backward(incoming_gradient(output))
         assert opcheck_all(forward, keep_requires_grad=True) > 0
         # Backward runs without a graph, although the tensors saved for it require gradients.
         opcheck_all(backward, keep_requires_grad=False)
@@ -195,8 +198,8 @@ def growing_axes(operator):
 
 def assert_compiled_matches_reference(compiled, call):
     output = compiled(*call.tensors.values())
-    gradients = torch.autograd.grad(output, call.leaves, incoming_gradient(output))
-    assert_results_close([output, *gradients], call.expected())
+    gradients = torch.autograd.grad(output, call.leaves, incoming_gradient(output)) if call.leaves else []
+    assert_results_close(flatten([output, gradients]), call.expected())
 
 
 @pytest.mark.slow
@@ -252,15 +255,16 @@ def test_compiles_with_images_that_a_mask_keeps(operator, device):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("fresh_compiler", "sizes_from_data")
-@for_operators(lambda operator: "boxes" in operator.sample().tensors and operator.refusals)
+@for_operators(lambda operator: operator.refusals and {"boxes", "boxes1"} & operator.sample().tensors.keys())
 def test_compiles_with_boxes_that_a_mask_keeps(operator, device):
     call = operator.sample().to(device)
-    keep = torch.arange(len(call.boxes), device=device) % 3 > 0
-    rows = [name for name in ("scores", "boxes", "offsets") if name in call.tensors]
+    keep = torch.arange(9, device=device) % 3 > 0
+    rows = [name for name in ("scores", "boxes", "boxes1", "offsets", "masks", "groups") if name in call.tensors]
+    axis = 1 if call.name == "padded_nms" else 0
 
     def function(**arguments):
         kept = keep.nonzero()[:, 0]
-        return call.function(**arguments | {name: arguments[name][kept] for name in rows})
+        return call.function(**arguments | {name: arguments[name].index_select(axis, kept) for name in rows})
 
     assert_compiles_with_backward(call, function)
 
@@ -286,8 +290,10 @@ def test_compiles_with_a_list_of_boxes(operator, device):
 @pytest.mark.slow
 @pytest.mark.usefixtures("fresh_compiler")
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
-def test_inductor_compiles_all_operators_in_one_graph(device, mode):
-    modules = [module_of(operator, operator.sample()) for operator in OPERATORS]
+@pytest.mark.parametrize("waits", [False, True], ids=["capturable", "waiting"])
+def test_inductor_compiles_all_operators_in_one_graph(device, mode, waits):
+    operators = [operator for operator in OPERATORS if operator.waits == waits]
+    modules = [module_of(operator, operator.sample()) for operator in operators]
 
     @torch.compile(fullgraph=True, mode=mode)
     def run_all(arguments):
@@ -297,13 +303,15 @@ def test_inductor_compiles_all_operators_in_one_graph(device, mode):
     for step in range(3):
         calls = [
             operator.sample().map(lambda tensor, step=step: tensor.roll(step, 0)).to(device).requiring_grad()
-            for operator in OPERATORS
+            for operator in operators
         ]
         torch.compiler.cudagraph_mark_step_begin()
         outputs = run_all([list(call.tensors.values()) for call in calls])
-        torch.autograd.backward(outputs, [incoming_gradient(output) for output in outputs])
+        attached = [output for output in flatten(outputs) if output.requires_grad]
+        if attached:
+            torch.autograd.backward(attached, [incoming_gradient(output) for output in attached])
         for call, output in zip(calls, outputs, strict=True):
-            assert_results_close([output, *(leaf.grad for leaf in call.leaves)], call.expected(), call.name)
+            assert_results_close(flatten([output, *(leaf.grad for leaf in call.leaves)]), call.expected(), call.name)
 
 
 @pytest.mark.slow
@@ -318,7 +326,7 @@ def test_exported_program_is_saved_and_takes_any_length(operator, device):
     file = io.BytesIO()
     torch.export.save(program, file)
     loaded = torch.export.load(io.BytesIO(file.getvalue()))
-    assert_close(loaded.module()(*other.tensors.values()), other.expected_output())
+    assert_results_close(flatten([loaded.module()(*other.tensors.values())]), flatten([other.expected_output()]))
 
 
 class PoolsToTheSizeOf(torch.nn.Module):

@@ -19,7 +19,7 @@ def assert_scripted_equals_function(operator, call):
     scripted = script_save_and_load(operator.module(**call.options))
     results = call.results(function=lambda **arguments: scripted(*(arguments[name] for name in call.tensors)))
     assert_results_identical(results, call.results())
-    assert results[0].stride() == call.forward().stride()
+    assert results[0].stride() == call.outputs()[0].stride()
 
 
 def test_every_public_module_is_covered():
@@ -32,7 +32,7 @@ def test_a_saved_module_equals_the_function(operator, device):
     assert_scripted_equals_function(operator, operator.sample().to(device))
 
 
-@for_operators(lambda operator: "boxes" in operator.sample().tensors)
+@for_operators(lambda operator: operator.has_image_column)
 def test_boxes_as_a_list(operator, device):
     call = operator.sample().to(device)
     call = call.replace(boxes=[call.boxes[:4, 1:], call.boxes[4:, 1:]])
@@ -76,7 +76,7 @@ class OnAList(OnOneTensor):
         return self.child(inputs).relu()
 
 
-@every_operator
+@for_operators(lambda operator: operator.module is not roi_ops.PaddedNMS)
 def test_a_parent_uses_the_result_as_a_tensor_and_is_not_changed(operator):
     call = operator.sample()
     arguments = list(call.tensors.values())[:2]
@@ -99,6 +99,11 @@ def test_a_parent_uses_the_result_as_a_tensor_and_is_not_changed(operator):
 )
 def test_second_results(module, call):
     assert_results_identical(script_save_and_load(module(**call.options))(*call.tensors.values()), call.forward())
+
+
+def test_masks_under_a_threshold():
+    call = samples.paste_masks(threshold=0.25)
+    assert_identical(script_save_and_load(roi_ops.PasteMasks(**call.options))(*call.tensors.values()), call.forward())
 
 
 def test_levels():
@@ -198,6 +203,9 @@ SIZES_FROM_SHAPES = {
     "num_classes": lambda x: roi_ops.roi_score_pool(x, x.shape[0]),
     "images_and_room": lambda x: roi_ops.roi_score_reshape(x[0, 0], boxes_of(x), x.shape[0], x.shape[3]),
     "counted_room": lambda x: roi_ops.roi_score_reshape(x[0, 0], boxes_of(x), x.shape[0]),
+    "image_size": lambda x: roi_ops.paste_masks(x[0].transpose(0, 1), boxes_of(x)[:, 1:], x.shape[2:], threshold=0.1),
+    "max_kept": lambda x: roi_ops.nms(boxes_of(x)[:, 1:], x[0, 0, :, 0], 1.0, max_kept=x.shape[0]),
+    "padded_max_kept": lambda x: roi_ops.PaddedNMS(0.5, x.shape[3])(x[:, 0, :, :4], x[:, 1, :, 0])[0],
     "swapped_fold": lambda x: roi_ops.accelerate(nn.Fold(x.shape[2:], 1))(x.flatten(2)),
     "torchvision": lambda x: torchvision.roi_align(x, boxes_of(x), x.shape[2:]),
     "mmcv": lambda x: mmcv.RoIAlign(x.shape[2:])(x, boxes_of(x)),

@@ -1,20 +1,21 @@
 """torch.func and forward-mode gradients."""
 
+import itertools
 import math
 import re
 
 import pytest
 import torch
 from harness.calls import RecordedOps, as_function_of, flatten, incoming_gradient
-from harness.checks import assert_close, assert_results_close, fast_variants
+from harness.checks import assert_close, assert_results_close, assert_results_identical, fast_variants
 from harness.devices import on_cpu
 from harness.inputs import FLOAT_DTYPES, exact_values, noise_like
-from harness.table import every_operator, for_operators, region_operators, smooth_sample
+from harness.table import for_operators, linear_operators, region_operators, smooth_sample
 from torch.autograd import forward_ad
 
 BATCH = 3
 
-with_boxes = for_operators(lambda operator: "boxes" in operator.sample().tensors)
+with_boxes = for_operators(lambda operator: operator.is_linear and "boxes" in operator.sample().tensors)
 with_a_parameter = for_operators(lambda operator: len(operator.sample().leaves) > len(operator.sample().features))
 
 
@@ -68,7 +69,7 @@ def with_gradients(function, count):
     return both
 
 
-@every_operator
+@linear_operators
 def test_grad(operator, device):
     call = operator.sample().to(device)
     function, tensors = as_function_of(call, call.differentiable_names)
@@ -77,14 +78,14 @@ def test_grad(operator, device):
     assert_results_close(gradients, call.expected()[1:])
 
 
-@every_operator
+@linear_operators
 def test_jvp(operator, device):
     function, tensors = of_features(operator, device)
     _, tangent = torch.func.jvp(function, tensors, directions(tensors))
     assert_close(tangent, central_difference(function, tensors, directions(tensors)), sum_error=1e-6)
 
 
-@every_operator
+@linear_operators
 def test_forward_mode_beside_backward(operator, device):
     function, (first, *others) = of_features(operator, device)
     (direction,) = directions([first])
@@ -96,7 +97,7 @@ def test_forward_mode_beside_backward(operator, device):
     assert_close((gradient * direction).sum(), (incoming_gradient(output) * tangent).sum(), sum_error=1e-12)
 
 
-@every_operator
+@linear_operators
 def test_hessian_vector_products_of_both_kinds(operator, device):
     function, tensors = of_features(operator, device)
     gradient = torch.func.grad(lambda tensors: function(*tensors).pow(3).sum())
@@ -183,7 +184,7 @@ def test_second_derivatives_are_right_or_raise(operator, device, inner, outer, f
     assert re.search("not implemented|does not support|has no", refusal)
 
 
-@every_operator
+@linear_operators
 def test_vmap_over_the_differentiable_arguments_is_one_call(operator, device):
     call = smooth_sample(operator, device)
     names = [name for name in call.differentiable_names if call.tensors[name] is not None]
@@ -216,7 +217,7 @@ def test_vmap_does_not_let_a_bad_index_reach_the_next_batch(operator, device, im
         torch.vmap(function, in_dims=1)(*variants(call, call.features_name))
 
 
-@every_operator
+@linear_operators
 @pytest.mark.parametrize("names", ["features", "boxes", "both"])
 def test_vmap_over_an_empty_batch(operator, device, names):
     call = smooth_sample(operator, device)
@@ -230,3 +231,25 @@ def test_vmap_over_an_empty_batch(operator, device, names):
     assert [(result.shape, result.dtype) for result in torch.vmap(both, in_dims=axes)(*empty)] == [
         ((0, *result.shape), result.dtype) for result in both(*tensors)
     ]
+
+
+@for_operators(lambda operator: not operator.is_linear and not operator.waits)
+@pytest.mark.parametrize("size", [BATCH, 0])
+def test_vmap_over_any_arguments_of_an_operator_without_gradient(operator, device, size):
+    call = operator.sample().to(device)
+    present = [name for name, tensor in call.tensors.items() if tensor is not None]
+    for count in range(1, len(present) + 1):
+        for names in itertools.combinations(present, count):
+            function, tensors = as_function_of(call, names)
+            entries = [[tensor.roll(index, 0) for tensor in tensors] for index in range(BATCH)]
+            batches = [torch.stack(own, 1)[:, :size] for own in zip(*entries, strict=True)]
+            looped = zip(*(flatten([function(*own)]) for own in entries), strict=True)
+            results = flatten([torch.vmap(function, in_dims=1)(*batches)])
+            assert_results_identical(results, [torch.stack(own)[:size] for own in looped], str(names))
+
+
+@for_operators(lambda operator: operator.waits)
+def test_vmap_refuses_a_result_whose_length_depends_on_data(operator, device):
+    function, (scores,) = as_function_of(operator.sample().to(device), ["scores"])
+    with pytest.raises(RuntimeError, match=r"nms does not support vmap.*padded_nms"):
+        torch.vmap(function)(scores[None])

@@ -16,7 +16,7 @@ from harness.checks import (
 )
 from harness.devices import deterministic_algorithms
 from harness.inputs import FAST_LAYOUTS, FLOAT_DTYPES, ODD_LAYOUTS, contiguous, noise_like
-from harness.table import every_operator, for_operators, region_operators
+from harness.table import every_operator, for_operators, linear_operators, region_operators
 
 pytestmark = pytest.mark.kernels
 
@@ -49,7 +49,7 @@ def test_float64_is_never_narrowed(operator, device):
     assert_results_close(call.results(noise_like), call.expected(noise_like))
 
 
-@every_operator
+@linear_operators
 def test_results_have_the_dtype_and_device_of_the_features(operator, device):
     for dtype in FLOAT_DTYPES:
         call = operator.sample().to(device, dtype)
@@ -63,14 +63,14 @@ def test_results_have_the_dtype_and_device_of_the_features(operator, device):
 @every_operator
 def test_arguments_are_left_unchanged(operator, device):
     call = operator.sample().to(device)
-    gradient = incoming_gradient(call.forward())
+    gradient = incoming_gradient(call.outputs()[0])
     arguments = [gradient, *flatten(call.tensors.values())]
     before = [argument.clone() for argument in arguments]
     call.results(lambda output: gradient)
     assert_results_identical(arguments, before)
 
 
-@every_operator
+@linear_operators
 @pytest.mark.parametrize("autocast_dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_autocast_passes_features_through(operator, device, autocast_dtype):
     for dtype in (torch.float32, autocast_dtype):
@@ -85,6 +85,15 @@ def test_autocast_passes_features_through(operator, device, autocast_dtype):
         assert cast.isdisjoint(features.data_ptr() for features in call.features)
 
 
+@for_operators(lambda operator: not operator.is_linear)
+@pytest.mark.parametrize("autocast_dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_autocast_leaves_boxes_and_scores_alone(operator, device, autocast_dtype):
+    call = operator.sample(count=40).to(device).with_noise()
+    with torch.autocast(device, autocast_dtype):
+        results = call.results()
+    assert_results_identical(results, call.results())
+
+
 @every_operator
 def test_any_strides_of_the_arguments(operator, device):
     sample = operator.sample(channels=8)
@@ -94,7 +103,7 @@ def test_any_strides_of_the_arguments(operator, device):
             assert_results_close(sample.to(device, dtype).map(layout).results(), expected, f"{dtype} {layout.__name__}")
 
 
-@every_operator
+@linear_operators
 def test_any_strides_of_the_incoming_gradient(operator, device):
     sample = operator.sample(channels=8)
     expected = sample.expected()
@@ -162,7 +171,7 @@ def with_scattered(call, value):
     return call.map_features(scatter)
 
 
-@every_operator
+@linear_operators
 @pytest.mark.parametrize("value", [math.nan, math.inf])
 def test_non_finite_features_reach_their_neighbours_only(operator, device, value):
     sample = with_scattered(operator.sample(), value)
@@ -203,7 +212,7 @@ def test_no_sentinel_leaks_from_very_negative_features(operator, device):
         assert not call.map_features(lambda maps: torch.full_like(maps, -math.inf)).forward().isfinite().any(), label
 
 
-@every_operator
+@linear_operators
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
 def test_non_finite_incoming_gradient_is_passed_on(operator, device, value):
     sample = operator.sample()

@@ -31,6 +31,36 @@ at::Tensor map(int64_t side) {
   return values.view({1, 2, side, side}).contiguous(at::MemoryFormat::ChannelsLast).requires_grad_();
 }
 
+void print_detections() {
+  const at::Tensor numbers = at::arange(60, at::kDouble).square().remainder(23).view({12, 5});
+  const at::Tensor rotated = numbers + at::tensor({0., 0., 20., 5., 0.});
+  const at::Tensor upright = (numbers + at::tensor({0., 0., 23., 23., 0.})).narrow(1, 0, 4);
+  const at::Tensor scores = at::arange(12, at::kDouble).mul(5).remainder(12);
+  const at::Tensor groups = at::arange(12).remainder(2);
+
+  print("nms_defaults", roi_ops::nms(upright, scores, 0.3));
+  print("nms_options", roi_ops::nms(rotated, scores, 0.1, {.groups = groups, .score_threshold = 2, .degrees = true}));
+  print("nms_limit", roi_ops::nms(rotated, scores, 0.1, {.max_kept = 4, .clockwise = true}));
+  print("padded_defaults", std::get<0>(roi_ops::padded_nms(upright.view({2, 6, 4}), scores.view({2, 6}), 0.3, 5)));
+  const auto [indices, counts] =
+      roi_ops::padded_nms(rotated.view({2, 6, 5}), scores.view({2, 6}), 0.1, 5,
+                          {.groups = groups.view({2, 6}), .score_threshold = 2, .degrees = true});
+  print("padded_indices", indices);
+  print("padded_counts", counts);
+  print("iou_defaults", roi_ops::box_iou(upright, upright.narrow(0, 0, 3)));
+  print("iou_options",
+        roi_ops::box_iou(rotated, rotated.roll(1, 0), {.mode = "iof", .aligned = true, .clockwise = true}));
+  print("iou_degrees", roi_ops::box_iou(rotated, rotated, {.degrees = true}));
+
+  const at::Tensor masks = numbers.view({2, 6, 5}).clone().requires_grad_();
+  const at::Tensor pasted = roi_ops::paste_masks(masks, upright.narrow(0, 0, 2), 20);
+  print("paste_defaults", pasted);
+  pasted.sum().backward();
+  print("paste_gradient", masks.grad());
+  print("paste_options",
+        roi_ops::paste_masks(masks, upright.narrow(0, 0, 2), {18, 25}, {.convention = "torchvision", .threshold = 9}));
+}
+
 }  // namespace
 
 int main() try {
@@ -57,6 +87,8 @@ int main() try {
                                                           .memory_format = at::MemoryFormat::Contiguous}));
   print("pyramid_levels",
         roi_ops::multiscale_roi_align(maps, rows, 2, {0.125, 0.0625}, -1, false, {.levels = at::tensor({1, 0, 1})}));
+
+  print_detections();
 
   const std::vector<int64_t> bins = {2, 3};
   const c10::IValue none;

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness.calls import as_function_of
+from harness.calls import as_function_of, flatten
 from harness.table import OPERATORS, smooth_sample
 from onnx_export import Runtime, export, exports
 from scripting import script
@@ -21,9 +21,13 @@ def documented():
     return {name: dict(zip(columns, map(bool, cells), strict=True)) for name, *cells in rows}
 
 
+def equal(first, second):
+    return all(torch.equal(*pair) for pair in zip(flatten([first]), flatten([second]), strict=True))
+
+
 def gets_gradient(name):
     def probe(operator, call):
-        if name not in call.tensors:
+        if name not in call.tensors or not operator.is_linear:
             return False
         call.tensors[name].requires_grad_()
         call.map_features(lambda features: features.requires_grad_()).forward().square().sum().backward()
@@ -33,6 +37,8 @@ def gets_gradient(name):
 
 
 def has_higher_orders(operator, call):
+    if not operator.is_linear:
+        return False
     call = call.requiring_grad()
     value = call.forward().pow(4).sum()
     for _ in range(3):
@@ -40,7 +46,20 @@ def has_higher_orders(operator, call):
     return bool(value != 0)
 
 
+def maps_over_a_batch(call):
+    function, tensors = as_function_of(call, list(call.tensors))
+    try:
+        results = torch.vmap(function)(*(tensor[None] for tensor in tensors))
+    except RuntimeError as error:
+        if "does not support vmap" not in str(error):
+            raise
+        return False
+    return equal([result[0] for result in flatten([results])], call.forward())
+
+
 def transforms(operator, call):
+    if not operator.is_linear:
+        return maps_over_a_batch(call)
     function, tensors = as_function_of(call, call.differentiable_names)
     forward, backward = (
         jacobian(function, len(tensors) - 1)(*tensors) for jacobian in (torch.func.jacfwd, torch.func.jacrev)
@@ -50,11 +69,11 @@ def transforms(operator, call):
 
 def compiles(operator, call):
     torch.compiler.reset()
-    return torch.equal(call.forward(torch.compile(call.function, fullgraph=True, backend="aot_eager")), call.forward())
+    return equal(call.forward(torch.compile(call.function, fullgraph=True, backend="aot_eager")), call.forward())
 
 
 def scripts(operator, call):
-    return torch.equal(script(operator.module(**call.options))(*call.tensors.values()), call.forward())
+    return equal(script(operator.module(**call.options))(*call.tensors.values()), call.forward())
 
 
 def reaches_onnx(operator, call):

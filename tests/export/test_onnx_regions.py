@@ -258,8 +258,10 @@ def test_an_exported_program_is_translated_too():
     assert torch.ops.roi_ops.roi_align.default in targets
 
 
-EXPORTED = {"roi_align", "multiscale_roi_align", "roi_align_rotated", "roi_pool"}
-OTHERS = {operator.sample().name: operator for operator in OPERATORS if operator.pools_boxes}
+EXPORTED = {"roi_align", "multiscale_roi_align", "roi_align_rotated", "roi_pool", "roi_score_reshape"}
+OTHERS = {
+    operator.sample().name: operator for operator in OPERATORS if {"boxes", "boxes1"} & operator.sample().tensors.keys()
+}
 
 
 @pytest.mark.parametrize("name", sorted(OTHERS.keys() - EXPORTED))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from harness import samples
-from harness.calls import flatten
+from harness.calls import each, flatten
 from harness.checks import assert_results_close
 from harness.inputs import exact_values
 from harness.table import OPERATORS
@@ -64,7 +64,7 @@ def store(folder):
     modules, arguments = zip(*modules_with_arguments(), strict=True)
     for parameter in flatten(list(module.parameters()) for module in modules):
         parameter.data = exact_values(*parameter.shape) / 8
-    results = [run(module, own).detach() for module, own in zip(modules, arguments, strict=True)]
+    results = [each(torch.Tensor.detach, run(module, own)) for module, own in zip(modules, arguments, strict=True)]
     folder.mkdir(parents=True)
     torch.save((modules, arguments, results), folder / "modules.pt")
     program = torch.export.export(Together(modules[: len(OPERATORS)]), (arguments[: len(OPERATORS)],))
@@ -84,7 +84,8 @@ def test_the_present_version_has_files():
 @each_version
 def test_pickled_modules(folder):
     modules, arguments, results = torch.load(folder / "modules.pt", weights_only=False)
-    assert_results_close([run(module, own) for module, own in zip(modules, arguments, strict=True)], results)
+    outputs = [run(module, own) for module, own in zip(modules, arguments, strict=True)]
+    assert_results_close(flatten(outputs), flatten(results))
 
 
 @each_version
@@ -103,8 +104,8 @@ def test_state_dicts(folder):
 def test_exported_program(folder):
     _, arguments, results = torch.load(folder / "modules.pt", weights_only=False)
     program = torch.export.load(folder / "program.pt2")
-    count = len(program.graph_signature.user_outputs)
-    assert_results_close(program.module()(arguments[:count]), results[:count])
+    count = len(program.call_spec.out_spec.unflatten(program.graph_signature.user_outputs))
+    assert_results_close(flatten(program.module()(arguments[:count])), flatten(results[:count]))
 
 
 if __name__ == "__main__":

@@ -118,7 +118,7 @@ class Call:
 
     def with_rows_repeated(self, times):
         """More boxes, sooner than a sample draws them."""
-        names = [name for name in self.tensors if name in ("boxes", "offsets", "scores")]
+        names = [name for name in self.tensors if name in ("boxes", "offsets", "scores", "masks")]
         return self.map(lambda rows: rows.repeat(times, *[1] * (rows.dim() - 1)), names)
 
     def with_empty_images(self, count):
@@ -130,6 +130,9 @@ class Call:
 
     def forward(self, function=None):
         return (function or self.function)(**self.tensors, **self.options)
+
+    def outputs(self, function=None):
+        return flatten([self.forward(function)])
 
     def results(self, gradient=incoming_gradient, function=None):
         """[output, gradient of each leaf]. `gradient` makes the incoming gradient from the output."""
@@ -155,6 +158,25 @@ class Call:
             return [output, *map(torch.zeros_like, call.leaves)]
         gradients = torch.autograd.grad(output, call.leaves, gradient(output.detach()), materialize_grads=True)
         return [output.detach(), *gradients]
+
+
+class ForwardCall(Call):
+    """A call of an operator that has no gradient. Its results are its outputs, and boxes change dtype like scores."""
+
+    differentiable_names = ()
+
+    @property
+    def value_names(self):
+        return [name for name in self.tensors if name != "groups"]
+
+    def requiring_grad(self):
+        return self
+
+    def results(self, gradient=None, function=None):
+        return self.outputs(function)
+
+    def expected(self, gradient=None):
+        return flatten([self.expected_output()])
 
 
 def as_function_of(call, names):

@@ -16,6 +16,8 @@ def summing_error(dtype):
 
 def assert_close(actual, expected, label="result", sum_error=None):
     """Allow the error of a sum in float32 (or float64), relative to the largest value, and one final rounding."""
+    if not actual.is_floating_point():
+        return assert_identical(actual, expected, label)
     expected = torch.as_tensor(expected, dtype=torch.float64).detach().cpu()
     if sum_error is None:
         sum_error = summing_error(actual.dtype)
@@ -59,6 +61,11 @@ def assert_identical(actual, expected, label="result"):
 def assert_results_identical(actual, expected, label=""):
     for arguments in labelled_pairs(actual, expected, label):
         assert_identical(*arguments)
+
+
+def assert_same_outputs(actual, expected):
+    """Each is what an operator returns: a tensor, or several."""
+    assert_results_identical(flatten([actual]), flatten([expected]))
 
 
 def assert_matches_reference(call):

@@ -90,7 +90,7 @@ def contiguous(tensor):
 
 
 def channels_last(tensor):
-    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if tensor.dim() > 1 else tensor.contiguous()
 
 
 def reversed_axes(tensor):
@@ -114,6 +114,8 @@ def cropped(tensor):
 
 
 def channel_slice(tensor):
+    if tensor.dim() == 1:  # a column of a table
+        return view_in_poison(tensor, [5], 4)
     wider = torch.empty(len(tensor), tensor.shape[1] + 3, *tensor.shape[2:], device="meta")
     return view_in_poison(tensor, channels_last(wider).stride(), 0)
 

@@ -269,3 +269,79 @@ ROI_SCORE_RESHAPE = [
     Refusal("scores", "too_few_rows", lambda scores: scores[:7], mentions="7"),
     Refusal("max_boxes", "float", 2.5, TypeError),
 ]
+
+
+def bad_plain_boxes(argument):
+    """For boxes with no image column."""
+    return [
+        Refusal(argument, "an_axis_fewer", lambda boxes: boxes[0]),
+        Refusal(argument, "an_axis_more", lambda boxes: boxes[None]),
+        Refusal(argument, "three_columns", lambda boxes: boxes[..., :3], mentions="3"),
+        Refusal(argument, "six_columns", lambda boxes: boxes[..., [0, 1, 2, 3, 0, 1]], mentions="6"),
+        Refusal(argument, "bool", torch.Tensor.bool, TypeError, "[Bb]ool"),
+        Refusal(argument, "complex", torch.Tensor.cfloat, TypeError, "(?i:complex)"),
+        Refusal(argument, "sparse", torch.Tensor.to_sparse, TypeError, "sparse"),
+        Refusal(argument, "none", None, TypeError),
+        Refusal(argument, "nested_lists", torch.Tensor.tolist, TypeError),
+    ]
+
+
+def bad_for_each_box(argument):
+    return [
+        Refusal(argument, "too_few", lambda values: values[..., :7], mentions="7"),
+        Refusal(argument, "a_column", lambda values: values[..., None]),
+        Refusal(argument, "device", on_another_device, mentions="cpu"),
+        Refusal(argument, "list", torch.Tensor.tolist, TypeError),
+    ]
+
+
+def bad_threshold(argument):
+    return [Refusal(argument, "nan", math.nan, mentions="nan|NaN"), Refusal(argument, "text", "half", TypeError)]
+
+
+ANGLES = [Refusal(argument, "text", "yes", TypeError) for argument in ("degrees", "clockwise")]
+
+NMS = [
+    *bad_plain_boxes("boxes"),
+    *not_floating("scores"),
+    *bad_for_each_box("scores"),
+    *bad_for_each_box("groups"),
+    Refusal("groups", "float", torch.Tensor.float, TypeError, "float32|Float"),
+    *bad_threshold("iou_threshold"),
+    *bad_values("iou_threshold", -0.5),
+    *bad_threshold("score_threshold"),
+    *bad_values("max_kept", -1),
+    Refusal("max_kept", "float", 2.5, TypeError),
+    *ANGLES,
+]
+
+PADDED_NMS = [
+    *NMS,
+    *bad_values("max_kept", 2**28 + 1),
+    *[Refusal(argument, "too_few_images", lambda values: values[:1]) for argument in ("scores", "groups")],
+]
+
+BOX_IOU = [
+    *bad_plain_boxes("boxes1"),
+    *bad_plain_boxes("boxes2"),
+    Refusal("boxes2", "rotated_beside_upright", lambda boxes: boxes[:, [0, 1, 2, 3, 0]], mentions="5"),
+    Refusal("boxes2", "device", on_another_device, mentions="cpu"),
+    *bad_values("mode", "giou"),
+    Refusal("mode", "number", 1, TypeError),
+    Refusal("aligned", "other_counts", True, mentions="9"),
+    *ANGLES,
+]
+
+PASTE_MASKS = [
+    *not_floating("masks"),
+    *bad_rank("masks", 2, 5)[1:],
+    Refusal("masks", "no_height", lambda masks: masks[:, :, :0], mentions="0"),
+    Refusal("masks", "too_wide", lambda masks: masks[..., :1].expand(-1, -1, -1, 4097), mentions="4097"),
+    *bad_plain_boxes("boxes"),
+    Refusal("boxes", "with_an_image_column", lambda boxes: boxes[:, [0, 0, 1, 2, 3]], mentions="5"),
+    Refusal("boxes", "too_few_rows", lambda boxes: boxes[:7], mentions="7"),
+    Refusal("boxes", "device", on_another_device, mentions="cpu"),
+    *bad_per_axis("image_size", -1, 2**24 + 1),
+    *bad_values("convention", "mmcv"),
+    Refusal("threshold", "text", "half", TypeError),
+]

@@ -6,7 +6,8 @@ import torch
 from reference.common import per_axis
 
 from .box_forms import rotated
-from .calls import Call
+from .calls import Call, ForwardCall
+from .detections import clustered_boxes, in_degrees, pasted_boxes
 from .inputs import exact_boxes, exact_values, seeded, with_unambiguous_bins
 
 HALF_SCALE = {"output_size": (3, 5), "spatial_scale": 0.5}
@@ -145,3 +146,43 @@ def roi_score_pool(images=2, channels=4, count=9):
 def roi_score_reshape(images=2, channels=4, count=9):
     tensors = {"scores": exact_values(count, channels), "boxes": exact_boxes(count, images, (11, 13), 1, 1)}
     return Call("roi_score_reshape", tensors, {"num_images": images, "max_boxes": max(count, 20)})
+
+
+def paste_masks(images=None, channels=4, count=9, size=(5, 6), **options):
+    """`size` is that of the masks, which have no axis of channels if `channels` is None."""
+    options = {"image_size": (11, 13), "convention": "detectron2"} | options
+    boxes = pasted_boxes(count, options["image_size"], size, options["convention"])
+    masks = exact_values(count, *([] if channels is None else [channels]), *size)
+    return Call("paste_masks", {"masks": masks, "boxes": boxes}, options)
+
+
+def candidates(count, rotated, degrees, seed=0):
+    boxes = clustered_boxes(count, rotated, seed)
+    return in_degrees(boxes) if degrees else boxes
+
+
+def nms(images=None, channels=None, count=9, rotated=False, groups=2, seed=0, **options):
+    """`groups` is how many there are, or None. Some scores tie."""
+    tensors = {
+        "boxes": candidates(count, rotated, options.get("degrees"), seed),
+        "scores": exact_values(count, seed=seed + 1),
+        "groups": groups and torch.randint(0, groups, (count,), generator=seeded(seed + 2)),
+    }
+    return ForwardCall("nms", tensors, {"iou_threshold": 0.3} | options)
+
+
+def padded_nms(images=2, channels=None, count=9, **options):
+    calls = [nms(count=count, seed=3 * image, **{"max_kept": 7} | options) for image in range(max(images, 1))]
+    tensors = {
+        name: None if tensor is None else torch.stack([call.tensors[name] for call in calls])[:images]
+        for name, tensor in calls[0].tensors.items()
+    }
+    return ForwardCall("padded_nms", tensors, calls[0].options)
+
+
+def box_iou(images=None, channels=4, count=9, rotated=False, **options):
+    """`channels` counts the second boxes, unless they are aligned."""
+    options = {"mode": "iou", "aligned": False} | options
+    counts = [count, count if options["aligned"] else channels]
+    first, second = candidates(sum(counts), rotated, options.get("degrees")).split(counts)
+    return ForwardCall("box_iou", {"boxes1": first.clone(), "boxes2": second.clone()}, options)

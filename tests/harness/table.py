@@ -22,10 +22,16 @@ class Operator:
     refusals: Sequence = ()  # on one row of each function
     box_form: BoxForm | None = None  # of the boxes that it pools
     takes_memory_format: bool = False
+    is_linear: bool = True  # in its first argument, or else it has no gradient
+    waits: bool = False  # for the length of its result
 
     @property
     def pools_boxes(self):
         return self.box_form is not None
+
+    @property
+    def has_image_column(self):
+        return self.pools_boxes or self.id == "roi_score_reshape"
 
     @property
     def takes_sampling_ratio(self):
@@ -33,7 +39,8 @@ class Operator:
 
     def sample_of_length(self, length):
         """A call with this many boxes or, if it takes none, images."""
-        return self.sample(**{"count" if "boxes" in self.sample().tensors else "images": length})
+        takes_boxes = any(name.startswith("boxes") for name in self.sample().tensors)
+        return self.sample(**{"count" if takes_boxes else "images": length})
 
 
 def region_row(id, sample, module, refusals=(), box_form=UPRIGHT, **options):
@@ -46,6 +53,18 @@ def deform_row(id, refusals=(), **options):
 
 def rotated_row(id, refusals=(), **options):
     return region_row(id, samples.roi_align_rotated, roi_ops.RoIAlignRotated, refusals, ROTATED, **options)
+
+
+def nms_row(id, refusals=(), **options):
+    return Operator(id, partial(samples.nms, **options), roi_ops.NMS, refusals, is_linear=False, waits=True)
+
+
+def padded_nms_row(id, refusals=(), **options):
+    return Operator(id, partial(samples.padded_nms, **options), roi_ops.PaddedNMS, refusals, is_linear=False)
+
+
+def iou_row(id, refusals=(), **options):
+    return Operator(id, partial(samples.box_iou, **options), roi_ops.BoxIoU, refusals, is_linear=False)
 
 
 VOLUME = {"size": (4, 5, 6), "kernel_size": (2, 3, 2), "padding": 1, "stride": (1, 2, 1)}
@@ -93,6 +112,15 @@ OPERATORS = [
     Operator("fold_mean_volume", partial(samples.transposed_windows, "unfold", "mean", **VOLUME), roi_ops.Fold),
     Operator("roi_score_pool", samples.roi_score_pool, roi_ops.RoIScorePool, refusals.ROI_SCORE_POOL),
     Operator("roi_score_reshape", samples.roi_score_reshape, roi_ops.RoIScoreReshape, refusals.ROI_SCORE_RESHAPE),
+    Operator("paste_masks", samples.paste_masks, roi_ops.PasteMasks, refusals.PASTE_MASKS),
+    Operator("paste_masks_torchvision", partial(samples.paste_masks, convention="torchvision"), roi_ops.PasteMasks),
+    nms_row("nms", refusals.NMS, score_threshold=-1.5, max_kept=200),
+    nms_row("nms_rotated", rotated=True, groups=None),
+    padded_nms_row("padded_nms", refusals.PADDED_NMS, score_threshold=-1.5),
+    padded_nms_row("padded_nms_rotated", rotated=True, groups=None, degrees=True, clockwise=True),
+    iou_row("box_iou", refusals.BOX_IOU),
+    iou_row("box_iou_rotated", rotated=True),
+    iou_row("box_iof_aligned", rotated=True, mode="iof", aligned=True, degrees=True, clockwise=True),
 ]
 
 
@@ -111,4 +139,5 @@ def for_operators(where=lambda operator: True):
 
 
 every_operator = for_operators()
+linear_operators = for_operators(lambda operator: operator.is_linear)
 region_operators = for_operators(lambda operator: operator.pools_boxes)

@@ -1,4 +1,4 @@
-"""Calls of the operators on windows and scores, which round no position."""
+"""Calls of the operators on windows, scores and masks, which round no position."""
 
 import torch
 from harness import samples
@@ -53,6 +53,18 @@ def score_reshape_calls(draw):
     return call.replace(max_boxes=draw(st.sampled_from([None, fullest, fullest + 5])))
 
 
+@st.composite
+def paste_calls(draw):
+    image_size = draw(st.tuples(st.integers(1, 40), st.integers(1, 150)))
+    return samples.paste_masks(
+        channels=draw(st.sampled_from([None, 1, 3, 0])),
+        count=draw(st.sampled_from([3, 1, 17, 0])),
+        size=draw(st.tuples(st.integers(1, 9), st.integers(1, 33))),
+        image_size=image_size,
+        convention=draw(st.sampled_from(["detectron2", "torchvision"])),
+    )
+
+
 CALLS = {
     "images2neibs": window_calls("images2neibs"),
     "sliding_window": window_calls("sliding_window"),
@@ -61,6 +73,7 @@ CALLS = {
     "fold": transposed_window_calls("unfold"),
     "roi_score_pool": score_pool_calls(),
     "roi_score_reshape": score_reshape_calls(),
+    "paste_masks": paste_calls(),
 }
 
 

@@ -16,13 +16,27 @@ LIMITS = [2**power + step for power in (10, 12, 15, 16, 24, 28, 30, 31, 32, 62) 
 INTEGERS = [*SMALL_INTEGERS * 4, *LIMITS, 2**63 - 1, -(2**31), -(2**31) - 1, -(2**32), -(2**62), -(2**63)]
 MAGNITUDES = [0.0, 5e-324, 1e-42, 1e-30, 1e-7, 0.3, 0.5, 1.0, 2.0, 13.0, 3e4, 2.0**24, 2.0**31, 1e19, 1e30, 3e38, 1e300]
 FLOATS = [*MAGNITUDES, *(-value for value in MAGNITUDES), math.nan, math.inf, -math.inf]
-WORDS = ["avg", "max", "torchvision", "megengine", "mmcv", "windows", "columns", "packed", "", "Max"]
+WORDS = [
+    "avg",
+    "max",
+    "torchvision",
+    "megengine",
+    "mmcv",
+    "windows",
+    "columns",
+    "packed",
+    "detectron2",
+    "iou",
+    "iof",
+    "",
+    "Max",
+]
 OTHER_DTYPES = [
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.uint16, torch.uint64, torch.bool),
     *(torch.complex64, torch.complex128, torch.float8_e4m3fn, torch.float8_e5m2),
 ]
 FORMATS = [torch.contiguous_format, torch.channels_last, torch.channels_last_3d, torch.preserve_format]
-PLACEMENTS = ("boxes", "offsets", "indices", "levels")
+PLACEMENTS = ("boxes", "boxes1", "boxes2", "groups", "offsets", "indices", "levels")
 MOST_SAMPLES = 2**16  # of one box: a valid call with many more is merely slow
 
 
@@ -130,7 +144,8 @@ def hostile_arguments(rng, op, recorded):
     }
     for name in PLACEMENTS:
         if arguments.get(name) is not None and rng.random() < 0.6:
-            spoil = with_hostile_coordinates if name == "boxes" else with_hostile_values
+            has_images = name == "boxes" and not any(word in op.name() for word in ("nms", "paste"))
+            spoil = with_hostile_coordinates if has_images else with_hostile_values
             arguments[name] = spoil(rng, arguments[name])
     for argument in rng.choices(op._schema.arguments, k=rng.choice([0, 1, 1, 1, 2, 3])):
         changed = arguments | {argument.name: mutated(rng, argument.real_type, arguments.get(argument.name))}

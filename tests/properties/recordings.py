@@ -6,7 +6,7 @@ from functools import cache
 
 import torch
 from harness import samples
-from harness.calls import Call, RecordedOps, each, incoming_gradient
+from harness.calls import Call, ForwardCall, RecordedOps, each, incoming_gradient
 from harness.table import OPERATORS
 from torch.autograd import forward_ad
 
@@ -27,6 +27,7 @@ def sample_calls():
     for shape in SHAPES:
         yield from (operator.sample(**shape) for operator in OPERATORS)
         yield samples.deform_ps_roi_pool(**shape, return_counts=True)
+        yield ForwardCall(**vars(samples.paste_masks(**shape, threshold=0.5)))
         for mode in ("avg", "max"):
             pyramid = samples.multiscale_roi_align(**shape, mode=mode)
             levels = torch.arange(len(pyramid.boxes)) % len(pyramid.features)
@@ -34,6 +35,10 @@ def sample_calls():
 
 
 def recorded_from(call):
+    if not call.leaves:
+        with RecordedOps() as recorded:
+            call.forward()
+        return recorded.calls
     call = call.requiring_grad()
     with RecordedOps() as recorded:
         output = call.forward()
@@ -51,6 +56,8 @@ def recorded_from(call):
 
 def recorded_in_forward_mode(call):
     """Not every argument that has a gradient has a tangent."""
+    if not call.leaves:
+        return []
     with forward_ad.dual_level():
         dual = call.map(lambda leaf: forward_ad.make_dual(leaf, leaf.clone()), call.differentiable_names)
         with RecordedOps() as recorded, suppress(NotImplementedError):

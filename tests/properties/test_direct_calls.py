@@ -76,7 +76,10 @@ def outcome_of(op, arguments, byte):
             raise
         return "refused"
     outputs, gradients = outputs_and_gradients(op, arguments)
-    assert forms(outputs) == forms(flatten([op(**moved(arguments, "meta"))])), "meta tensors give other results"
+    on_meta = flatten([op(**moved(arguments, "meta"))])
+    if op.name() == "roi_ops::nms":  # for which they give the greatest length
+        on_meta = [on_meta[0][: len(outputs[0])]]
+    assert forms(outputs) == forms(on_meta), "meta tensors give other results"
     devices = {tensor.device for tensor in tensors_among(arguments.values())}
     assert all({result.device} == devices for result in outputs + gradients), "the devices differ"
     # An element that is not written, or that comes from memory that is not, differs between the two runs.

@@ -17,7 +17,7 @@ from .search import for_all
 
 DEFAULT_EXAMPLES = 20
 
-POOLS_BOXES = {operator.sample().name: operator.pools_boxes for operator in OPERATORS}
+POOLS_BOXES = {operator.sample().name: operator.pools_boxes for operator in OPERATORS if operator.is_linear}
 OF_EACH_BOX = ("boxes", "offsets", "levels")
 
 every_function = pytest.mark.parametrize("name", POOLS_BOXES)

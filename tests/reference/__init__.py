@@ -3,19 +3,26 @@
 from .align import choose_level, multiscale_roi_align, roi_align
 from .align_variants import deform_roi_pool, ps_roi_align, roi_align_rotated
 from .deform import deform_ps_roi_pool
+from .iou import box_iou
+from .paste import paste_masks
 from .pool import ps_roi_pool, roi_pool
 from .precise import precise_roi_pool
 from .scores import roi_score_pool, roi_score_reshape
+from .suppression import nms, padded_nms
 from .volume import roi_align_3d
 from .windows import fold, images2neibs, sliding_window, sliding_window_transpose, unfold
 
 __all__ = [
+    "box_iou",
     "choose_level",
     "deform_ps_roi_pool",
     "deform_roi_pool",
     "fold",
     "images2neibs",
     "multiscale_roi_align",
+    "nms",
+    "padded_nms",
+    "paste_masks",
     "precise_roi_pool",
     "ps_roi_align",
     "ps_roi_pool",

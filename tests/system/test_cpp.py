@@ -86,11 +86,38 @@ def python_results():
     }
 
 
+def python_detections():
+    numbers = (torch.arange(60).double() ** 2 % 23).view(12, 5)
+    rotated, upright = numbers + torch.tensor([0, 0, 20, 5, 0]), (numbers + torch.tensor([0, 0, 23, 23, 0]))[:, :4]
+    scores, groups = torch.arange(12).double() * 5 % 12, torch.arange(12) % 2
+    options = {"score_threshold": 2, "degrees": True}
+    padded = roi_ops.padded_nms(rotated.view(2, 6, 5), scores.view(2, 6), 0.1, 5, groups=groups.view(2, 6), **options)
+    masks = numbers.view(2, 6, 5).clone().requires_grad_()
+    pasted = roi_ops.paste_masks(masks, upright[:2], 20)
+    pasted.sum().backward()
+    return {
+        "nms_defaults": roi_ops.nms(upright, scores, 0.3),
+        "nms_options": roi_ops.nms(rotated, scores, 0.1, groups=groups, **options),
+        "nms_limit": roi_ops.nms(rotated, scores, 0.1, max_kept=4, clockwise=True),
+        "padded_defaults": roi_ops.padded_nms(upright.view(2, 6, 4), scores.view(2, 6), 0.3, 5)[0],
+        "padded_indices": padded[0],
+        "padded_counts": padded[1],
+        "iou_defaults": roi_ops.box_iou(upright, upright[:3]),
+        "iou_options": roi_ops.box_iou(rotated, rotated.roll(1, 0), mode="iof", aligned=True, clockwise=True),
+        "iou_degrees": roi_ops.box_iou(rotated, rotated, degrees=True),
+        "paste_defaults": pasted,
+        "paste_gradient": masks.grad,
+        "paste_options": roi_ops.paste_masks(masks, upright[:2], (18, 25), convention="torchvision", threshold=9),
+    }
+
+
 def test_the_header_agrees_with_python(header_results):
-    for name, expected in python_results().items():
+    for name, expected in (python_results() | python_detections()).items():
         found = header_results[name]
         assert expected.any(), name
-        assert_identical(torch.tensor(found["values"], dtype=torch.float64).view(found["shape"]), expected, name)
+        assert_identical(
+            torch.tensor(found["values"], dtype=torch.float64).view(found["shape"]), expected.double(), name
+        )
         assert tuple(found["strides"]) == expected.stride(), name
 
 

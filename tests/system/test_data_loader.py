@@ -21,7 +21,7 @@ def sample(row):
 
 def output_in_worker(row):
     assert get_worker_info() is not None
-    return [sample(row).forward()]
+    return sample(row).outputs()
 
 
 def results_in_worker(device, row):
@@ -52,7 +52,7 @@ def test_forked_workers(device):
     gc.collect()  # a worker that collected the parent's CUDA tensors would abort
     with thread_count(3):
         for operator, output, wanted in zip(OPERATORS, loaded(output_in_worker, "fork"), expected, strict=True):
-            assert_results_identical(output, wanted[:1], operator.id)
+            assert_results_identical(output, wanted[: len(output)], operator.id)
 
 
 def test_spawned_workers(device):

@@ -6,20 +6,22 @@ from harness import samples
 from harness.calls import flatten, incoming_gradient
 from harness.checks import assert_results_close, fast_variants, rotation_error
 from harness.devices import deterministic_algorithms
-from harness.table import every_operator, for_operators, region_operators
+from harness.table import for_operators, linear_operators
 
 pytestmark = pytest.mark.slow
 
 MANY = 65_541  # a multiple of PERIOD
 PERIOD = 7
 SOME_IMAGES = [MANY - 1, 0, 65_535, 32_768, 65_536, 65_534]
-OF_EACH_BOX = ("boxes", "offsets")
+OF_EACH_BOX = ("boxes", "offsets", "masks")
 
 
 def small_sample(operator, **counts):
     """Few pixels and bins, since one of the counts is large."""
     if operator.id.startswith("roi_score"):
         return operator.sample(**counts)
+    if "paste" in operator.id:
+        return operator.sample(size=(2, 2), image_size=(2, 3), **counts)
     volume = operator.id in ("roi_align_3d", "fold_mean_volume")
     if not operator.pools_boxes:
         size = (1, 1, 3) if volume else (1, 3)
@@ -38,7 +40,7 @@ def assert_variants_give(expected, sample, device, gradient=incoming_gradient):
             assert_results_close(call.results(gradient), expected, label, error)
 
 
-@region_operators
+@for_operators(lambda operator: operator.pools_boxes or "paste" in operator.id)
 def test_many_boxes(operator, device):
     """A few boxes, over and over. Only some repeats get a gradient, so that the sums stay short."""
     few, repeats = small_sample(operator, channels=2, count=PERIOD), MANY // PERIOD
@@ -66,7 +68,9 @@ def test_scores_of_many_boxes(operator, device):
     assert_variants_give(sample.expected(), sample, device)
 
 
-@for_operators(lambda operator: operator.id != "roi_score_reshape")
+@for_operators(
+    lambda operator: operator.is_linear and operator.id != "roi_score_reshape" and "paste" not in operator.id
+)
 def test_many_images(operator, device):
     sample = small_sample(operator, images=MANY, channels=2, count=len(SOME_IMAGES))
     if operator.pools_boxes:
@@ -85,6 +89,25 @@ def test_scores_reshaped_for_many_images(device):
     assert_variants_give([expected, gradient], many, device)
 
 
+@for_operators(lambda operator: operator.id.startswith("padded_nms"))
+def test_suppression_in_many_images(operator, device):
+    few = operator.sample(images=PERIOD, count=5)
+
+    def repeated(tensor):
+        return tensor.repeat(MANY // PERIOD, *[1] * (tensor.dim() - 1))
+
+    assert_variants_give(list(map(repeated, few.expected())), few.map(repeated), device)
+
+
+@for_operators(lambda operator: operator.id.startswith("box_io"))
+@pytest.mark.parametrize("axis", [0, 1])
+def test_overlaps_of_many_boxes(operator, device, axis):
+    few = operator.sample(count=PERIOD, channels=PERIOD)
+    names = list(few.tensors) if few.options["aligned"] else [list(few.tensors)[axis]]
+    expected = torch.cat(few.expected() * (MANY // PERIOD), 0 if few.options["aligned"] else axis)
+    assert_variants_give([expected], few.map(lambda boxes: boxes.repeat(MANY // PERIOD, 1), names), device)
+
+
 def gradient_of_few_channels(output):
     """The gradients of boxes and offsets are sums over the channels, which this keeps short."""
     gradient = incoming_gradient(output)
@@ -92,7 +115,7 @@ def gradient_of_few_channels(output):
     return gradient
 
 
-@every_operator
+@linear_operators
 def test_many_channels(operator, device):
     sample = small_sample(operator, images=1, channels=MANY, count=2)
     gradient = gradient_of_few_channels if operator.pools_boxes else incoming_gradient

@@ -172,3 +172,17 @@ def test_roi_score_pool_of_a_large_input(device):
     assert output.tolist() == [[0, 0], [0, 0], [5, 10]]
     (gradient,) = torch.autograd.grad(output, scores, output.detach())
     assert gradient[-1, :, -1].tolist() == [5, 10, 5, 10]
+
+
+def test_masks_pasted_into_the_end_of_a_large_result(device):
+    small = samples.paste_masks(channels=None, count=1, image_size=(1024, 1024)).to(device, torch.float16)
+    expected_output, expected_gradient = small.expected(torch.ones_like)
+    call = small.with_rows_repeated(2049).requiring_grad()
+    call.boxes[:-1] = 0
+    images = call.forward()
+    assert_close(images[-1:], expected_output)
+    assert not images[0].any()
+    incoming = images.detach()
+    incoming[-1] = 1
+    (gradient,) = torch.autograd.grad(images, call.features, incoming)
+    assert_close(gradient[-1:], expected_gradient)

@@ -66,7 +66,7 @@ def leaking(one_round, device):
 
 def test_steps_leak_nothing(device):
     calls = [operator.sample().to(device) for operator in OPERATORS]
-    gradients = [incoming_gradient(call.forward()) for call in calls]
+    gradients = [incoming_gradient(call.outputs()[0]) for call in calls]
 
     def one_round():
         for call, gradient in zip(calls, gradients, strict=True):

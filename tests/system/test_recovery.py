@@ -8,7 +8,7 @@ import torch
 from harness.calls import incoming_gradient
 from harness.checks import assert_results_identical
 from harness.devices import on_cuda
-from harness.table import every_operator, for_operators
+from harness.table import for_operators
 
 MEGABYTE = 2**20
 
@@ -31,7 +31,7 @@ def test_after_a_refused_argument(operator, device):
 
 
 @pytest.mark.usefixtures("strict_checks")  # without which CUDA does not raise
-@for_operators(lambda operator: "boxes" in operator.sample().tensors)
+@for_operators(lambda operator: operator.has_image_column)
 def test_after_a_bad_image_index(operator, device):
     call = operator.sample().to(device)
     spoilt = call.map(torch.clone)
@@ -48,13 +48,19 @@ def with_result_beyond_any_memory(call):
     """Valid arguments that take no memory, and whose result passes the 2**48 bytes that a process can address."""
     if call.name == "roi_score_reshape":
         return call.replace(num_images=2**24, max_boxes=2**24)
+    if call.name == "paste_masks":
+        return call.replace(image_size=2**24)
+    if call.name == "box_iou":
+        return call.map(lambda boxes: stretched(boxes, 0, 2**24)).replace(aligned=False)
+    if call.name == "padded_nms":
+        return call.map(lambda tensor: stretched(tensor, 0, 2**20)).replace(max_kept=2**28)
     if "boxes" not in call.tensors:
         return call.map(lambda tensor: stretched(tensor, 0, 2**46 if call.name == "roi_score_pool" else 2**40))
     call = call.map(lambda tensor: stretched(tensor, 0, 2**26), list(call.tensors)[1:])
     return call.map_features(lambda maps: stretched(maps, 1, maps.shape[1] * 2**18))
 
 
-@every_operator
+@for_operators(lambda operator: not operator.waits)
 def test_after_a_result_that_no_memory_holds(operator, device):
     call = operator.sample().to(device)
     with leaving_no_trace_on(call), pytest.raises(RuntimeError, match=r"(?i)(tried|can't) (to )?allocate"):
@@ -85,7 +91,7 @@ def fits(run, room):
 def test_after_running_out_of_memory_midway(operator, device):
     """As the room grows, the failure moves from the result to the scratch memory and the gradients."""
     call = operator.sample(channels=64, count=200).to(device)
-    gradient = incoming_gradient(call.forward()).to
+    gradient = incoming_gradient(call.outputs()[0]).to
     expected = call.results(gradient)
     gc.collect()
     torch.cuda.synchronize()

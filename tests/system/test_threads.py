@@ -41,7 +41,7 @@ large = OPERATORS[0].sample(channels=64, count=100)
 def run_small():
     for call in small:
         output = call.forward()
-        if not torch.cuda.is_available():  # beside a GPU, torch refuses autograd after a fork
+        if call.leaves and not torch.cuda.is_available():  # beside a GPU, torch refuses autograd after a fork
             output.sum().backward()
 
 def in_a_child(work):

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 extern "C" C10_IMPORT void roi_ops_keep_linked();
@@ -37,6 +38,33 @@ struct MultiScaleRoIAlignOptions {
   int64_t canonical_level = 4;
   std::optional<at::Tensor> levels = std::nullopt;
   at::MemoryFormat memory_format = at::MemoryFormat::Preserve;
+};
+
+struct NMSOptions {
+  std::optional<at::Tensor> groups = std::nullopt;
+  std::optional<double> score_threshold = std::nullopt;
+  std::optional<int64_t> max_kept = std::nullopt;
+  bool degrees = false;
+  bool clockwise = false;
+};
+
+struct PaddedNMSOptions {
+  std::optional<at::Tensor> groups = std::nullopt;
+  std::optional<double> score_threshold = std::nullopt;
+  bool degrees = false;
+  bool clockwise = false;
+};
+
+struct BoxIoUOptions {
+  std::string mode = "iou";
+  bool aligned = false;
+  bool degrees = false;
+  bool clockwise = false;
+};
+
+struct PasteMasksOptions {
+  std::string convention = "detectron2";
+  std::optional<double> threshold = std::nullopt;
 };
 
 // Calls the operator `roi_ops::<name>` and returns its results. Throws unless the arguments fit its schema.
@@ -84,6 +112,39 @@ inline at::Tensor multiscale_roi_align(at::TensorList features, const at::Tensor
                                        at::ArrayRef<double> spatial_scales, HeightWidth sampling_ratio = -1,
                                        bool aligned = false, const MultiScaleRoIAlignOptions& options = {}) {
   return detail::align(features, boxes, output_size, spatial_scales, sampling_ratio, aligned, std::nullopt, options);
+}
+
+// The indices of the `boxes`, (K, 4) upright or (K, 5) rotated, that greedy suppression keeps, by falling score.
+inline at::Tensor nms(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
+                      const NMSOptions& options = {}) {
+  return call("nms", {boxes, scores, iou_threshold, options.groups, options.score_threshold, options.max_kept,
+                      options.degrees, options.clockwise})
+      .front()
+      .toTensor();
+}
+
+// The same for a batch, with no wait for the device: indices (B, max_kept), padded with -1, and counts (B,).
+inline std::tuple<at::Tensor, at::Tensor> padded_nms(const at::Tensor& boxes, const at::Tensor& scores,
+                                                     double iou_threshold, int64_t max_kept,
+                                                     const PaddedNMSOptions& options = {}) {
+  const std::vector<c10::IValue> results =
+      call("padded_nms", {boxes, scores, iou_threshold, max_kept, options.groups, options.score_threshold,
+                          options.degrees, options.clockwise});
+  return {results[0].toTensor(), results[1].toTensor()};
+}
+
+// The overlap of each of M boxes with each of N, as (M, N). It has no gradient.
+inline at::Tensor box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2, const BoxIoUOptions& options = {}) {
+  return call("box_iou", {boxes1, boxes2, options.mode, options.aligned, options.degrees, options.clockwise})
+      .front()
+      .toTensor();
+}
+
+// Resizes `masks`, (K, h, w) or (K, C, h, w), to `boxes`, (K, 4), each in an image of its own.
+inline at::Tensor paste_masks(const at::Tensor& masks, const at::Tensor& boxes, HeightWidth image_size,
+                              const PasteMasksOptions& options = {}) {
+  const std::vector<int64_t> size = {image_size.height, image_size.width};
+  return call("paste_masks", {masks, boxes, size, options.convention, options.threshold}).front().toTensor();
 }
 
 }  // namespace roi_ops
