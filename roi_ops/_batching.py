@@ -83,7 +83,7 @@ class _Call:
 
     def split(self, result: Tensor, axis: int = 0) -> Tensor:
         """Takes the batch out of that axis, and puts it first."""
-        return result.unflatten(axis, (self.size, result.shape[axis] // self.size)).movedim(axis, 0)
+        return torch.unflatten(result, axis, (self.size, result.shape[axis] // self.size)).movedim(axis, 0)
 
     def unfolded(self, result: Any) -> tuple[Any, Any]:
         """The result with its batch axes, as a rule returns it."""

@@ -13,7 +13,7 @@ from roi_ops._arguments import PerAxis
 _T = TypeVar("_T")
 
 
-def _record(function: Callable[..., Any], first: torch.fx.Proxy, *others: Any, **keywords: Any) -> torch.fx.Proxy:
+def _record(function: Callable[..., Any], first: torch.fx.Proxy, /, *others: Any, **keywords: Any) -> torch.fx.Proxy:
     call: torch.fx.Proxy = first.tracer.create_proxy("call_function", function, (first, *others), keywords)
     call.node.meta["is_wrapped"] = True  # loading a pickled graph traces it again
     return call

@@ -55,6 +55,13 @@ def test_the_compiler_may_break_its_graph_there(device):
         assert_results_close(graphs(*arguments), Detections()(*arguments))
 
 
+@pytest.mark.parametrize("capture", [compiled, exported])
+@pytest.mark.parametrize("count", [0, 1])
+def test_no_candidate_or_one(device, capture, count):
+    arguments = tuple(samples.nms(count=count).to(device).tensors.values())
+    assert capture(roi_ops.NMS(0.5), arguments)(*arguments).tolist() == list(range(count))
+
+
 def test_export_checks_the_arguments():
     with pytest.raises(ValueError, match="scores"):
         torch.export.export(roi_ops.NMS(0.5), (torch.ones(3, 4), torch.ones(2)))
