@@ -186,6 +186,11 @@ ROWS = {
     "sums of 200": scores(200, "quarter_warp"),
     "sums of 600": scores(600, "warp"),
     "long sums of scores": scores(2000, "block"),
+    "suppression": Row(samples.nms(count=90), "stripes", "counted", ["nms"]),
+    "suppression by float64 scores": Row(samples.padded_nms(count=90), "stripes", "radix", ["nms"], torch.float64),
+    "pairs of boxes": Row(samples.box_iou(), "pairwise", "pairwise", ["iou"]),
+    "aligned boxes": Row(samples.box_iou(aligned=True), "aligned", "aligned", ["iou"]),
+    "pasting": Row(samples.paste_masks(), "tiles rows", "tiles rows", ["paste", "paste_backward"]),
 }
 
 each_row = pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
@@ -194,7 +199,7 @@ each_row = pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
 def run_every_direction(call):
     """The results, and for a call that has one, the product of its box or offset tangent with the incoming gradient."""
     results = call.results()
-    if len(call.leaves) == len(call.features):
+    if len(call.leaves) <= len(call.features):
         return results, None
     function, (parameter,) = as_function_of(call, call.differentiable_names[-1:])
     tangent = torch.func.jvp(function, (parameter,), (torch.ones_like(parameter),))[1]
