@@ -122,6 +122,17 @@ ROI_OPS_INLINE PasteBox<T> paste_box(const PasteCall& call, int row) {
           true};
 }
 
+// A quick test: true only if the box is finite, and leaves these rows of the image 0 in either convention.
+ROI_OPS_INLINE bool is_far_from(const PasteCall& call, int row, Range rows) {
+  constexpr double kRoundingPixels = 4;
+  const double top = box_entry(call.boxes, row, 1);
+  const double bottom = box_entry(call.boxes, row, 3);
+  const double size = std::fabs(box_entry(call.boxes, row, 0)) + std::fabs(box_entry(call.boxes, row, 2)) +
+                      std::fabs(top) + std::fabs(bottom);
+  const double gap = greater(lesser(top, bottom) - rows.end, rows.begin - greater(top, bottom)) - kRoundingPixels;
+  return size < 1e30 && gap * call.mask_size.y > 1.01 * std::fabs(bottom - top);  // over a cell of the mask
+}
+
 // What an image holds for a value: S, or bool. The threshold applies to the value as S would hold it.
 template <class Out, class S, class T>
 ROI_OPS_INLINE Out pasted_value(T value, T threshold) {

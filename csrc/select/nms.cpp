@@ -8,7 +8,7 @@ namespace roi_ops::select {
 namespace {
 
 // Comparing all pairs of scores in one launch takes as long as the launches of a radix sort at about this many.
-constexpr double kMaxCountedPairs = 5e8;
+constexpr double kMaxCountedPairs = 3e8;
 constexpr int kNmsBlocks = 128;  // about one for each multiprocessor of an H100
 
 constexpr int kCandidatesPerBucket = 16;

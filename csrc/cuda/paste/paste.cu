@@ -29,6 +29,30 @@ __device__ __forceinline__ void fill(Out* first, int count, Out value) {
   }
 }
 
+// Neighbouring rows mostly read the same two cells, which are loaded once for all of them.
+template <class S, class Out, class T>
+__device__ __forceinline__ void paste_column(const PasteCall& call, const S* mask, PasteAxis<T> down,
+                                             PasteTaps<T> across, Range rows, Out* column) {
+  const auto resized = [&](int i) {
+    const S* cells = mask + clamped(i, 0, down.cells - 1) * call.masks.row;
+    return across.blend([&](int j) { return load_pack<1>(cells + j * call.masks.column)[0]; });
+  };
+  const auto threshold = static_cast<T>(call.threshold);
+  int low = INT32_MIN;
+  T upper = 0;
+  T lower = 0;
+  Out* pixel = column + rows.begin * call.images.row;
+  for (int y = rows.begin; y < rows.end; ++y, pixel += call.images.row) {
+    const PasteTaps<T> taps = down.taps(y);
+    if (taps.low != low) {
+      low = taps.low;
+      upper = resized(low);
+      lower = resized(low + 1);
+    }
+    *pixel = pasted_value<Out, S>(taps.blend([&](int i) { return i == low ? upper : lower; }), threshold);
+  }
+}
+
 // Most of an image lies outside the box. So a block clears its tile, and then writes the box's part again, in L2.
 template <class S, class Out, class T = Compute<S>>
 __global__ __launch_bounds__(kPasteThreads) void paste_tiles(const __grid_constant__ PasteCall call,
@@ -41,13 +65,16 @@ __global__ __launch_bounds__(kPasteThreads) void paste_tiles(const __grid_consta
   const auto channel = static_cast<int>(plane % call.channels);
   const PerAxis<Range> tile = tiling.pixels(call.image_size, static_cast<int>(index / tiling.tiles.x),
                                             static_cast<int>(index % tiling.tiles.x));
-  const auto threshold = static_cast<T>(call.threshold);
   Out* image = call.images.at<Out>(row, channel, 0, 0);
   const auto fill_tile = [&](T value) {
     fill(image + tile.y.begin * call.images.row + tile.x.begin, tile.y.size() * tile.x.size(),
-         pasted_value<Out, S>(value, threshold));
+         pasted_value<Out, S>(value, static_cast<T>(call.threshold)));
   };
+  const bool is_far = is_far_from(call, row, tile.y);
   fill_tile(0);
+  if (is_far) {
+    return;
+  }
   if (threadIdx.x == 0) {
     box = paste_box<T>(call, row);
   }
@@ -64,17 +91,11 @@ __global__ __launch_bounds__(kPasteThreads) void paste_tiles(const __grid_consta
   const int width = lesser(ceil_div(own.x.size(), kWarp) * kWarp, kPasteThreads);
   const int ways = kPasteThreads / width;
   const int way = static_cast<int>(threadIdx.x) / width;
+  const int share = ceil_div(own.y.size(), ways);
+  const Range rows = own.y & Range{own.y.begin + way * share, own.y.begin + (way + 1) * share};
   const S* mask = call.masks.at<const S>(row, channel, 0, 0);
-  const PasteAxis<T> down = box.axes.y;
-  for (int x = own.x.begin + static_cast<int>(threadIdx.x) % width; x < own.x.end && way < ways; x += width) {
-    const PasteTaps<T> across = box.axes.x.taps(x);
-#pragma unroll 4
-    for (int y = own.y.begin + way; y < own.y.end; y += ways) {
-      const T value = down.taps(y).blend([&](int i) {
-        return across.blend([&](int j) { return load_pack<1>(mask + call.masks.offset(0, 0, i, j))[0]; });
-      });
-      image[y * call.images.row + x] = pasted_value<Out, S>(value, threshold);
-    }
+  for (int x = own.x.begin + static_cast<int>(threadIdx.x) % width; x < own.x.end; x += width) {
+    paste_column<S>(call, mask, box.axes.y, box.axes.x.taps(x), rows, image + x);
   }
 }
 

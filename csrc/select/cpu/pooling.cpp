@@ -168,8 +168,10 @@ CpuBackwardPlan cpu_backward(const Pooling& pooling, c10::ScalarType dtype, cons
   const Pooling batch = with_channels(pooling, plan.copy_channels);
   for (int index = 0; index < pooling.map_count; ++index) {
     const Map& map = pooling.maps[index];
+    // Each slice places every sample of a rotated box anew.
+    const int transposed_width = wide_slice(cpu) * (pooling.is(BinKind::Rotated) ? 2 : 1);
     const int width =
-        std::min(batch.class_channels(), is_channels_last(batch, map) && !by_argmax ? kWidestSlice : wide_slice(cpu));
+        std::min(batch.class_channels(), is_channels_last(batch, map) && !by_argmax ? kWidestSlice : transposed_width);
     const int pixel_bytes = by_argmax ? width * element_size(c10::kDouble)
                                       : tile_lanes(batch, width, cpu.lanes(dtype)) * compute_size(element_size(dtype));
     plan.maps[index] = tile_map(batch, map, dtype, width, pixel_bytes, serial ? 1 : cpu.threads, cpu.cache_bytes);
