@@ -40,6 +40,8 @@ ROI_OPS_INLINE void copy_run(const From* from, To* to, int64_t count) {
 
 // Rows and columns of the square that is transposed in registers.
 constexpr int kSquare = kLanes<float>;
+// It pays where a row of a square is a whole cache line, as with AVX-512. With AVX2 it measured slower.
+constexpr bool kPrefetchesStores = kSquare * sizeof(float) >= 64;
 
 template <class From, class To>
 ROI_OPS_INLINE void transpose_square(const From* from, int64_t from_stride, To* to, int64_t to_stride) {
@@ -92,7 +94,11 @@ template <class From, class To>
         const int64_t channel = std::min(c, channels - kSquare);
         for (int64_t k = 0; k < items; k += kSquare) {
           const int64_t item = std::min(k, items - kSquare);
-          packs ? prefetch_rows(from.at(item, channel), from_stride) : prefetch_rows(to.at(item, channel), to_stride);
+          if (packs) {
+            prefetch_rows(from.at(item, channel), from_stride);
+          } else if (kPrefetchesStores) {
+            prefetch_rows(to.at(item, channel), to_stride);
+          }
           transpose_square(from.at(item, channel), from_stride, to.at(item, channel), to_stride);
         }
       }
