@@ -123,6 +123,18 @@ void scatter_box(const Pooling& pooling, const SortedBoxes<T>& sorted, int place
   });
 }
 
+constexpr int kBoxesAhead = 2;
+
+// A position-sensitive plane takes about one bin from each box, which would be a cache miss that nothing hides.
+template <class S>
+void prefetch_bin(const Pooling& pooling, int row, const Slice& slice) {
+  const Block<S> bin = bins_block<S>(pooling.pooled, row, slice, slice.section.bins);
+  const int step = bin.channel_stride == 1 ? kSquare : 1;
+  for (int channel = slice.channels.size() - 1; channel > -step; channel -= step) {
+    __builtin_prefetch(bin.line(0).at(0, std::max(channel, 0)));
+  }
+}
+
 template <class S, class T>
 void compute_tile(const Pooling& pooling, const SortedBoxes<T>& sorted, const Tile& tile, TileWorkspace<T>& workspace) {
   const int channels = tile.slice.channels.size();
@@ -132,6 +144,9 @@ void compute_tile(const Pooling& pooling, const SortedBoxes<T>& sorted, const Ti
     PixelTotals<T> totals(lanes);
     const TileAccumulator<T> accumulator = {tile.pixels, sums, workspace.tile.counts(tile.size()), &totals};
     sorted.for_each_reaching(tile.group, tile.band, [&](int place) {
+      if (pooling.planes() > 1 && tile.slice.has_bins()) {
+        prefetch_bin<S>(pooling, sorted.row(std::min(place + kBoxesAhead, tile.group.places.end - 1)), tile.slice);
+      }
       scatter_box<S>(pooling, sorted, place, tile.slice, accumulator, workspace);
     });
     totals.finish();

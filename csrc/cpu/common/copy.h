@@ -42,6 +42,8 @@ ROI_OPS_INLINE void copy_run(const From* from, To* to, int64_t count) {
 constexpr int kSquare = kLanes<float>;
 // It pays where a row of a square is a whole cache line, as with AVX-512. With AVX2 it measured slower.
 constexpr bool kPrefetchesStores = kSquare * sizeof(float) >= 64;
+// Pixels with more channels than this lie on pages of their own, so each of them is a stream too.
+constexpr int64_t kFarStride = 1024;
 
 template <class From, class To>
 ROI_OPS_INLINE void transpose_square(const From* from, int64_t from_stride, To* to, int64_t to_stride) {
@@ -94,9 +96,10 @@ template <class From, class To>
         const int64_t channel = std::min(c, channels - kSquare);
         for (int64_t k = 0; k < items; k += kSquare) {
           const int64_t item = std::min(k, items - kSquare);
-          if (packs) {
+          if (packs || from_stride > kFarStride) {
             prefetch_rows(from.at(item, channel), from_stride);
-          } else if (kPrefetchesStores) {
+          }
+          if (packs ? to_stride > kFarStride : kPrefetchesStores) {
             prefetch_rows(to.at(item, channel), to_stride);
           }
           transpose_square(from.at(item, channel), from_stride, to.at(item, channel), to_stride);

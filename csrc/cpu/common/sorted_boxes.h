@@ -39,6 +39,7 @@ class SortedBoxes {
     }
   }
 
+  int row(int place) const { return entries_[place].row; }
   Box<T> box(int place) const { return boxes_.empty() ? decoded(place) : boxes_[place]; }
 
   Group group(int map, int image) const {
