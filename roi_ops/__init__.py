@@ -3,6 +3,7 @@
 from roi_ops import _batching, _fake, _onnx, _public, compat  # noqa: F401 (rules for vmap, the compiler and ONNX)
 from roi_ops._accelerate import accelerate
 from roi_ops._align import MultiScaleRoIAlign, RoIAlign, multiscale_roi_align, roi_align
+from roi_ops._bezier import BezierAlign, bezier_align
 from roi_ops._deform import DeformPSRoIPool, DeformPSRoIPoolPack, DeformRoIPool, deform_ps_roi_pool, deform_roi_pool
 from roi_ops._iou import BoxIoU, box_iou
 from roi_ops._library import build_info
@@ -10,7 +11,12 @@ from roi_ops._nms import NMS, PaddedNMS, nms, padded_nms
 from roi_ops._paste import PasteMasks, paste_masks
 from roi_ops._pool import PreciseRoIPool, RoIPool, precise_roi_pool, roi_pool
 from roi_ops._position_sensitive import PSRoIAlign, PSRoIPool, ps_roi_align, ps_roi_pool
-from roi_ops._rotated import RoIAlignRotated, roi_align_rotated
+from roi_ops._rotated import (
+    MultiScaleRoIAlignRotated,
+    RoIAlignRotated,
+    multiscale_roi_align_rotated,
+    roi_align_rotated,
+)
 from roi_ops._scores import RoIScorePool, RoIScoreReshape, roi_score_pool, roi_score_reshape
 from roi_ops._version import __version__
 from roi_ops._volume import RoIAlign3d, roi_align_3d
@@ -29,6 +35,7 @@ from roi_ops._windows import (
 
 __all__ = [
     "NMS",
+    "BezierAlign",
     "BoxIoU",
     "DeformPSRoIPool",
     "DeformPSRoIPoolPack",
@@ -36,6 +43,7 @@ __all__ = [
     "Fold",
     "Images2Neibs",
     "MultiScaleRoIAlign",
+    "MultiScaleRoIAlignRotated",
     "PSRoIAlign",
     "PSRoIPool",
     "PaddedNMS",
@@ -52,6 +60,7 @@ __all__ = [
     "Unfold",
     "__version__",
     "accelerate",
+    "bezier_align",
     "box_iou",
     "build_info",
     "compat",
@@ -60,6 +69,7 @@ __all__ = [
     "fold",
     "images2neibs",
     "multiscale_roi_align",
+    "multiscale_roi_align_rotated",
     "nms",
     "padded_nms",
     "paste_masks",

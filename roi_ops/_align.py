@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops import _trial
-from roi_ops._arguments import Boxes, PerAxis, Tensors, is_scripting
+from roi_ops import _scripting, _trial
+from roi_ops._arguments import Boxes, PerAxis, Scale, Tensors, is_scripting
 from roi_ops._module import SamplingModule
 
 
@@ -21,17 +21,11 @@ def _check_indices(return_indices: bool, mode: str) -> None:
         raise ValueError(f"return_indices needs mode='max', but mode is {mode!r}")
 
 
-def _first_map(features: Tensors) -> Tensor:
-    if len(features) == 0:
-        raise ValueError("features must hold at least one map, but is empty")
-    return features[0]
-
-
 def _align(
     features: list[Tensor],
     boxes: Boxes,
     output_size: PerAxis,
-    spatial_scales: list[float],
+    scales_by_axis: list[list[float]],
     sampling_ratio: PerAxis,
     aligned: bool,
     *,
@@ -50,10 +44,10 @@ def _align(
     operator = torch.ops.roi_ops.roi_align_values if values_only else torch.ops.roi_ops.roi_align
     results = operator.default(
         features,
-        check.box_table(boxes, _first_map(features)),
+        check.box_table(boxes, check.first_map(features)),
         levels,
         None,
-        spatial_scales,
+        scales_by_axis[0],
         check.per_axis(output_size, "output_size"),
         check.per_axis(sampling_ratio, "sampling_ratio"),
         aligned,
@@ -63,6 +57,7 @@ def _align(
         canonical_size,
         canonical_level,
         check.memory_format(memory_format),
+        *scales_by_axis[1:],
     )
     return results if values_only or return_indices else results[0]
 
@@ -72,7 +67,7 @@ def roi_align(
     input: Tensor,
     boxes: Boxes,
     output_size: PerAxis,
-    spatial_scale: float = ...,
+    spatial_scale: Scale = ...,
     sampling_ratio: PerAxis = ...,
     aligned: bool = ...,
     *,
@@ -89,7 +84,7 @@ def roi_align(
     input: Tensor,
     boxes: Boxes,
     output_size: PerAxis,
-    spatial_scale: float = ...,
+    spatial_scale: Scale = ...,
     sampling_ratio: PerAxis = ...,
     aligned: bool = ...,
     *,
@@ -105,7 +100,7 @@ def roi_align(
     input: Tensor,
     boxes: Boxes,
     output_size: PerAxis,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     sampling_ratio: PerAxis = -1,
     aligned: bool = False,
     *,
@@ -118,12 +113,12 @@ def roi_align(
     """Pools each box into a grid of bins, from bilinear samples of the map.
 
     Args:
-        input: The map, (N, C, H, W).
+        input: The map, (N, C, H, W), of floats, uint8 or bool.
         boxes: (K, 5) rows of (image, x1, y1, x2, y2) in image pixels, or one (L, 4) tensor for each image.
             A row with image -1 is padding, and gives zeros. The coordinates get a gradient, for which the size of an
             adaptive grid counts as a constant.
         output_size: Bins, as an int or (height, width).
-        spatial_scale: Map pixels per image pixel.
+        spatial_scale: Map pixels per image pixel, as a number or (sy, sx).
         sampling_ratio: Samples in a bin, as an int or (height, width). Zero or less means one for each map pixel.
         aligned: Shift boxes by half a pixel, so that pixel centres lie at .5.
         mode: ``"avg"`` or ``"max"`` of the samples in a bin.
@@ -133,14 +128,15 @@ def roi_align(
         memory_format: Layout of the result; by default that of ``input``.
 
     Returns:
-        (K, C, height, width) in the dtype of ``input``, and the indices if they are asked for.
+        (K, C, height, width) in the dtype of ``input``, or float32 for uint8 and bool, and the indices if they are
+        asked for.
     """
     _check_indices(return_indices, mode)
     results: Tensor | tuple[Tensor, Tensor] = _align(
         [check.tensor(input, "input")],
         boxes,
         output_size,
-        [check.number(spatial_scale, "spatial_scale")],
+        [[scale] for scale in check.scale(spatial_scale)],
         sampling_ratio,
         aligned,
         mode=mode,
@@ -156,7 +152,7 @@ def multiscale_roi_align(
     features: Sequence[Tensor],
     boxes: Boxes,
     output_size: PerAxis,
-    spatial_scales: Sequence[float],
+    spatial_scales: Sequence[Scale],
     sampling_ratio: PerAxis = -1,
     aligned: bool = False,
     *,
@@ -175,7 +171,7 @@ def multiscale_roi_align(
 
     Args:
         features: The maps, (N, C, H, W) with any H and W, in any order.
-        spatial_scales: Map pixels per image pixel, for each map.
+        spatial_scales: Map pixels per image pixel, for each map. A pair (sy, sx) has the level of ``sqrt(sy * sx)``.
         canonical_size: The side of a box that belongs to ``canonical_level``.
         canonical_level: See ``canonical_size``.
         levels: (K,) integers: the index in ``features`` of each box's map, in place of the choice by size.
@@ -186,7 +182,7 @@ def multiscale_roi_align(
         check.tensors(features, "features"),
         boxes,
         output_size,
-        check.number_list(spatial_scales, "spatial_scales"),
+        check.pyramid_scales(spatial_scales),
         sampling_ratio,
         aligned,
         mode=mode,
@@ -231,7 +227,7 @@ class RoIAlign(_AlignModule):
     def __init__(
         self,
         output_size: PerAxis,
-        spatial_scale: float = 1.0,
+        spatial_scale: Scale = 1.0,
         sampling_ratio: PerAxis = -1,
         aligned: bool = False,
         *,
@@ -249,8 +245,9 @@ class RoIAlign(_AlignModule):
 
     def _operator_keywords(self) -> dict[str, Any]:
         _check_indices(self.return_indices, self.mode)
-        one_map = {"spatial_scales": [self.spatial_scale], "canonical_size": 224, "canonical_level": 4}
-        return self._keywords() | one_map | {"offset": _shift(self.aligned, self.offset)}
+        scales = _scripting.by_axis("spatial_scales", check.pyramid_scales([self.spatial_scale], "spatial_scale"))
+        one_map = {"canonical_size": 224, "canonical_level": 4}
+        return self._keywords() | scales | one_map | {"offset": _shift(self.aligned, self.offset)}
 
     # With no annotation, TorchScript infers the one type of result that `return_indices` selects.
     def forward(self, input: Tensor, boxes: Boxes):  # type: ignore[no-untyped-def]
@@ -273,7 +270,7 @@ class MultiScaleRoIAlign(_AlignModule):
     def __init__(
         self,
         output_size: PerAxis,
-        spatial_scales: Sequence[float],
+        spatial_scales: Sequence[Scale],
         sampling_ratio: PerAxis = -1,
         aligned: bool = False,
         *,
@@ -290,11 +287,12 @@ class MultiScaleRoIAlign(_AlignModule):
         _trial.check_settings(self, self.forward, _trial.pyramid(spatial_scales), _trial.BOXES)
 
     def _operator_keywords(self) -> dict[str, Any]:
-        return self._keywords() | {"offset": _shift(self.aligned, None)}
+        scales = _scripting.by_axis("spatial_scales", check.pyramid_scales(self.spatial_scales))
+        return self._keywords() | scales | {"offset": _shift(self.aligned, None)}
 
     def forward(self, features: Tensors, boxes: Boxes, levels: Tensor | None = None) -> Tensor:
         if not is_scripting():
             return self._call(multiscale_roi_align, features, boxes, levels=levels)
-        table = check.box_table(boxes, _first_map(features))
+        table = check.box_table(boxes, check.first_map(features))
         pooled: Tensor = torch.ops.roi_ops.roi_align_values(features, table, levels, None, *self._operands)
         return pooled

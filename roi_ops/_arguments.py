@@ -23,6 +23,7 @@ else:
 
 Boxes = Tensor | Tensors
 PerAxis = int | Sequence[int]
+Scale = float | Sequence[float]
 
 _T = TypeVar("_T")
 _PYTHON = (int, float, bool, list, tuple, torch.SymInt, torch.SymFloat)
@@ -109,6 +110,37 @@ def number_list(values: Sequence[float], name: str) -> list[float]:
     return [number(value, name) for value in values]
 
 
+def scale(value: Scale, name: str = "spatial_scale") -> list[float]:
+    """One scale for both axes, or those of y and x."""
+    value = plain(value)
+    if not isinstance(value, (list, tuple)):
+        return [number(value, name)]  # type: ignore[arg-type]
+    if len(value) != 2:
+        raise ValueError(f"{name} must be a number or a pair (sy, sx), but is {value}")
+    return [number(entry, name) for entry in value]
+
+
+def rotated_scale(value: float, name: str = "spatial_scale") -> float:
+    value = plain(value)
+    if isinstance(value, (list, tuple)):
+        raise ValueError(f"{name} must be one number for rotated boxes, which a pair would shear, but is {value}")
+    return number(value, name)
+
+
+def per_map(convert: Callable[[Any, str], _T], values: Sequence[Any], name: str = "spatial_scales") -> list[_T]:
+    values = [plain(row) for row in values] if getattr(values, "ndim", 0) == 2 else plain(values)
+    if not isinstance(values, (list, tuple)):
+        raise _wrong_type(name, "a list or tuple of numbers", values)
+    return [convert(value, name) for value in values]
+
+
+def pyramid_scales(values: Sequence[Scale], name: str = "spatial_scales") -> list[list[float]]:
+    """As `scale`, with a list in place of each number."""
+    scales = per_map(scale, values, name)
+    y = [own[0] for own in scales]
+    return [y, [own[-1] for own in scales]] if any(len(own) == 2 for own in scales) else [y]
+
+
 def entries(value: Any) -> Any:
     """As `plain`, but the sizes in a trace stay tensors."""
     if type(value) in _PYTHON:
@@ -134,35 +166,43 @@ def shape_text(tensor: Tensor) -> str:
         return str(tuple(tensor.shape))
 
 
-def _check_box_list(boxes: Tensors, values: int) -> None:
+def first_map(features: Tensors) -> Tensor:
+    if len(features) == 0:
+        raise ValueError("features must hold at least one map, but is empty")
+    return features[0]
+
+
+def _check_box_list(boxes: Tensors, values: int, name: str) -> None:
     if not isinstance(boxes, (list, tuple)):
-        raise _wrong_type("boxes", f"a (K, {values + 1}) tensor or a list of (L, {values}) tensors", boxes)
-    tensors(boxes, "boxes")
+        raise _wrong_type(name, f"a (K, {values + 1}) tensor or a list of (L, {values}) tensors", boxes)
+    tensors(boxes, name)
 
 
-def box_table(boxes: Boxes, features: Tensor, num_images: int | None = None, values: int = 4) -> Tensor:
+def box_table(
+    boxes: Boxes, features: Tensor, num_images: int | None = None, values: int = 4, name: str = "boxes"
+) -> Tensor:
     """The boxes as one tensor with the image before each box's `values`. By default `features` gives the images.
 
     TorchScript can compile it.
     """
     if isinstance(boxes, Tensor):
         if not is_scripting():
-            tensor(boxes, "boxes")
+            tensor(boxes, name)
         return boxes
     if not is_scripting():
-        _check_box_list(boxes, values)
+        _check_box_list(boxes, values, name)
     if num_images is None and features.dim() == (5 if values == 6 else 4):
         num_images = features.shape[0]
     if num_images is not None and len(boxes) != num_images:
-        raise ValueError(f"boxes must hold a tensor for each of the {num_images} images, but holds {len(boxes)}")
+        raise ValueError(f"{name} must hold a tensor for each of the {num_images} images, but holds {len(boxes)}")
     dtype = torch.float32  # at least: 16 bits would round the image index
     for image, own in enumerate(boxes):
         if own.dim() != 2 or own.shape[1] != values:
-            raise ValueError(f"boxes[{image}] must have shape (L, {values}), but has shape {shape_text(own)}")
+            raise ValueError(f"{name}[{image}] must have shape (L, {values}), but has shape {shape_text(own)}")
         if own.dtype == torch.bool or own.is_complex():
-            raise TypeError(f"boxes[{image}] must have a float or integer dtype, but has {own.dtype}")
+            raise TypeError(f"{name}[{image}] must have a float or integer dtype, but has {own.dtype}")
         if own.device != features.device:
-            raise ValueError(f"boxes[{image}] must be on the device {features.device}, but is on {own.device}")
+            raise ValueError(f"{name}[{image}] must be on the device {features.device}, but is on {own.device}")
         if own.dtype in (torch.float64, torch.int64, torch.int32):
             dtype = torch.float64
     if len(boxes) == 0:

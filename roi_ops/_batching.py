@@ -12,10 +12,12 @@ from roi_ops import _library  # noqa: F401 (defines the operators)
 _REGION_OPERATORS = (
     *("roi_align", "roi_align_rotated", "roi_align_3d", "roi_pool", "precise_roi_pool"),
     *("ps_roi_align", "ps_roi_pool", "deform_roi_pool", "deform_ps_roi_pool"),
+    *("multiscale_roi_align_rotated", "bezier_align"),
 )
 _PARAMETERS = (
     *("roi_align_boxes", "roi_align_rotated_boxes", "roi_align_3d_boxes", "precise_roi_pool_boxes"),
     *("ps_roi_align_boxes", "deform_roi_pool_offsets", "deform_ps_roi_pool_offsets"),
+    "multiscale_roi_align_rotated_boxes",
 )
 _WITH_A_ROW_FOR_EACH_BOX = ("grad", "tangent", "boxes", "levels", "indices", "offsets")
 
@@ -29,7 +31,7 @@ class _Call:
     """An operator with its arguments by name, some of which have a batch axis."""
 
     def __init__(self, operator: Any, size: int, axes: tuple[Any, ...], values: tuple[Any, ...]) -> None:
-        names = [argument.name for argument in operator._schema.arguments]
+        names = ["boxes" if argument.name == "curves" else argument.name for argument in operator._schema.arguments]
         self.operator = operator
         self.size = size
         self.values = dict(zip(names, values, strict=False))  # torch leaves out trailing defaults
@@ -148,7 +150,7 @@ def _fold_tensors(call: _Call) -> None:
             call.fold(name)
 
 
-def _paste(call: _Call) -> tuple[Any, Any]:
+def _by_rows(call: _Call) -> tuple[Any, Any]:
     _fold_tensors(call)
     return call.unfolded(call.run())
 
@@ -188,7 +190,7 @@ def _register(rule: Callable[[_Call], tuple[Any, Any]], *names: str) -> None:
         call = _Call(operator, info.batch_size, axes, values)
         return rule(call) if call.size > 0 else _on_an_empty_batch(rule, call)
 
-    for name in names:
+    for name in filter(partial(hasattr, torch.ops.roi_ops), names):
         torch.library.register_vmap(f"roi_ops::{name}", partial(apply, getattr(torch.ops.roi_ops, name).default))
 
 
@@ -197,7 +199,8 @@ _register(_pool, "roi_align_values", "roi_pool_values")
 _register(_pool_transposed, *(f"{name}_backward" for name in _REGION_OPERATORS))
 _register(_by_images, "windows", "windows_transpose", "roi_score_pool")
 _register(_score_slots, "roi_score_slots")
-_register(_paste, "paste_masks", "paste_masks_backward")
+_register(_by_rows, "paste_masks", "paste_masks_backward")
+_register(_by_rows, *(f"align_orientations{kind}" for kind in ("", "_backward", "_boxes_backward", "_boxes_tangent")))
 _register(_padded_nms, "padded_nms")
 _register(_box_iou, "box_iou")
 _register(_refuse_nms, "nms")

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from roi_ops import _arguments as check
 from roi_ops import _trial
-from roi_ops._arguments import Boxes, PerAxis, is_scripting
+from roi_ops._arguments import Boxes, PerAxis, Scale, is_scripting
 from roi_ops._module import SamplingModule
 
 
@@ -18,7 +18,7 @@ def deform_ps_roi_pool(
     boxes: Boxes,
     offsets: Tensor | None,
     output_size: PerAxis,
-    spatial_scale: float = ...,
+    spatial_scale: Scale = ...,
     *,
     sampling_ratio: PerAxis = ...,
     group_size: int = ...,
@@ -34,7 +34,7 @@ def deform_ps_roi_pool(
     boxes: Boxes,
     offsets: Tensor | None,
     output_size: PerAxis,
-    spatial_scale: float = ...,
+    spatial_scale: Scale = ...,
     *,
     sampling_ratio: PerAxis = ...,
     group_size: int = ...,
@@ -49,7 +49,7 @@ def deform_ps_roi_pool(
     boxes: Boxes,
     offsets: Tensor | None,
     output_size: PerAxis,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     *,
     sampling_ratio: PerAxis = 4,
     group_size: int = 1,
@@ -65,7 +65,7 @@ def deform_ps_roi_pool(
         offsets: (K, 2 * classes, parts high, parts wide), an x and a y plane for each class, or None to move nothing.
             The classes share out the C channels, and the parts the bins. They may be float32 beside 16-bit features.
         output_size: Bins, as an int or (height, width).
-        spatial_scale: Map pixels per image pixel.
+        spatial_scale: Map pixels per image pixel, as a number or (sy, sx).
         sampling_ratio: Samples in a bin, as an int or (height, width); at least 1.
         group_size: The bins fall into this many groups along each axis, and each group reads channels of its own.
         offset_scale: An offset of 1 moves a bin by this share of its box.
@@ -74,19 +74,21 @@ def deform_ps_roi_pool(
         memory_format: Layout of the result; by default that of ``input``.
 
     Returns:
-        (K, C, height, width) in the dtype of ``input``, and the counts if they are asked for.
+        (K, C, height, width) in the dtype that :func:`roi_align` gives, and the counts if they are asked for.
     """
+    scales = check.scale(spatial_scale)
     pooled, counts = torch.ops.roi_ops.deform_ps_roi_pool.default(
         check.tensor(input, "input"),
         check.box_table(boxes, input),
         None if offsets is None else check.tensor(offsets, "offsets"),
         check.per_axis(output_size, "output_size"),
-        check.number(spatial_scale, "spatial_scale"),
+        scales[0],
         check.per_axis(sampling_ratio, "sampling_ratio"),
         check.integer(group_size, "group_size"),
         check.number(offset_scale, "offset_scale"),
         check.memory_format(memory_format),
         check.flag(return_counts, "return_counts"),
+        *scales[1:],
     )
     return (pooled, counts) if return_counts else pooled
 
@@ -104,7 +106,7 @@ class DeformPSRoIPool(SamplingModule):
     def __init__(
         self,
         output_size: PerAxis,
-        spatial_scale: float = 1.0,
+        spatial_scale: Scale = 1.0,
         *,
         sampling_ratio: PerAxis = 4,
         group_size: int = 1,
@@ -134,7 +136,7 @@ def deform_roi_pool(
     boxes: Boxes,
     offsets: Tensor | None,
     output_size: PerAxis,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     *,
     sampling_ratio: PerAxis = -1,
     offset_scale: float = 0.1,
@@ -148,15 +150,17 @@ def deform_roi_pool(
 
     The other arguments are those of :func:`roi_align`. The input and the offsets get a gradient, and boxes get none.
     """
+    scales = check.scale(spatial_scale)
     pooled: Tensor = torch.ops.roi_ops.deform_roi_pool.default(
         check.tensor(input, "input"),
         check.box_table(boxes, input),
         None if offsets is None else check.tensor(offsets, "offsets"),
         check.per_axis(output_size, "output_size"),
-        check.number(spatial_scale, "spatial_scale"),
+        scales[0],
         check.per_axis(sampling_ratio, "sampling_ratio"),
         check.number(offset_scale, "offset_scale"),
         check.memory_format(memory_format),
+        *scales[1:],
     )
     return pooled
 
@@ -170,7 +174,7 @@ class DeformRoIPool(SamplingModule):
     def __init__(
         self,
         output_size: PerAxis,
-        spatial_scale: float = 1.0,
+        spatial_scale: Scale = 1.0,
         *,
         sampling_ratio: PerAxis = -1,
         offset_scale: float = 0.1,
@@ -214,7 +218,7 @@ class DeformPSRoIPoolPack(nn.Module):
         self,
         output_size: PerAxis,
         out_channels: int,
-        spatial_scale: float = 1.0,
+        spatial_scale: Scale = 1.0,
         *,
         sampling_ratio: PerAxis = 4,
         group_size: int = 1,

@@ -62,6 +62,10 @@ class PoolingModule(ScriptableModule):
         self.output_size = output_size
         self.memory_format = memory_format
 
+    def _operator_keywords(self) -> dict[str, Any]:
+        keywords = self._keywords()
+        return keywords | _scripting.by_axis("spatial_scale", check.scale(keywords["spatial_scale"]))
+
     # Kept by name, because torch.save cannot pickle a memory format.
     @property
     def memory_format(self) -> torch.memory_format:

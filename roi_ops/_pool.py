@@ -5,7 +5,7 @@ from torch import Tensor
 
 from roi_ops import _arguments as check
 from roi_ops import _trial
-from roi_ops._arguments import Boxes, PerAxis, is_scripting
+from roi_ops._arguments import Boxes, PerAxis, Scale, is_scripting
 from roi_ops._module import PoolingModule
 
 
@@ -13,7 +13,7 @@ def roi_pool(
     input: Tensor,
     boxes: Boxes,
     output_size: PerAxis,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     *,
     mode: str = "max",
     convention: str = "torchvision",
@@ -27,15 +27,17 @@ def roi_pool(
 
     The other arguments are those of :func:`roi_align`.
     """
+    scales = check.scale(spatial_scale)
     pooled: Tensor = torch.ops.roi_ops.roi_pool_values.default(
         check.tensor(input, "input"),
         check.box_table(boxes, input),
         None,
         check.per_axis(output_size, "output_size"),
-        check.number(spatial_scale, "spatial_scale"),
+        scales[0],
         check.instance(mode, str, "mode"),
         check.instance(convention, str, "convention"),
         check.memory_format(memory_format),
+        *scales[1:],
     )
     return pooled
 
@@ -49,7 +51,7 @@ class RoIPool(PoolingModule):
     def __init__(
         self,
         output_size: PerAxis,
-        spatial_scale: float = 1.0,
+        spatial_scale: Scale = 1.0,
         *,
         mode: str = "max",
         convention: str = "torchvision",
@@ -73,7 +75,7 @@ def precise_roi_pool(
     input: Tensor,
     boxes: Boxes,
     output_size: PerAxis,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     *,
     memory_format: torch.memory_format = torch.preserve_format,
 ) -> Tensor:
@@ -81,12 +83,14 @@ def precise_roi_pool(
 
     The arguments are those of :func:`roi_align`. Boxes are not shifted by half a pixel, and they get a gradient.
     """
+    scales = check.scale(spatial_scale)
     pooled: Tensor = torch.ops.roi_ops.precise_roi_pool.default(
         check.tensor(input, "input"),
         check.box_table(boxes, input),
         check.per_axis(output_size, "output_size"),
-        check.number(spatial_scale, "spatial_scale"),
+        scales[0],
         check.memory_format(memory_format),
+        *scales[1:],
     )
     return pooled
 
@@ -100,7 +104,7 @@ class PreciseRoIPool(PoolingModule):
     def __init__(
         self,
         output_size: PerAxis,
-        spatial_scale: float = 1.0,
+        spatial_scale: Scale = 1.0,
         *,
         memory_format: torch.memory_format = torch.preserve_format,
     ) -> None:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from roi_ops import _arguments as check
 from roi_ops import _trial
-from roi_ops._arguments import Boxes, PerAxis, is_scripting
+from roi_ops._arguments import Boxes, PerAxis, Scale, is_scripting
 from roi_ops._module import PoolingModule, SamplingModule
 
 
@@ -13,7 +13,7 @@ def ps_roi_align(
     input: Tensor,
     boxes: Boxes,
     output_size: PerAxis,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     sampling_ratio: PerAxis = -1,
     *,
     memory_format: torch.memory_format = torch.preserve_format,
@@ -23,13 +23,15 @@ def ps_roi_align(
     ``input`` is (N, C * height * width, H, W), and the result (K, C, height, width). The coordinates of the boxes get a
     gradient, for which the size of an adaptive grid counts as a constant.
     """
+    scales = check.scale(spatial_scale)
     pooled: Tensor = torch.ops.roi_ops.ps_roi_align.default(
         check.tensor(input, "input"),
         check.box_table(boxes, input),
         check.per_axis(output_size, "output_size"),
-        check.number(spatial_scale, "spatial_scale"),
+        scales[0],
         check.per_axis(sampling_ratio, "sampling_ratio"),
         check.memory_format(memory_format),
+        *scales[1:],
     )
     return pooled
 
@@ -43,7 +45,7 @@ class PSRoIAlign(SamplingModule):
     def __init__(
         self,
         output_size: PerAxis,
-        spatial_scale: float = 1.0,
+        spatial_scale: Scale = 1.0,
         sampling_ratio: PerAxis = -1,
         *,
         memory_format: torch.memory_format = torch.preserve_format,
@@ -64,7 +66,7 @@ def ps_roi_pool(
     input: Tensor,
     boxes: Boxes,
     output_size: PerAxis,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scale = 1.0,
     *,
     memory_format: torch.memory_format = torch.preserve_format,
 ) -> Tensor:
@@ -72,12 +74,14 @@ def ps_roi_pool(
 
     As in torchvision, the last row and column of the map are never read.
     """
+    scales = check.scale(spatial_scale)
     pooled: Tensor = torch.ops.roi_ops.ps_roi_pool.default(
         check.tensor(input, "input"),
         check.box_table(boxes, input),
         check.per_axis(output_size, "output_size"),
-        check.number(spatial_scale, "spatial_scale"),
+        scales[0],
         check.memory_format(memory_format),
+        *scales[1:],
     )
     return pooled
 
@@ -91,7 +95,7 @@ class PSRoIPool(PoolingModule):
     def __init__(
         self,
         output_size: PerAxis,
-        spatial_scale: float = 1.0,
+        spatial_scale: Scale = 1.0,
         *,
         memory_format: torch.memory_format = torch.preserve_format,
     ) -> None:

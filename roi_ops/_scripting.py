@@ -32,7 +32,16 @@ def _constant(value: Any, argument: Any) -> object:
 def operands(operator: str, settings: dict[str, Any]) -> tuple[object, ...]:
     """The arguments of an operator that follow its tensors, checked and in the order and the types of its schema."""
     arguments = getattr(torch.ops.roi_ops, operator).default._schema.arguments
-    return tuple(_constant(settings[entry.name], entry) for entry in arguments if "Tensor" not in str(entry.type))
+    return tuple(
+        _constant(settings.get(entry.name, entry.default_value), entry)
+        for entry in arguments
+        if "Tensor" not in str(entry.type)
+    )
+
+
+def by_axis(name: str, scales: list[Any]) -> dict[str, Any]:
+    """The result of `check.scale` or `check.pyramid_scales`, under the names that schemas have for it."""
+    return dict(zip((name, f"{name}_x"), scales, strict=False))
 
 
 def per_axis(value: Any, axes: int) -> list[int]:

@@ -14,6 +14,7 @@ Shape = tuple[int, ...]
 MAP: Shape = (0, 0, 1, 1)
 BOXES: Shape = (0, 5)
 ROTATED_BOXES: Shape = (0, 6)
+CURVES: Shape = (0, 17)
 
 # Whether windows fit depends on the real input, or on an output_size that is assigned for each one.
 WINDOWS_DO_NOT_FIT = r"\b(inp|input|windows?)\b"
@@ -25,13 +26,14 @@ _OPTIONAL = ("offset", "max_boxes")
 
 def _is_unfinished(value: object, is_optional: bool) -> bool:
     """A program may assign a setting later, or give a tensor its value later."""
-    entries = value if isinstance(value, (list, tuple)) else [value]
-    return any((entry is None and not is_optional) or isinstance(entry, Tensor) for entry in entries)
+    if isinstance(value, (list, tuple)):
+        return any(_is_unfinished(entry, is_optional) for entry in value)
+    return (value is None and not is_optional) or isinstance(value, Tensor)
 
 
 def length(setting: Any) -> int:
     """The entries of a setting, or 0 if it is no sequence."""
-    return len(setting) if isinstance(setting, (list, tuple)) or getattr(setting, "ndim", 0) == 1 else 0
+    return len(setting) if isinstance(setting, (list, tuple)) or getattr(setting, "ndim", 0) >= 1 else 0
 
 
 def pyramid(scales: Any) -> list[Shape]:
