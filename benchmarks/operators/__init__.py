@@ -2,14 +2,19 @@
 
 from functools import partial
 
+import torch
+
 from ..case import Operator
 from ..results import FORWARD_ONLY, WALL_TIME
 from ..sweep import SWEEP
 from ..workloads import (
+    BEZIER,
+    BYTE_MAPS,
     DEFORMABLE,
     DEFORMABLE_ALIGN,
     IOU,
     NMS,
+    ORIENTATIONS,
     PASTE,
     POSITION_SENSITIVE,
     PRECISE,
@@ -17,6 +22,8 @@ from ..workloads import (
     ROTATED,
     ROTATED_IOU,
     ROTATED_NMS,
+    ROTATED_PYRAMIDS,
+    SCALE_PAIRS,
     SCORES,
     VOLUMES,
     WINDOWS,
@@ -24,8 +31,10 @@ from ..workloads import (
 )
 from . import (
     align_variants,
+    bezier_align,
     box_iou,
     deform_ps_roi_pool,
+    map_forms,
     nms,
     paste_masks,
     position_sensitive,
@@ -39,6 +48,7 @@ from .growth import GROWTH
 from .other_models import OTHER_MODELS
 
 _on_boxes = partial(Operator, layouts=["contiguous"], dtypes=["float32", "float64"])
+_on_bytes = partial(Operator, workloads=BYTE_MAPS, dtypes=["float32"], timing=FORWARD_ONLY)
 _pasting = partial(Operator, workloads=PASTE, layouts=["contiguous"])
 
 OPERATORS = {
@@ -47,6 +57,9 @@ OPERATORS = {
     "roi_align_box_gradient": Operator(roi_align.box_gradient, WORKLOADS, SWEEP),
     "roi_align_to_contiguous": Operator(roi_align.to_contiguous, WORKLOADS, SWEEP, layouts=["channels_last"]),
     "roi_align_rotated": Operator(align_variants.rotated, ROTATED),
+    "multiscale_roi_align_rotated": Operator(roi_align.rotated_pyramid, ROTATED_PYRAMIDS),
+    "orientations": Operator(align_variants.orientations, ORIENTATIONS),
+    "bezier_align": Operator(bezier_align.build, BEZIER),
     "roi_align_3d": Operator(roi_align_3d.build, VOLUMES),
     "roi_pool": Operator(roi_pool.maximum, ROI_POOL),
     "roi_pool_avg": Operator(roi_pool.average, ROI_POOL),
@@ -55,6 +68,9 @@ OPERATORS = {
     "precise_roi_pool": Operator(align_variants.precise, PRECISE),
     "deform_roi_pool": Operator(align_variants.deformable, DEFORMABLE_ALIGN),
     "deform_ps_roi_pool": Operator(deform_ps_roi_pool.build, DEFORMABLE),
+    "uint8_maps": _on_bytes(partial(map_forms.of_bytes, dtype=torch.uint8)),
+    "bool_maps": _on_bytes(partial(map_forms.of_bytes, dtype=torch.bool)),
+    "scale_pairs": Operator(map_forms.pair_of_scales, SCALE_PAIRS),
     "unfold": Operator(windows.unfold, WINDOWS, layouts=["contiguous"]),
     "sliding_window": Operator(windows.sliding_window, WINDOWS, layouts=["contiguous"]),
     "roi_score_pool": Operator(roi_score_pool.build, SCORES, layouts=["contiguous"]),

@@ -1,11 +1,10 @@
-"""Operators that torchvision lacks, against its RoIAlign on the same boxes."""
+"""Operators that torchvision lacks, against its RoIAlign on the same boxes or against our own nearest call."""
 
-import math
-
-import torch
+from dataclasses import replace
 
 import roi_ops
 
+from .. import workloads
 from ..case import Case, Contender, Setting
 from ..workloads import Workload
 from .one_map import OneMap
@@ -31,8 +30,17 @@ def precise(load_and_gradient: tuple[Workload, bool], setting: Setting) -> Case:
 def rotated(load_and_angle: tuple[Workload, float], setting: Setting) -> Case:
     load, greatest_degrees = load_and_angle
     inputs = OneMap(load, setting)
-    images, first, last = inputs.rois.split([1, 2, 2], 1)
-    angles = math.radians(greatest_degrees) * (2 * torch.rand(images.shape) - 1).to(images)
-    boxes = torch.cat([images, (first + last) / 2, last - first, angles], 1)
+    boxes = workloads.rotated_rois(inputs.rois, greatest_degrees)
     ours = inputs.ours(roi_ops.roi_align_rotated, boxes, sampling_ratio=load.sampling_ratio)
     return _case(ours, inputs, load, comparable=greatest_degrees == 0)
+
+
+def orientations(load_and_count: tuple[Workload, int], setting: Setting) -> Case:
+    load, count = load_and_count
+    inputs = OneMap(load, setting)
+    boxes = workloads.rotated_rois(inputs.rois, 180)
+    ours, plain = (
+        inputs.ours(roi_ops.roi_align_rotated, boxes, sampling_ratio=load.sampling_ratio, aligned=False, orientations=n)
+        for n in (count, 1)
+    )
+    return Case(ours, [replace(plain, name="own single orientation")], ours.reached_bytes(), comparable=False)

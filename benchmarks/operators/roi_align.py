@@ -76,6 +76,14 @@ def box_gradient(load: Workload, setting: Setting) -> Case:
     return replace(inputs.case(inputs.ours(), fixed), same_gradients=False)
 
 
+def rotated_pyramid(load: Workload, setting: Setting) -> Case:
+    inputs = _Inputs(load, setting)
+    arguments = (inputs.maps, workloads.rotated_rois(inputs.rois, 180), load.output_size, inputs.scales)
+    pool = partial(roi_ops.multiscale_roi_align_rotated, *arguments, load.sampling_ratio)
+    upright = inputs.ours("own upright pyramid", aligned=True)
+    return inputs.case(Contender("roi_ops", pool, inputs.maps), upright, comparable=False)
+
+
 def to_contiguous(load: Workload, setting: Setting) -> Case:
     inputs = _Inputs(load, setting)
     return inputs.case(inputs.ours(memory_format=torch.contiguous_format), inputs.ours("own channels_last"))
