@@ -38,7 +38,7 @@ _REPLACEMENTS = {
     "detectron2.layers.roi_align_rotated.ROIAlignRotated": "compat.detectron2.ROIAlignRotated",
     "detectron2.modeling.poolers.ROIPooler": "compat.detectron2.ROIPooler",
 }
-# Settings that a replacement has and its original lacks.
+# Settings that a replacement has, with no default on its class, and that its original lacks.
 _ADDED_SETTINGS = {"Fold": {"reduce": "sum"}}
 
 
@@ -61,8 +61,10 @@ def _obstacle(module: nn.Module) -> str | None:
         return "it is a subclass"
     if "forward" in vars(module):
         return "its forward has been replaced"
-    for setting in getattr(operator.attrgetter(target)(roi_ops), "_settings", ()):
-        if not hasattr(module, setting) and setting not in _ADDED_SETTINGS.get(target, {}):
+    replacement = operator.attrgetter(target)(roi_ops)
+    for setting in getattr(replacement, "_settings", ()):
+        has_default = hasattr(replacement, setting) or setting in _ADDED_SETTINGS.get(target, {})
+        if not has_default and not hasattr(module, setting):
             return f"it has no attribute {setting}"
     # Our ROIPooler does not call its levels with their own boxes alone.
     for level in getattr(module, "level_poolers", ()):

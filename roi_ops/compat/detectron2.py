@@ -17,7 +17,7 @@ from roi_ops import _align, _fallback, _pool, _public, _rotated, _trial
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis, Tensors, is_scripting
 from roi_ops._module import OperatorModule, ScriptableModule
-from roi_ops.compat import _boxes, _swapped
+from roi_ops.compat import _boxes, _maps, _swapped
 from roi_ops.compat._detectron2_detections import (
     batched_nms,
     batched_nms_rotated,
@@ -100,10 +100,10 @@ class ROIAlign(_Level):
 
     def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
         return roi_ops.roi_align(
-            _dequantized(input),
+            _maps.floating(_dequantized(input)),
             _boxes.checked_rois(rois, 5).detach(),
             whole(self.output_size),
-            self.spatial_scale,
+            _maps.scale(self.spatial_scale),
             whole(self.sampling_ratio),
             self.aligned,
             memory_format=torch.contiguous_format,
@@ -112,7 +112,7 @@ class ROIAlign(_Level):
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         if not is_scripting():
             return self._serve(self._pool, input, rois)
-        input, boxes = _dequantized(input), _boxes.checked_rois(rois, 5).detach()
+        input, boxes = _maps.floating(_dequantized(input)), _boxes.checked_rois(rois, 5).detach()
         pooled: Tensor = torch.ops.roi_ops.roi_align([input], boxes, None, None, *self._operands)[0]
         return pooled
 
@@ -130,10 +130,10 @@ class ROIAlignRotated(_Level):
 
     def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
         return roi_ops.roi_align_rotated(
-            input,
+            _maps.floating(input),
             _boxes.checked_rois(rois, 6).detach(),
             whole(self.output_size),
-            self.spatial_scale,
+            _maps.scale(self.spatial_scale),
             whole(self.sampling_ratio),
             degrees=True,
             memory_format=torch.contiguous_format,
@@ -142,7 +142,7 @@ class ROIAlignRotated(_Level):
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         if not is_scripting():
             return self._serve(self._pool, input, rois)
-        boxes = _boxes.checked_rois(rois, 6).detach()
+        input, boxes = _maps.floating(input), _boxes.checked_rois(rois, 6).detach()
         pooled: Tensor = torch.ops.roi_ops.roi_align_rotated(input, boxes, *self._operands)
         return pooled
 
@@ -157,11 +157,10 @@ class _RoIPool(_Level):
         self._check_settings(self.forward)
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
-        boxes = _boxes.checked_rois(rois, 5).detach()
+        input, boxes = _maps.floating(input), _boxes.checked_rois(rois, 5).detach()
         if not is_scripting():
-            return roi_ops.roi_pool(
-                input, boxes, self.output_size, self.spatial_scale, memory_format=torch.contiguous_format
-            )
+            scale = _maps.scale(self.spatial_scale)
+            return roi_ops.roi_pool(input, boxes, self.output_size, scale, memory_format=torch.contiguous_format)
         pooled: Tensor = torch.ops.roi_ops.roi_pool_values(input, boxes, None, *self._operands)
         return pooled
 
@@ -282,12 +281,11 @@ class ROIPooler(OperatorModule):
 
         levels = self._levels(table)
         if isinstance(first, ROIAlign) and all(_samples_alike(first, pooler) for pooler in poolers):
-            maps = [_dequantized(feature) for feature in maps]
             return roi_ops.multiscale_roi_align(
-                [feature.to(maps[0].dtype) for feature in maps],
+                _maps.alike([_dequantized(feature) for feature in maps], "x"),
                 table,
                 whole(self.output_size),
-                [pooler.spatial_scale for pooler in poolers],
+                [_maps.scale(pooler.spatial_scale) for pooler in poolers],
                 whole(first.sampling_ratio),
                 first.aligned,
                 levels=levels,

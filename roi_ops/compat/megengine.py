@@ -9,7 +9,7 @@ from roi_ops import _align, _deform, _pool, _trial, _windows
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis
 from roi_ops._module import OperatorModule
-from roi_ops.compat import _boxes, _names
+from roi_ops.compat import _boxes, _maps, _names
 from roi_ops.compat._settings import whole
 
 __all__ = [
@@ -53,10 +53,10 @@ def roi_align(
 ) -> Tensor:
     """``megengine.functional.vision.roi_align``. A ``sample_points`` of 0 is adaptive."""
     return _roi_align(
-        inp,
+        _maps.floating(inp, "inp"),
         _boxes.detached(rois, "rois"),
         whole(output_shape),
-        spatial_scale,
+        _maps.scale(spatial_scale),
         whole(sample_points),
         aligned,
         mode=_mode(mode),
@@ -67,8 +67,14 @@ def roi_align(
 
 def roi_pooling(inp: Tensor, rois: Tensor, output_shape: PerAxis, mode: str = "max", scale: float = 1.0) -> Tensor:
     """``megengine.functional.vision.roi_pooling``, whose ``mode`` is ``"max"`` or ``"average"``."""
-    boxes = _boxes.detached(rois, "rois")
-    return _roi_pool(inp, boxes, whole(output_shape), scale, mode=_mode(mode), memory_format=torch.contiguous_format)
+    return _roi_pool(
+        _maps.floating(inp, "inp"),
+        _boxes.detached(rois, "rois"),
+        whole(output_shape),
+        _maps.scale(scale, "scale"),
+        mode=_mode(mode),
+        memory_format=torch.contiguous_format,
+    )
 
 
 def deformable_psroi_pooling(
@@ -88,11 +94,11 @@ def deformable_psroi_pooling(
     ``trans`` is (K, 2, part_size, part_size). Surplus rows are ignored, and so is all of it under ``no_trans``.
     """
     return _deform_ps_roi_pool(
-        inp,
+        _maps.floating(inp, "inp"),
         _boxes.detached(rois, "rois"),
         None if no_trans else _offsets(trans, check.tensor(rois, "rois"), part_size),
         whole((pooled_h, pooled_w)),
-        spatial_scale,
+        _maps.scale(spatial_scale),
         sampling_ratio=whole(sample_per_part),
         offset_scale=trans_std,
         memory_format=torch.contiguous_format,

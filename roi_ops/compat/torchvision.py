@@ -20,7 +20,7 @@ import roi_ops
 from roi_ops import _arguments as check
 from roi_ops import _fallback, _public, _tracing, _trial
 from roi_ops._arguments import Boxes, PerAxis, is_scripting
-from roi_ops.compat import _boxes, _names
+from roi_ops.compat import _boxes, _maps, _names
 from roi_ops.compat._rcnn.roi_heads import RoIHeads
 from roi_ops.compat._rcnn.rpn import RegionProposalNetwork
 from roi_ops.compat._rcnn.transform import GeneralizedRCNNTransform
@@ -67,6 +67,7 @@ def _refuse_quantized(tensor: Tensor, name: str) -> None:
 
 def _checked_table(input: Tensor, boxes: Boxes) -> Tensor:
     _refuse_quantized(check.tensor(input, "input"), "input")
+    _maps.floating(input)
     boxes = _boxes.detached(boxes, "boxes")
     for tensor in [boxes] if isinstance(boxes, Tensor) else boxes:
         _refuse_quantized(tensor, "boxes")
@@ -84,6 +85,7 @@ def _table(input: Tensor, boxes: Tensor | list[Tensor]) -> Tensor:
     if not is_scripting():
         return _checked_table(input, boxes)
     _refuse_quantized(input, "input")
+    _maps.floating(input)
     if isinstance(boxes, Tensor):
         return boxes.detach()
     return _boxes.numbered(boxes)
@@ -121,24 +123,24 @@ def _scripted_align(
 
 
 def _roi_align(input: Tensor, boxes: Boxes, size: PerAxis, scale: float, ratio: int, aligned: bool) -> Tensor:
-    table = _checked_table(input, boxes)
+    table, scale = _checked_table(input, boxes), _maps.scale(scale)
     return roi_ops.roi_align(
         input, table, whole(size), scale, whole(ratio), aligned, memory_format=torch.contiguous_format
     )
 
 
 def _roi_pool(input: Tensor, boxes: Boxes, size: PerAxis, scale: float) -> Tensor:
-    table = _checked_table(input, boxes)
+    table, scale = _checked_table(input, boxes), _maps.scale(scale)
     return roi_ops.roi_pool(input, table, whole(size), scale, memory_format=torch.contiguous_format)
 
 
 def _ps_roi_align(input: Tensor, boxes: Boxes, size: PerAxis, scale: float, ratio: int) -> Tensor:
-    table = _checked_table(input, boxes)
+    table, scale = _checked_table(input, boxes), _maps.scale(scale)
     return roi_ops.ps_roi_align(input, table, whole(size), scale, whole(ratio), memory_format=torch.contiguous_format)
 
 
 def _ps_roi_pool(input: Tensor, boxes: Boxes, size: PerAxis, scale: float) -> Tensor:
-    table = _checked_table(input, boxes)
+    table, scale = _checked_table(input, boxes), _maps.scale(scale)
     return roi_ops.ps_roi_pool(input, table, whole(size), scale, memory_format=torch.contiguous_format)
 
 
@@ -300,11 +302,10 @@ def _named_maps(x: dict[str, Tensor], names: list[str]) -> list[Tensor]:
     for name, feature in x.items():
         if name in names:
             _refuse_quantized(feature, "x")
-            # Autocast can give the layers of a pyramid different dtypes.
-            maps.append(feature.to(maps[0].dtype) if len(maps) > 0 else feature)
+            maps.append(feature)
     if len(maps) == 0:
         raise ValueError(f"x must hold a map that featmap_names {names} lists, but holds {list(x.keys())}")
-    return maps
+    return _maps.alike(maps, "x")
 
 
 def _halvings(height: int, rows: int) -> int:

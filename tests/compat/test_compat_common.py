@@ -132,6 +132,14 @@ def test_features_keep_their_dtype_under_autocast(name, dtype, device):
 
 
 @each_case
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bool], ids=str)
+def test_maps_must_hold_floats_as_in_the_originals(name, dtype):
+    module, call, input, rois = prepare(name, "cpu")
+    with pytest.raises(TypeError, match=r"^(input|inp|features|feats|x) must be float"):
+        call(module, input.to(dtype), rois)
+
+
+@each_case
 def test_pickles_and_copies(name):
     module, call, input, rois = prepare(name, "cpu")
     expected = call(module, input, rois)
@@ -175,6 +183,13 @@ def test_errors_use_the_names_of_the_original(function):
                 function(**good.arguments | {name: float("inf") if name == "spatial_scale" else bad})
 
 
+@pytest.mark.parametrize("function", GOOD_SETTINGS, ids=lambda function: f"{function.__module__}.{function.__name__}")
+def test_a_function_takes_no_pair_of_scales(function):
+    name = "scale" if function is megengine.roi_pooling else "spatial_scale"
+    with pytest.raises(TypeError, match=f"^{name} must be a number"):
+        function(torch.ones(2, 4, 8, 8), torch.tensor(UPRIGHT), **GOOD_SETTINGS[function] | {name: (1, 0.5)})
+
+
 # Settings that each module takes, with an int for every count.
 MODULES = {
     **{
@@ -213,6 +228,14 @@ def test_a_constructor_refuses_what_the_original_could_never_run(kind):
     for name, value in [("output_size", -3), *((name, "a") for name in settings if name != "featmap_names")]:
         with pytest.raises((TypeError, ValueError), match=name):
             kind(**settings | {name: value})
+
+
+@each_module
+def test_a_constructor_takes_no_pair_of_scales(kind):
+    is_pyramid = kind in (torchvision.MultiScaleRoIAlign, detectron2.ROIPooler)
+    pairs = {"scales": [(1, 0.5), (0.5, 0.25)]} if is_pyramid else {"spatial_scale": (1, 0.5)}
+    with pytest.raises(TypeError, match=r"scales? must be a number"):
+        kind(**MODULES[kind] | {"output_size": 2} | pairs)
 
 
 @each_module

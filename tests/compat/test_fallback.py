@@ -257,9 +257,22 @@ def test_what_would_crash_the_original_is_still_refused(function, arguments, err
 @each_module
 def test_what_both_refuse_gets_our_error(name, log):
     module, (input, *others), _ = prepare(name)
-    with pytest.raises(TypeError, match=r"^(input|features\[0\]|features) must|^x is"):
+    with pytest.raises(TypeError, match=r"^(input|x) must"):
         module(quantized(input) if name in ("Unfold", "Fold") else input.long(), *others)
     assert log.messages == []
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bool], ids=str)
+@pytest.mark.parametrize("name", [*ON_ONE_MAP, "MultiScaleRoIAlign"])
+def test_masks_are_refused_as_by_torchvision_even_when_scripted(name, dtype):
+    module, (input, rois), _ = prepare(name)
+    with pytest.raises(RuntimeError):
+        copy.deepcopy(MODULES[name][0])(input.to(dtype), rois)
+    with pytest.raises(TypeError, match=r"^(input|x) must be float"):
+        module(input.to(dtype), rois)
+    if name in ON_ONE_MAP:
+        with pytest.raises(torch.jit.Error, match="input must be float"):
+            script(module)(input.to(dtype), rois)
 
 
 def test_a_fold_that_was_set_to_average_does_not_fall_back(monkeypatch):
