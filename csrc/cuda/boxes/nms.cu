@@ -123,7 +123,7 @@ __device__ __noinline__ Choice choose(const unsigned* masks, unsigned* dropped, 
   unsigned mask[kMaxWarps];
 #pragma unroll
   for (int word = 0; word < kMaxWarps; ++word) {
-    mask[word] = word <= warp ? __ldcg(masks + word * blockDim.x + threadIdx.x) : 0;
+    mask[word] = word <= warp ? __ldcg(&masks[word * blockDim.x + threadIdx.x]) : 0;
   }
   const bool eligible = present && (__ldcg(dropped + warp) >> lane_id() & 1) == 0;
   bool keeps = eligible;
