@@ -6,13 +6,23 @@
 
 namespace roi_ops::cuda {
 
-// Calls body(pixel) for the groups of four pixels whose bits are set. All lanes must have the same bits.
+constexpr int kTileQuads = kTilePixels / 4;
+
+// The `quads` of a batch of contributions, the first in the lowest bits. As they come from a vote, the compiler knows
+// that the warp branches on them as one, and no branch waits for a load.
+template <int Batch, class Contribution>
+__device__ __forceinline__ unsigned quads_of_batch(const Contribution* contributions, int count) {
+  static_assert(Batch * kTileQuads <= kWarp);
+  const int index = lane_id() / kTileQuads;
+  return __ballot_sync(kAllLanes, index < count && (contributions[index].quads >> lane_id() % kTileQuads & 1) != 0);
+}
+
+// Calls body(pixel) for the groups of four pixels whose bits are set.
 template <class Body>
 __device__ __forceinline__ void for_each_quad(unsigned quads, const Body& body) {
 #pragma unroll
-  for (int quad = 0; quad < kTilePixels / 4; ++quad) {
-    // A vote shows the compiler that the warp branches as one.
-    if (__any_sync(kAllLanes, (quads >> quad & 1) != 0) != 0) {
+  for (int quad = 0; quad < kTileQuads; ++quad) {
+    if ((quads >> quad & 1) != 0) {
       asm volatile("");  // keeps the branch, where predicated instructions would save nothing
 #pragma unroll
       for (int pixel = 4 * quad; pixel < 4 * quad + 4; ++pixel) {
@@ -49,10 +59,11 @@ struct AverageContributions : ContributionsBase<S> {
   __device__ static void add(const Contribution* contributions, const Incoming* incoming, int count,
                              T (&sums)[kValues]) {
 #pragma unroll 1
-    for (int index = 0; index < count; ++index) {
-      const Contribution contribution = contributions[index];
-      const Pack<S, kLaneChannels> gradient = incoming[index].gradient[lane_id()];
-      for_each_quad(contribution.quads, [&](int pixel) {
+    for (unsigned quads = quads_of_batch<kBatch>(contributions, count); quads != 0;
+         quads >>= kTileQuads, ++contributions, ++incoming) {
+      const Contribution contribution = *contributions;
+      const Pack<S, kLaneChannels> gradient = incoming->gradient[lane_id()];
+      for_each_quad(quads, [&](int pixel) {
 #pragma unroll
         for (int c = 0; c < kLaneChannels; ++c) {
           sums[pixel * kLaneChannels + c] =
@@ -199,11 +210,12 @@ struct PixelContributions : ContributionsBase<S> {
   __device__ static void add(const Contribution* contributions, const Incoming* incoming, int count,
                              T (&sums)[kValues]) {
 #pragma unroll 1
-    for (int index = 0; index < count; ++index) {
-      const Contribution contribution = contributions[index];
-      const Pack<S, kLaneChannels> gradient = incoming[index].gradient[lane_id()];
-      const Pack<int, kLaneChannels> argmax = incoming[index].argmax[lane_id()];
-      for_each_quad(contribution.quads, [&](int pixel) {
+    for (unsigned quads = quads_of_batch<kBatch>(contributions, count); quads != 0;
+         quads >>= kTileQuads, ++contributions, ++incoming) {
+      const Contribution contribution = *contributions;
+      const Pack<S, kLaneChannels> gradient = incoming->gradient[lane_id()];
+      const Pack<int, kLaneChannels> argmax = incoming->argmax[lane_id()];
+      for_each_quad(quads, [&](int pixel) {
 #pragma unroll
         for (int c = 0; c < kLaneChannels; ++c) {
           if (static_cast<unsigned>(argmax.values[c]) ==

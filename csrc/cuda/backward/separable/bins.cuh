@@ -73,7 +73,10 @@ struct SampledWeights {
           rate < kMaxExactSamples ? samples.on_map & Range{sample_at(-reach), sample_at(reach)} : samples.on_map;
     }
     float weight[1];
-    own.mean_weights(samples, weight);
+    // A short range skips the search in mean_weights, which the guess has made needless.
+    ROI_OPS_RARELY(samples.on_map.size() > kSamplesInBlock)
+        ? own.mean_weights(samples, weight)
+        : own.axis_weights(samples, samples.on_map, samples.scale, weight);
     return weight[0];
   }
 };
