@@ -28,8 +28,8 @@ void check_dense(const at::Tensor& tensor, std::string_view name) {
 
 void check_floating(const at::Tensor& tensor, std::string_view name) {
   const at::ScalarType dtype = tensor.scalar_type();
-  TORCH_CHECK_TYPE(dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf || dtype == at::kBFloat16, name,
-                   " must have dtype float32, float64, float16 or bfloat16, but has ", dtype_name(dtype));
+  TORCH_CHECK_TYPE(is_feature_dtype(dtype), name, " must have dtype float32, float64, float16 or bfloat16, but has ",
+                   dtype_name(dtype));
 }
 
 void check_dtype(const at::Tensor& tensor, std::string_view name, at::ScalarType dtype) {

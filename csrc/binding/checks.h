@@ -32,6 +32,10 @@ PerAxis<int> checked_pair(at::IntArrayRef values, std::string_view name, int64_t
 double checked_finite(double value, std::string_view name);
 double checked_positive(double value, std::string_view name);
 
+inline bool is_feature_dtype(at::ScalarType dtype) {
+  return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf || dtype == at::kBFloat16;
+}
+
 // That of coordinates and sums, for features like `tensor`.
 inline at::ScalarType compute_dtype(const at::Tensor& tensor) {
   return c10::toRealValueType(tensor.scalar_type()) == at::kDouble ? at::kDouble : at::kFloat;

@@ -95,6 +95,15 @@ void box_tangent(const Caller& caller, const Pooling& pooling, const void* tange
                Backend{select::cuda_box_tangent, ROI_OPS_CUDA(box_tangent)}, pooling, tangent);
 }
 
+void place_curves(const Caller& caller, const CurveCall& call) {
+  (caller.tensor.is_cuda() ? ROI_OPS_CUDA(place_curves) : cpu::place_curves)(call, caller.tensor.scalar_type());
+}
+
+void turn_channels(const Caller& caller, const TurnCall& call) {
+  plan_and_run(caller, "turn", Backend{select::cpu_turn, cpu::engines().turn_channels},
+               Backend{select::cuda_turn, ROI_OPS_CUDA(turn_channels)}, call);
+}
+
 void unfold(const Caller& caller, const Windows<int64_t>& call) {
   plan_and_run(caller, "unfold", Backend{select::cpu_unfold, cpu::engines().unfold},
                Backend{select::cuda_unfold, ROI_OPS_CUDA(unfold)}, call);

@@ -3,7 +3,9 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "geometry/bezier.h"
 #include "geometry/nms.h"
+#include "geometry/orientations.h"
 #include "geometry/paste.h"
 #include "geometry/pooling.h"
 #include "geometry/scores.h"
@@ -21,6 +23,9 @@ void pool_backward(const Caller& caller, const Pooling& pooling);
 // The pointer is to a contiguous tensor in the compute type, of the shape of the offsets or else of the boxes.
 void box_gradient(const Caller& caller, const Pooling& pooling, void* result);
 void box_tangent(const Caller& caller, const Pooling& pooling, const void* tangent);
+// A step before the pooling of curves, with nothing to choose.
+void place_curves(const Caller& caller, const CurveCall& call);
+void turn_channels(const Caller& caller, const TurnCall& call);
 
 void unfold(const Caller& caller, const Windows<int64_t>& call);
 void fold(const Caller& caller, const Windows<int64_t>& call);

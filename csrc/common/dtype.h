@@ -29,4 +29,14 @@ void with_float_type(c10::ScalarType dtype, const Body& body) {
   }
 }
 
+inline bool is_byte(c10::ScalarType dtype) {
+  return dtype == c10::kByte || dtype == c10::kBool;
+}
+
+// The same for a map that is pooled.
+template <class Body>
+void with_map_type(c10::ScalarType dtype, const Body& body) {
+  is_byte(dtype) ? body(uint8_t{}) : with_float_type(dtype, body);
+}
+
 }  // namespace roi_ops

@@ -7,10 +7,12 @@
 #include <string>
 #include <vector>
 
+#include "geometry/bezier.h"
 #include "select/cpu/pooling.h"
 #include "select/cpu/windows.h"
 #include "select/iou.h"
 #include "select/nms.h"
+#include "select/orientations.h"
 #include "select/paste.h"
 #include "select/scores.h"
 
@@ -24,6 +26,7 @@ struct Engines {
   void (*pool_backward)(const Pooling&, const select::CpuBackwardPlan&, c10::ScalarType);
   void (*box_gradient)(const Pooling&, const select::CpuBoxGradientPlan&, c10::ScalarType, void*);
   void (*box_tangent)(const Pooling&, const select::CpuReadPlan&, c10::ScalarType, const void*);
+  void (*turn_channels)(const TurnCall&, const select::TurnPlan&, c10::ScalarType);
   void (*unfold)(const Windows<int64_t>&, const select::CpuWindowsPlan&, c10::ScalarType);
   void (*fold)(const Windows<int64_t>&, const select::CpuWindowsPlan&, c10::ScalarType);
   void (*normalize)(const Windows<int64_t>&, const select::CpuWindowsPlan&, c10::ScalarType, void*);
@@ -38,5 +41,8 @@ struct Engines {
 const Engines& engines();
 
 std::vector<std::string> built_instruction_sets();
+
+// It is too little work to be built for each instruction set.
+void place_curves(const CurveCall& call, c10::ScalarType dtype);
 
 }  // namespace roi_ops::cpu

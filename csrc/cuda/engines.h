@@ -1,12 +1,14 @@
 // The CUDA engines of binding/engines.h. They queue work on the current stream of the current device, and never wait.
 #pragma once
 
+#include "geometry/bezier.h"
 #include "select/cuda/backward.h"
 #include "select/cuda/box_grad.h"
 #include "select/cuda/forward.h"
 #include "select/cuda/windows.h"
 #include "select/iou.h"
 #include "select/nms.h"
+#include "select/orientations.h"
 #include "select/paste.h"
 #include "select/scores.h"
 
@@ -19,6 +21,8 @@ void pool_backward(const Pooling& pooling, const select::CudaBackwardPlan& plan,
 void box_gradient(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, c10::ScalarType dtype, void* result);
 void box_tangent(const Pooling& pooling, const select::CudaBoxTangentPlan& plan, c10::ScalarType dtype,
                  const void* tangent);
+void place_curves(const CurveCall& call, c10::ScalarType dtype);
+void turn_channels(const TurnCall& call, const select::TurnPlan& plan, c10::ScalarType dtype);
 void unfold(const Windows<int64_t>& call, const select::CudaUnfoldPlan& plan, c10::ScalarType dtype);
 void fold(const Windows<int64_t>& call, const select::CudaFoldPlan& plan, c10::ScalarType dtype);
 void normalize(const Windows<int64_t>& call, const select::CudaNormalizePlan& plan, c10::ScalarType dtype,

@@ -123,7 +123,8 @@ ROI_OPS_INLINE Box<T> decode_box(const Pooling& pooling, int row) {
   if (pooling.boxes.levels != nullptr) {
     map = pooling.boxes.levels[row];
   } else if (pooling.map_count > 1) {
-    map = map_for_area(pooling, (corners[2] - corners[0]) * (corners[3] - corners[1]));
+    map = map_for_area(pooling, form == BoxForm::Rotated ? corners[2] * corners[3]
+                                                         : (corners[2] - corners[0]) * (corners[3] - corners[1]));
   }
   if (map < 0 || map >= pooling.map_count) {
     box.status = BoxStatus::BadLevel;
@@ -132,10 +133,11 @@ ROI_OPS_INLINE Box<T> decode_box(const Pooling& pooling, int row) {
   } else {
     box.image = static_cast<int>(image);
     box.map = static_cast<int>(map);
-    const auto scale = static_cast<T>(pooling.maps[map].scale);
+    const PerAxis<double> scale = pooling.maps[map].scale;
     const Sampling& sampling = pooling.sampling;
-    box.axes = {place_axis(sampling, sampling.bins.y, sampling.ratio.y, corners[1], corners[3], scale),
-                place_axis(sampling, sampling.bins.x, sampling.ratio.x, corners[0], corners[2], scale)};
+    box.axes = {
+        place_axis(sampling, sampling.bins.y, sampling.ratio.y, corners[1], corners[3], static_cast<T>(scale.y)),
+        place_axis(sampling, sampling.bins.x, sampling.ratio.x, corners[0], corners[2], static_cast<T>(scale.x))};
   }
   return box;
 }
@@ -152,7 +154,7 @@ ROI_OPS_INLINE const T* offset_plane(const Deformation& deformation, const Box<T
 
 template <class T>
 ROI_OPS_INLINE T shift_by(const Deformation& deformation, const Axis<T>& axis, T offset) {
-  return saturated(offset * static_cast<T>(deformation.scale) * axis.extent);
+  return saturated(offset * static_cast<T>(deformation.scale) * (deformation.in_pixels ? T(1) : axis.extent));
 }
 
 // The entry of an offset plane that moves bin (i, j).

@@ -88,11 +88,11 @@ class UprightDerivatives {
 
   ROI_OPS_INLINE UprightDerivatives(const Pooling& pooling, const Box<T>& box) : pooling_(pooling), box_(box) {
     const auto share = static_cast<T>(pooling.deformation.scale);
-    const double scale = pooling.maps[box.map].scale;
+    const PerAxis<double> scale = pooling.maps[box.map].scale;
     rates_ = pooling.is(BinKind::Deformable)
                  ? PerAxis<Rates<T>>{{share * box.axes.y.extent, 0}, {share * box.axes.x.extent, 0}}
-                 : PerAxis<Rates<T>>{rates_of_sides<T>(pooling, box.row, {2, 4}, scale),
-                                     rates_of_sides<T>(pooling, box.row, {1, 3}, scale)};
+                 : PerAxis<Rates<T>>{rates_of_sides<T>(pooling, box.row, {2, 4}, scale.y),
+                                     rates_of_sides<T>(pooling, box.row, {1, 3}, scale.x)};
   }
 
   template <class V, class Read, class Blocks>
@@ -211,7 +211,7 @@ class RotatedDerivatives {
   static constexpr bool kSeparable = false;
 
   ROI_OPS_INLINE RotatedDerivatives(const Pooling& pooling, const Box<T>& box)
-      : pooling_(pooling), box_(rotated_box(pooling, box)), scale_(static_cast<T>(pooling.maps[0].scale)) {
+      : pooling_(pooling), box_(rotated_box(pooling, box)), scale_(static_cast<T>(pooling.maps[box.map].scale.x)) {
     const auto stretch = [&](int column) {
       const T side = coordinate<T>(pooling.boxes, box.row, column) * scale_;
       return side < static_cast<T>(pooling.sampling.min_extent) ? T(0) : scale_;
@@ -222,7 +222,7 @@ class RotatedDerivatives {
   template <class V, class Read, class Blocks>
   ROI_OPS_INLINE void add(const BinPlace& place, const Read& read, V* derivatives, Blocks& blocks) const {
     const Sampling& sampling = pooling_.sampling;
-    const PerAxis<int> size = pooling_.maps[0].size;
+    const PerAxis<int> size = box_.map_size;
     const RotatedBin<T> bin(pooling_, box_, place.i, place.j);
     const PerAxis<Progress<T>> progress = {{box_.axes.y, sampling.bins.y, place.i, bin.samples().y},
                                            {box_.axes.x, sampling.bins.x, place.j, bin.samples().x}};

@@ -109,7 +109,7 @@ template <class T>
 class PrecisePairs {
  public:
   ROI_OPS_INLINE PrecisePairs(const Pooling& pooling, const Box<T>& box, int bin, Dim dim)
-      : pixel_bin_(pooling, box, bin, dim), scale_(static_cast<T>(pooling.maps[box.map].scale)) {
+      : pixel_bin_(pooling, box, bin, dim), scale_(static_cast<T>(along(dim, pooling.maps[box.map].scale))) {
     const auto bins = static_cast<T>(along(dim, pooling.sampling.bins));
     edges_ = {static_cast<T>(bin) / bins, static_cast<T>(bin + 1) / bins};
   }

@@ -1,6 +1,8 @@
 // One pooling call as plain data: all that geometry and the engines know of it.
 #pragma once
 
+#include <type_traits>
+
 #include "common/portable.h"
 
 namespace roi_ops {
@@ -11,6 +13,10 @@ constexpr int kMaxStackedBins = 1 << 16;  // depth times height, for a volume
 constexpr int kMaxSamplingRatio = 1024;
 constexpr int kMaxMapSide = 1 << 24;  // float32 tells pixels apart up to here
 constexpr int kMaxCount = 1 << 28;    // of boxes, images or channels
+
+// The type of the result for a map stored as S. Bytes are uint8 or bool, and only the forward engines take them.
+template <class S>
+using Pooled = std::conditional_t<std::is_same_v<S, uint8_t>, float, S>;
 
 // How a box becomes samples, and what a sample near the border reads.
 enum class Convention : int8_t {
@@ -46,6 +52,7 @@ enum class BoxForm : int8_t {
   Upright,  // image, x1, y1, x2, y2
   Rotated,  // image, centre x, centre y, width, height, angle
   Box3d,    // image, x1, y1, z1, x2, y2, z2
+  Curves,   // image and eight points; bezier.h turns them into upright boxes, so no engine sees them
 };
 
 ROI_OPS_INLINE constexpr BoxForm box_form(BinKind kind) {
@@ -53,7 +60,7 @@ ROI_OPS_INLINE constexpr BoxForm box_form(BinKind kind) {
 }
 
 ROI_OPS_INLINE constexpr int box_columns(BoxForm form) {
-  return form == BoxForm::Rotated ? 6 : form == BoxForm::Box3d ? 7 : 5;
+  return form == BoxForm::Rotated ? 6 : form == BoxForm::Box3d ? 7 : form == BoxForm::Curves ? 17 : 5;
 }
 
 // A volume is pooled as a tall map, its slices one below the other, and so are its bins.
@@ -111,8 +118,8 @@ inline Strided contiguous_strides(void* data, int channels, PerAxis<int> size) {
 struct Map {
   Strided pixels;
   PerAxis<int> size;
-  double scale;
-  double smallest_side;  // of the boxes that this map is chosen for
+  PerAxis<double> scale;  // the two are equal for rotated boxes
+  double smallest_side;   // of the boxes that this map is chosen for
 };
 
 struct BoxTable {
@@ -129,6 +136,7 @@ struct Deformation {
   int classes = 1;
   PerAxis<int> parts = {1, 1};
   double scale = 0;
+  bool in_pixels = false;  // rather than in shares of the box's sides
 };
 
 // The rule that turns boxes into bins and samples.
@@ -187,7 +195,7 @@ struct Pooling {
 template <class S>
 ROI_OPS_INLINE Pooling narrowed(Pooling pooling, Range channels) {
   pooling.channels = channels.size();
-  pooling.pooled.data = pooling.pooled.at<S>(0, channels.begin, 0, 0);
+  pooling.pooled.data = pooling.pooled.at<Pooled<S>>(0, channels.begin, 0, 0);
   if (pooling.has_argmax()) {
     pooling.argmax.data = pooling.argmax.at<int>(0, channels.begin, 0, 0);
   }

@@ -26,7 +26,7 @@ ROI_OPS_INLINE Range pixels_next_to(Interval<T> positions, int size) {
 // The pixels next to the samples of an axis whose bins move by amounts in `shifts`.
 template <class T>
 ROI_OPS_INLINE Range pixels_reached(const Axis<T>& axis, Interval<T> shifts, int size) {
-  const T margin = rounding_margin(axis) + (shifts.high - shifts.low) * T(1e-6);
+  const T margin = rounding_margin(axis) + (std::fabs(shifts.low) + std::fabs(shifts.high)) * T(1e-6);
   const T low = axis.start + lesser(axis.extent, T(0)) + shifts.low - margin;
   const T high = axis.start + greater(axis.extent, T(0)) + shifts.high + margin;
   return axis.samples <= 0 ? Range{0, 0} : pixels_next_to(Interval<T>{low, high}, size);
@@ -34,10 +34,10 @@ ROI_OPS_INLINE Range pixels_reached(const Axis<T>& axis, Interval<T> shifts, int
 
 template <class T>
 ROI_OPS_INLINE Interval<T> shifts_of_box(const Pooling& pooling, const Box<T>& box, Dim dim) {
-  Interval<T> shifts = {0, 0};
   if (!pooling.is(BinKind::Deformable)) {
-    return shifts;
+    return {0, 0};
   }
+  Interval<T> shifts = {T(INFINITY), T(-INFINITY)};
   const Deformation& deformation = pooling.deformation;
   for (int offset_class = 0; offset_class < deformation.classes; ++offset_class) {
     const T* offsets = offset_plane(deformation, box, offset_class, dim);

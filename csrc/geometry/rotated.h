@@ -12,6 +12,7 @@ struct RotatedBox {
   T cos;
   T sin;
   T blank;
+  PerAxis<int> map_size;
 
   ROI_OPS_INLINE PerAxis<T> on_map(T v, T u) const {
     return {v * cos - u * sin + centre.y, v * sin + u * cos + centre.x};
@@ -65,12 +66,12 @@ struct RotatedBox {
 template <class T>
 ROI_OPS_INLINE RotatedBox<T> rotated_box(const Pooling& pooling, const Box<T>& box) {
   if (ROI_OPS_RARELY(!box.pooled())) {
-    return {{}, {}, 1, 0, box.blank()};
+    return {{}, {}, 1, 0, box.blank(), {1, 1}};
   }
   const Sampling& sampling = pooling.sampling;
   const Map& map = pooling.maps[box.map];
   const auto scaled = [&](int column) {
-    return saturated(coordinate<T>(pooling.boxes, box.row, column) * static_cast<T>(map.scale));
+    return saturated(coordinate<T>(pooling.boxes, box.row, column) * static_cast<T>(map.scale.x));
   };
   const auto angle = static_cast<T>(coordinate<T>(pooling.boxes, box.row, 5) * sampling.radians_per_unit);
   const T cos = std::cos(angle);
@@ -90,7 +91,8 @@ ROI_OPS_INLINE RotatedBox<T> rotated_box(const Pooling& pooling, const Box<T>& b
       centre,
       cos,
       sin,
-      0};
+      0,
+      map.size};
 }
 
 // The samples of bin (i, j) that lie on the map, and in an area of it if one is given.
@@ -99,8 +101,9 @@ class RotatedBin {
  public:
   ROI_OPS_INLINE RotatedBin(const Pooling& pooling, const RotatedBox<T>& box, int i, int j,
                             PerAxis<Interval<T>> area = {{-1, kMaxMapSide}, {-1, kMaxMapSide}})
-      : sampling_(pooling.sampling), box_(box), size_(pooling.maps[0].size) {
-    const PerAxis<Interval<T>> map = {map_limits<T>(sampling_, size_.y), map_limits<T>(sampling_, size_.x)};
+      : sampling_(pooling.sampling), box_(box) {
+    const PerAxis<Interval<T>> map = {map_limits<T>(sampling_, box.map_size.y),
+                                      map_limits<T>(sampling_, box.map_size.x)};
     area_ = {area.y & map.y, area.x & map.x};
     // Only a huge grid depends on its limits, which must therefore be the same for every area.
     const bool huge = ROI_OPS_RARELY(greater(box.axes.y.samples, box.axes.x.samples) > kMaxExactSamples);
@@ -142,22 +145,24 @@ class RotatedBin {
     }
   }
 
-  // Calls visit(two row taps, two column taps).
+  // Calls visit(two row taps, two column taps) for the sample at `position`.
+  template <class Visit>
+  ROI_OPS_INLINE void with_taps(PerAxis<T> position, const Visit& visit) const {
+    const Neighbours<T> y = weighted_neighbours(sampling_, box_.map_size.y, position.y);
+    const Neighbours<T> x = weighted_neighbours(sampling_, box_.map_size.x, position.x);
+    const Tap<T> rows[] = {y.low, y.high};
+    const Tap<T> columns[] = {x.low, x.high};
+    visit(rows, columns);
+  }
+
   template <class Visit>
   ROI_OPS_INLINE void for_each_sample_taps(const Visit& visit) const {
-    for_each_sample([&](PerAxis<T> position) {
-      const Neighbours<T> y = weighted_neighbours(sampling_, size_.y, position.y);
-      const Neighbours<T> x = weighted_neighbours(sampling_, size_.x, position.x);
-      const Tap<T> rows[] = {y.low, y.high};
-      const Tap<T> columns[] = {x.low, x.high};
-      visit(rows, columns);
-    });
+    for_each_sample([&](PerAxis<T> position) { with_taps(position, visit); });
   }
 
  private:
   const Sampling& sampling_;
   const RotatedBox<T>& box_;
-  PerAxis<int> size_;
   PerAxis<Interval<T>> area_;
   Samples<T> v_;
   Samples<T> u_;

@@ -62,14 +62,14 @@ std::tuple<at::Tensor, at::Tensor> deform_ps_roi_pool(const at::Tensor& input, c
                                                       const OptionalTensor& offsets, c10::SymIntArrayRef output_size,
                                                       double spatial_scale, at::IntArrayRef sampling_ratio,
                                                       int64_t group_size, double offset_scale,
-                                                      std::optional<at::MemoryFormat> memory_format,
-                                                      bool return_counts) {
-  const Regions regions = describe_deform_ps_roi_pool(input, boxes, offsets, output_size, spatial_scale, sampling_ratio,
-                                                      group_size, offset_scale);
+                                                      std::optional<at::MemoryFormat> memory_format, bool return_counts,
+                                                      ScaleX scale_x) {
+  const Regions regions = UprightMap<describe_deform_ps_roi_pool>::describe(
+      input, boxes, offsets, output_size, spatial_scale, sampling_ratio, group_size, offset_scale, scale_x);
   const at::MemoryFormat format = result_format(memory_format, input);
   at::Tensor pooled = pool(regions, input, format);
   at::Tensor counts =
-      return_counts ? count_samples(regions, input, pooled, format) : allocate_result({0}, input.options());
+      return_counts ? count_samples(regions, input, pooled, format) : allocate_result({0}, pooled.options());
   return {std::move(pooled), std::move(counts)};
 }
 
@@ -79,9 +79,9 @@ TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   const RegionSchema schema = {"deform_ps_roi_pool",
                                "Tensor boxes, Tensor? offsets, SymInt[2] output_size, float spatial_scale, int[2] "
                                "sampling_ratio, int group_size, float offset_scale",
-                               "offsets", "return_counts"};
+                               "offsets", kScaleX, "return_counts"};
   schema.define_forward(library, TORCH_FN(deform_ps_roi_pool), "(Tensor, Tensor)");
-  OneMap<describe_deform_ps_roi_pool>::define_derivatives(library, schema);
+  UprightMap<describe_deform_ps_roi_pool>::define_derivatives(library, schema);
 }
 
 }  // namespace roi_ops

@@ -23,11 +23,11 @@ Regions describe_deform_roi_pool(const at::Tensor& input, const at::Tensor& boxe
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  OneMap<describe_deform_roi_pool>::define(
+  UprightMap<describe_deform_roi_pool>::define(
       library, {"deform_roi_pool",
                 "Tensor boxes, Tensor? offsets, SymInt[2] output_size, float spatial_scale, int[2] "
                 "sampling_ratio, float offset_scale",
-                "offsets"});
+                "offsets", kScaleX});
 }
 
 }  // namespace roi_ops

@@ -35,11 +35,11 @@ Regions describe_ps_roi_pool(const at::Tensor& input, const at::Tensor& boxes, c
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  OneMap<describe_ps_roi_align>::define(
-      library,
-      {"ps_roi_align", "Tensor boxes, SymInt[2] output_size, float spatial_scale, int[2] sampling_ratio", "boxes"});
-  OneMap<describe_ps_roi_pool>::define(library,
-                                       {"ps_roi_pool", "Tensor boxes, SymInt[2] output_size, float spatial_scale"});
+  UprightMap<describe_ps_roi_align>::define(
+      library, {"ps_roi_align", "Tensor boxes, SymInt[2] output_size, float spatial_scale, int[2] sampling_ratio",
+                "boxes", kScaleX});
+  UprightMap<describe_ps_roi_pool>::define(
+      library, {"ps_roi_pool", "Tensor boxes, SymInt[2] output_size, float spatial_scale", /*parameter=*/"", kScaleX});
 }
 
 }  // namespace roi_ops

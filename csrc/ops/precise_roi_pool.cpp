@@ -12,8 +12,8 @@ Regions describe_precise_roi_pool(const at::Tensor& input, const at::Tensor& box
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  OneMap<describe_precise_roi_pool>::define(
-      library, {"precise_roi_pool", "Tensor boxes, SymInt[2] output_size, float spatial_scale", "boxes"});
+  UprightMap<describe_precise_roi_pool>::define(
+      library, {"precise_roi_pool", "Tensor boxes, SymInt[2] output_size, float spatial_scale", "boxes", kScaleX});
 }
 
 }  // namespace roi_ops

@@ -1,6 +1,5 @@
 // RoIAlign on a pyramid; one map is its one-level case.
 #include "binding/checks.h"
-#include "geometry/levels.h"
 #include "ops/common/region_schema.h"
 #include "ops/common/regions.h"
 
@@ -13,8 +12,10 @@ constexpr const char* kRoIAlignSchema =
     "int[2] sampling_ratio, bool aligned, float offset, str mode, str convention, float canonical_size, "
     "int canonical_level";
 
+using Scales = at::ArrayRef<double>;
+
 struct Options {
-  at::ArrayRef<double> spatial_scales;
+  Scales spatial_scales;
   c10::SymIntArrayRef output_size;
   at::IntArrayRef sampling_ratio;
   bool aligned;
@@ -23,6 +24,7 @@ struct Options {
   std::string_view convention;
   double canonical_size;
   int64_t canonical_level;
+  std::optional<Scales> scales_x;
 };
 
 Sampling checked_sampling(const Options& options) {
@@ -44,31 +46,22 @@ Regions checked_regions(at::TensorList maps, const at::Tensor& boxes, const Opti
   check_boxes(boxes, levels, maps[0], map_name(0, maps.size()));
   Regions regions = {"roi_align", checked_sampling(options), {}, boxes, levels, {}, {}, std::nullopt};
   set_output_size(regions, options.output_size);
-  const at::ArrayRef<double> scales = options.spatial_scales;
-  TORCH_CHECK_VALUE(scales.size() == maps.size(), "spatial_scales must have an entry for each of the ", maps.size(),
-                    " maps in features, but has ", scales.size());
-  for (const double scale : scales) {
-    regions.scales.push_back(checked_positive(scale, maps.size() == 1 ? "spatial_scale" : "spatial_scales"));
-  }
-  checked_positive(options.canonical_size, "canonical_size");
-  for (size_t index = 0; index < scales.size(); ++index) {
-    regions.smallest_sides.push_back(smallest_side(scales.data(), scales.size(), index, options.canonical_size,
-                                                   static_cast<double>(options.canonical_level)));
-  }
+  set_pyramid(regions, maps.size(), options.spatial_scales, options.scales_x, options.canonical_size,
+              options.canonical_level);
   choose_reduction(regions, options.mode, indices, maps[0].sym_size(1));
   return regions;
 }
 
 template <bool WithIndices>
 auto roi_align(at::TensorList features, const at::Tensor& boxes, const OptionalTensor& levels,
-               const OptionalTensor& indices, at::ArrayRef<double> spatial_scales, c10::SymIntArrayRef output_size,
+               const OptionalTensor& indices, Scales spatial_scales, c10::SymIntArrayRef output_size,
                at::IntArrayRef sampling_ratio, bool aligned, double offset, std::string_view mode,
                std::string_view convention, double canonical_size, int64_t canonical_level,
-               std::optional<at::MemoryFormat> memory_format) {
+               std::optional<at::MemoryFormat> memory_format, std::optional<Scales> scales_x) {
   check_maps(features);
   const Regions regions = checked_regions(features, boxes, levels, indices,
                                           {spatial_scales, output_size, sampling_ratio, aligned, offset, mode,
-                                           convention, canonical_size, canonical_level});
+                                           convention, canonical_size, canonical_level, scales_x});
   const at::MemoryFormat format = result_format(memory_format, features[0]);
   if constexpr (WithIndices) {
     return pool_with_argmax(regions, features, format, format);
@@ -79,35 +72,37 @@ auto roi_align(at::TensorList features, const at::Tensor& boxes, const OptionalT
 
 std::vector<at::Tensor> roi_align_backward(const at::Tensor& grad, const at::Tensor& boxes,
                                            const OptionalTensor& levels, const OptionalTensor& indices,
-                                           at::ArrayRef<double> spatial_scales, c10::SymIntArrayRef output_size,
+                                           Scales spatial_scales, c10::SymIntArrayRef output_size,
                                            at::IntArrayRef sampling_ratio, bool aligned, double offset,
                                            std::string_view mode, std::string_view convention, double canonical_size,
                                            int64_t canonical_level, c10::SymIntArrayRef shapes,
-                                           const c10::List<bool>& channels_last) {
+                                           const c10::List<bool>& channels_last, std::optional<Scales> scales_x) {
   std::vector<at::Tensor> gradients = allocate_map_gradients(grad, shapes, channels_last);
   const Regions regions = checked_regions(gradients, boxes, levels, indices,
                                           {spatial_scales, output_size, sampling_ratio, aligned, offset, mode,
-                                           convention, canonical_size, canonical_level});
+                                           convention, canonical_size, canonical_level, scales_x});
   pool_transposed(regions, gradients, grad);
   return gradients;
 }
 
 template <auto Derivative>
 at::Tensor roi_align_box_derivative(const at::Tensor& factor, const at::Tensor& boxes, const OptionalTensor& levels,
-                                    const OptionalTensor& indices, at::ArrayRef<double> spatial_scales,
+                                    const OptionalTensor& indices, Scales spatial_scales,
                                     c10::SymIntArrayRef output_size, at::IntArrayRef sampling_ratio, bool aligned,
                                     double offset, std::string_view mode, std::string_view convention,
-                                    double canonical_size, int64_t canonical_level, at::TensorList features) {
+                                    double canonical_size, int64_t canonical_level, at::TensorList features,
+                                    std::optional<Scales> scales_x) {
   check_maps(features);
-  const Options options = {spatial_scales, output_size, sampling_ratio, aligned,        offset,
-                           mode,           convention,  canonical_size, canonical_level};
+  const Options options = {spatial_scales, output_size, sampling_ratio, aligned,         offset,
+                           mode,           convention,  canonical_size, canonical_level, scales_x};
   return Derivative(checked_regions(features, boxes, levels, indices, options), features, factor);
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  const RegionSchema schema = {"roi_align", kRoIAlignSchema, "boxes", /*flag=*/"", /*pyramid=*/true};
+  const RegionSchema schema = {"roi_align", kRoIAlignSchema, "boxes", "float[]? spatial_scales_x=None",
+                               /*flag=*/"", /*pyramid=*/true};
   schema.define_forward(library, TORCH_FN(roi_align<true>), "(Tensor, Tensor)");
   schema.define_values(library, TORCH_FN(roi_align<false>));
   schema.define_backward(library, TORCH_FN(roi_align_backward));

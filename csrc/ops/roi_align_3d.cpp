@@ -32,7 +32,7 @@ Regions describe_roi_align_3d(const at::Tensor& input, const at::Tensor& boxes, 
   Regions regions = {"roi_align_3d"};
   regions.output_size.assign(output_size.begin(), output_size.end());
   regions.boxes = boxes;
-  regions.scales = {volume.x.scale};
+  regions.scales = {{volume.y.scale, volume.x.scale}};
   regions.sampling.kind = BinKind::Volume;
   regions.sampling.volume = volume;
   regions.sampling.bins = {volume.z.bins * volume.y.bins, volume.x.bins};

@@ -20,8 +20,9 @@ Regions describe_roi_pool(const at::Tensor& input, const at::Tensor& boxes, cons
 std::tuple<at::Tensor, at::Tensor> roi_pool(const at::Tensor& input, const at::Tensor& boxes,
                                             const OptionalTensor& indices, c10::SymIntArrayRef output_size,
                                             double spatial_scale, std::string_view mode, std::string_view convention,
-                                            std::optional<at::MemoryFormat> memory_format) {
-  const Regions regions = describe_roi_pool(input, boxes, indices, output_size, spatial_scale, mode, convention);
+                                            std::optional<at::MemoryFormat> memory_format, ScaleX scale_x) {
+  const Regions regions = UprightMap<describe_roi_pool>::describe(input, boxes, indices, output_size, spatial_scale,
+                                                                  mode, convention, scale_x);
   return pool_with_argmax(regions, input, result_format(memory_format, input), at::MemoryFormat::ChannelsLast);
 }
 
@@ -29,11 +30,11 @@ std::tuple<at::Tensor, at::Tensor> roi_pool(const at::Tensor& input, const at::T
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   const RegionSchema schema = {
-      "roi_pool",
-      "Tensor boxes, Tensor? indices, SymInt[2] output_size, float spatial_scale, str mode, str convention"};
+      "roi_pool", "Tensor boxes, Tensor? indices, SymInt[2] output_size, float spatial_scale, str mode, str convention",
+      /*parameter=*/"", kScaleX};
   schema.define_forward(library, TORCH_FN(roi_pool), "(Tensor, Tensor)");
-  OneMap<describe_roi_pool>::define_values(library, schema);
-  OneMap<describe_roi_pool>::define_derivatives(library, schema);
+  UprightMap<describe_roi_pool>::define_values(library, schema);
+  UprightMap<describe_roi_pool>::define_derivatives(library, schema);
 }
 
 }  // namespace roi_ops

@@ -43,6 +43,16 @@ constexpr int compute_size(int element_size) {
   return element_size == 8 ? 8 : 4;
 }
 
+// A map of bytes pools to float32.
+constexpr int pooled_size(int element_size) {
+  return element_size == 1 ? 4 : element_size;
+}
+
+// The channels of a map that a thread loads at once, so that it stores 16 bytes.
+constexpr int pack_channels(int element_size) {
+  return kPackBytes / pooled_size(element_size);
+}
+
 // The size of equal pieces of `total` that are no larger than `most`.
 inline int even_piece(int total, int most) {
   return ceil_div(total, ceil_div(total, greater(most, 1)));

@@ -92,6 +92,7 @@ std::string variant_name(const CudaScoresPlan& plan) { return name_of(plan.threa
 std::string variant_name(const IouPlan& plan) { return name_of(plan.kernel); }
 std::string variant_name(const CpuNmsPlan& /*plan*/) { return "stripes"; }
 std::string variant_name(const CudaNmsPlan& plan) { return name_of(plan.sort); }
+std::string variant_name(const TurnPlan& /*plan*/) { return "shifts"; }
 std::string variant_name(const PastePlan& /*plan*/) { return "tiles"; }
 std::string variant_name(const PasteBackwardPlan& /*plan*/) { return "rows"; }
 // clang-format on
@@ -99,7 +100,7 @@ std::string variant_name(const PasteBackwardPlan& /*plan*/) { return "rows"; }
 std::vector<std::string> all_variants() {
   VariantList list = {{"unfold cpu lines", "unfold cpu table", "normalize cpu lines", "sum cpu rows", "sum cpu classes",
                        "normalize cuda pixels", "nms cpu stripes", "paste cpu tiles", "paste cuda tiles",
-                       "paste_backward cpu rows", "paste_backward cuda rows"}};
+                       "paste_backward cpu rows", "paste_backward cuda rows", "turn cpu shifts", "turn cuda shifts"}};
   list.add<CpuReads>("forward cpu");
   list.add<CpuWrites>("backward cpu");
   for (const CpuReads reads : {CpuReads::InPlace, CpuReads::Panels, CpuReads::CopiedPanels}) {

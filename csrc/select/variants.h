@@ -12,6 +12,7 @@
 #include "select/cuda/windows.h"
 #include "select/iou.h"
 #include "select/nms.h"
+#include "select/orientations.h"
 #include "select/paste.h"
 #include "select/scores.h"
 
@@ -32,6 +33,7 @@ std::string variant_name(const CudaScoresPlan& plan);
 std::string variant_name(const IouPlan& plan);
 std::string variant_name(const CpuNmsPlan& plan);
 std::string variant_name(const CudaNmsPlan& plan);
+std::string variant_name(const TurnPlan& plan);
 std::string variant_name(const PastePlan& plan);
 std::string variant_name(const PasteBackwardPlan& plan);
 

@@ -196,6 +196,7 @@ void visit_boxes(const Pooling& pooling, const select::CpuReadPlan& plan, Pass p
       : visit_batch(pooling);
 }
 
+template void visit_boxes<uint8_t>(const Pooling&, const select::CpuReadPlan&, Pass, Visitor<uint8_t>);
 template void visit_boxes<float>(const Pooling&, const select::CpuReadPlan&, Pass, Visitor<float>);
 template void visit_boxes<double>(const Pooling&, const select::CpuReadPlan&, Pass, Visitor<double>);
 template void visit_boxes<c10::Half>(const Pooling&, const select::CpuReadPlan&, Pass, Visitor<c10::Half>);

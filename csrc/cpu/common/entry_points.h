@@ -9,6 +9,7 @@ void pool_forward(const Pooling& pooling, const select::CpuReadPlan& plan, c10::
 void pool_backward(const Pooling& pooling, const select::CpuBackwardPlan& plan, c10::ScalarType dtype);
 void box_gradient(const Pooling& pooling, const select::CpuBoxGradientPlan& plan, c10::ScalarType dtype, void* result);
 void box_tangent(const Pooling& pooling, const select::CpuReadPlan& plan, c10::ScalarType dtype, const void* tangent);
+void turn_channels(const TurnCall& call, const select::TurnPlan& plan, c10::ScalarType dtype);
 void unfold(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype);
 void fold(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype);
 void normalize(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype, void* result);

@@ -4,6 +4,8 @@
 #include <ATen/cpu/vec/functional.h>
 #include <ATen/cpu/vec/vec.h>
 
+#include <algorithm>
+
 #include "common/dtype.h"
 #include "common/portable.h"
 
@@ -25,10 +27,40 @@ constexpr int kVectorRegisters = 16;
 template <class T>
 using LaneInt = at::vec::int_same_size_t<T>;
 
+// ATen converts bytes a whole register at a time, which is four vectors of float32.
+ROI_OPS_INLINE Vec<float> load_bytes(const uint8_t* from) {
+#if defined(CPU_CAPABILITY_AVX512)
+  return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+#elif defined(CPU_CAPABILITY_AVX2)
+  return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+#else
+  float values[kLanes<float>];
+  std::copy_n(from, kLanes<float>, values);
+  return Vec<float>::loadu(values);
+#endif
+}
+
+// The values are whole bytes.
+ROI_OPS_INLINE void store_bytes(uint8_t* to, Vec<float> values) {
+#if defined(CPU_CAPABILITY_AVX512)
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(_mm512_cvttps_epi32(values)));
+#elif defined(CPU_CAPABILITY_AVX2)
+  const __m256i words = _mm256_cvttps_epi32(values);
+  const __m128i halves = _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+  _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packus_epi16(halves, halves));
+#else
+  float lanes[kLanes<float>];
+  values.store(lanes);
+  std::transform(lanes, lanes + kLanes<float>, to, [](float lane) { return static_cast<uint8_t>(lane); });
+#endif
+}
+
 template <class S>
 ROI_OPS_INLINE Vec<Compute<S>> load_lanes(const S* from) {
   if constexpr (std::is_same_v<S, Compute<S>>) {
     return Vec<S>::loadu(from);
+  } else if constexpr (std::is_same_v<S, uint8_t>) {
+    return load_bytes(from);
   } else {
     Vec<float> values;
     at::vec::load_to_float(from, values);
@@ -40,6 +72,8 @@ template <class S>
 ROI_OPS_INLINE void store_lanes(S* to, Vec<Compute<S>> values) {
   if constexpr (std::is_same_v<S, Compute<S>>) {
     values.store(to);
+  } else if constexpr (std::is_same_v<S, uint8_t>) {
+    store_bytes(to, values);
   } else {
     S narrowed[2 * kLanes<float>];
     at::vec::convert_from_float<S>(values, values).store(narrowed);

@@ -95,7 +95,7 @@ void pool_box(const BoxVisit<S, T>& visit, bool gathered) {
   const Pooling& pooling = visit.pooling;
   const Slice& slice = visit.slice;
   const int channels = slice.channels.size();
-  const bool in_place = holds_vectors<T, S>(pooling.pooled, slice, visit.lanes());
+  const bool in_place = holds_vectors<T, Pooled<S>>(pooling.pooled, slice, visit.lanes());
   PatchTaps<T> patches(pooling, visit.sorted, visit.place, visit.box, slice.section, slice.section.bins, visit.lanes(),
                        visit.workspace.taps);
   through_bin_buffers(visit, patches.size(), [&](PerAxis<Range> patch, Block<T> buffer, Block<LaneInt<T>> argmax) {
@@ -106,7 +106,7 @@ void pool_box(const BoxVisit<S, T>& visit, bool gathered) {
     const int rows = patch.y.size();
     const int columns = patch.x.size();
     if (!in_place) {
-      copy_block(buffer, bins_block<S>(pooling.pooled, visit.box.row, slice, patch), rows, columns, channels);
+      copy_block(buffer, bins_block<Pooled<S>>(pooling.pooled, visit.box.row, slice, patch), rows, columns, channels);
     }
     if (pooling.writes_argmax()) {
       copy_block(argmax, bins_block<int32_t>(pooling.argmax, visit.box.row, slice, patch), rows, columns, channels);
@@ -118,7 +118,7 @@ void pool_box(const BoxVisit<S, T>& visit, bool gathered) {
 
 void pool_forward(const Pooling& pooling, const select::CpuReadPlan& plan, c10::ScalarType dtype) {
   const bool gathered = plan.reads == select::CpuReads::Gathered;
-  with_float_type(dtype, [&](auto stored) {
+  with_map_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     visit_boxes<S>(pooling, plan, Pass::Forward, [gathered](const BoxVisit<S>& visit) { pool_box(visit, gathered); });
   });

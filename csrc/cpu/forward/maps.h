@@ -1,6 +1,8 @@
 // The two ways in which the forward pass loads a vector of channels from a pixel.
 #pragma once
 
+#include <array>
+
 #include "cpu/common/copy.h"
 #include "select/cpu/pooling.h"
 
@@ -14,6 +16,24 @@ struct VectorMap : Block<const S> {
   static int lanes(int channels) { return std::max(channels, kLanes<Compute<S>>); }
   ROI_OPS_INLINE Vec<Compute<S>> load(const S* pixel) const { return load_lanes(pixel); }
 };
+
+// A vector is filled from memory by a load alone, but from a converted byte in three more instructions.
+inline constexpr auto kByteValues = [] {
+  std::array<float, 256> values = {};
+  for (size_t k = 0; k < values.size(); ++k) {
+    values[k] = static_cast<float>(k);
+  }
+  return values;
+}();
+
+template <class S>
+ROI_OPS_INLINE Vec<Compute<S>> broadcast(const S* value) {
+  if constexpr (std::is_same_v<S, uint8_t>) {
+    return kByteValues[*value];
+  } else {
+    return static_cast<Compute<S>>(*value);
+  }
+}
 
 // A few channels lie anywhere. The lanes beyond them repeat one.
 template <class S>
@@ -32,10 +52,10 @@ class GatheredMap : public Block<const S> {
   template <int Channel = select::kGatheredChannels - 1>
   ROI_OPS_INLINE Vec<T> load(const S* pixel) const {
     if constexpr (Channel == 0) {
-      return Vec<T>(static_cast<T>(*pixel));
+      return broadcast(pixel);
     } else {
-      return Vec<T>::template blend<(1 << Channel) % (1 << kLanes<T>)>(
-          load<Channel - 1>(pixel), Vec<T>(static_cast<T>(pixel[offsets_[Channel]])));
+      return Vec<T>::template blend<(1 << Channel) % (1 << kLanes<T>)>(load<Channel - 1>(pixel),
+                                                                       broadcast(pixel + offsets_[Channel]));
     }
   }
 

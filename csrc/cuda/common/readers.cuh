@@ -5,11 +5,11 @@
 
 namespace roi_ops::cuda {
 
-// Reads a thread's channels at a pixel, 16 bytes at once.
+// Reads a thread's channels at a pixel with one instruction.
 template <class S>
 struct PackedReader {
   using Stored = S;
-  static constexpr int kChannels = 16 / sizeof(S);
+  static constexpr int kChannels = select::pack_channels(sizeof(S));
   static constexpr bool kPacked = true;
 
   const S* first;

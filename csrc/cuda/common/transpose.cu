@@ -14,7 +14,7 @@ template <class Bits>
 __global__ __launch_bounds__(kThreads) void transpose_kernel(Strided from, Bits* __restrict__ to, int channels,
                                                              int64_t pixels, int width, unsigned channel_squares,
                                                              unsigned pixel_squares) {
-  __shared__ Bits square[kSide][kSide + (sizeof(Bits) < 4 ? 2 : 1)];
+  __shared__ Bits square[kSide][kSide + ceil_div<int>(4, sizeof(Bits))];
   trigger_dependent_launch();
   const int fast = threadIdx.x % kSide;
   const int slow = threadIdx.x / kSide;
@@ -65,7 +65,9 @@ void write_channels_last(const Strided& tensor, void* result, int batch, int cha
     launch_dependent<transpose_kernel<std::remove_pointer_t<decltype(to)>>>(
         dependent, grid, kThreads, tensor, to, channels, pixels, size.x, channel_squares, pixel_squares);
   };
-  if (element_size == 2) {
+  if (element_size == 1) {
+    launch(static_cast<uint8_t*>(result));
+  } else if (element_size == 2) {
     launch(static_cast<uint16_t*>(result));
   } else if (element_size == 4) {
     launch(static_cast<uint32_t*>(result));

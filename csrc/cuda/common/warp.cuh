@@ -16,10 +16,15 @@ using select::kWarp;
 constexpr int kLineBytes = 128;
 constexpr unsigned kAllLanes = 0xffffffff;
 
+// A byte in the low bits of this float32 adds its value, which is cheaper than the conversion instruction.
+constexpr unsigned kTwoToThe23 = 0x4b000000;
+
 template <class S>
 __device__ __forceinline__ Compute<S> widened(S value) {
   if constexpr (std::is_same_v<S, c10::BFloat16>) {
     return __uint_as_float(static_cast<unsigned>(value.x) << 16);  // cheaper than the conversion instruction
+  } else if constexpr (std::is_same_v<S, uint8_t>) {
+    return __uint_as_float(kTwoToThe23 | value) - __uint_as_float(kTwoToThe23);
   } else {
     return static_cast<Compute<S>>(value);
   }
@@ -52,6 +57,16 @@ struct RawPack {
   }
 };
 
+// Four bytes, which give sixteen of results.
+template <>
+struct RawPack<uint8_t> {
+  uint32_t bits;
+
+  __device__ float operator[](int k) const {
+    return __uint_as_float(__byte_perm(bits, kTwoToThe23, 0x7440 + k)) - __uint_as_float(kTwoToThe23);
+  }
+};
+
 // The type whose accesses the compiler keeps in one piece.
 template <size_t Bytes>
 using Word = std::conditional_t<
@@ -73,7 +88,7 @@ __device__ __forceinline__ Bits load_word(const Bits* address) {
 
 template <Cache From = Cache::ReadOnly, class S>
 __device__ __forceinline__ RawPack<S> load_raw(const S* from) {
-  return {load_word<From>(reinterpret_cast<const uint4*>(from))};
+  return {load_word<From>(reinterpret_cast<const decltype(RawPack<S>::bits)*>(from))};
 }
 
 template <int N, Cache From = Cache::ReadOnly, class S>

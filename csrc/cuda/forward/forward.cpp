@@ -15,7 +15,7 @@ void pool_forward(const Pooling& pooling, const select::CudaForwardPlan& plan, c
     case select::ForwardKernel::SharedPixelPlanes:
       return pool_shared_planes(maps.pooling, plan, dtype);
     default:
-      with_float_type(dtype, [&](auto stored) { pool_patches<decltype(stored)>(maps.pooling, plan); });
+      with_map_type(dtype, [&](auto stored) { pool_patches<decltype(stored)>(maps.pooling, plan); });
   }
 }
 

@@ -125,8 +125,8 @@ __global__ __launch_bounds__(select::kMaxLargeBinThreads) void pool_large_bin(
   for (int k = 0; k < kChannels; ++k) {
     const int own = channel + k * tiling.channel_step;
     if (lane == 0 && k < count && of_splits == nullptr) {
-      *pooling.pooled.at<S>(patch.row, own, patch.bins.y.begin, patch.bins.x.begin) =
-          static_cast<S>(sums[k] * bin.scale);
+      *pooling.pooled.at<Pooled<S>>(patch.row, own, patch.bins.y.begin, patch.bins.x.begin) =
+          static_cast<Pooled<S>>(sums[k] * bin.scale);
     } else if (lane == 0 && k < count) {
       const int64_t plane = int64_t{patch.row} * pooling.channels + own;
       const int64_t element =
@@ -154,7 +154,7 @@ __global__ void add_splits(const __grid_constant__ Pooling pooling, const T* __r
 }  // namespace
 
 void pool_large_bins(const Pooling& pooling, const select::CudaForwardPlan& plan, c10::ScalarType dtype) {
-  with_float_type(dtype, [&](auto stored) {
+  with_map_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     const int splits = plan.splits;
     const c10::DataPtr memory =
@@ -164,7 +164,8 @@ void pool_large_bins(const Pooling& pooling, const select::CudaForwardPlan& plan
         pooling, plan.tiling, of_splits);
     check_launch();
     if (splits > 1) {
-      add_splits<S><<<pooling.boxes.count * pooling.channels, kWarp, 0, current_stream()>>>(pooling, of_splits, splits);
+      add_splits<Pooled<S>>
+          <<<pooling.boxes.count * pooling.channels, kWarp, 0, current_stream()>>>(pooling, of_splits, splits);
       check_launch();
     }
   });

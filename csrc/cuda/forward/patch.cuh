@@ -140,7 +140,7 @@ struct Staging {
 template <class Bin>
 struct BlockMemory {
   TapTable<typename Bin::T> table;
-  Staging<typename Bin::Reader::Stored, Bin::kChannels> staged;
+  Staging<Pooled<typename Bin::Reader::Stored>, Bin::kChannels> staged;
   Staging<int, Bin::kChannels> staged_argmax;
 };
 
@@ -205,13 +205,13 @@ __device__ __forceinline__ void pool_segment(const Pooling& pooling, const Forwa
     if constexpr (Bin::kTabulated) {
       bin.pool(reader, table[per_bin ? own : row], x);
     } else {
-      bin.pool(reader, pooling, *table.source, i, j);
+      bin.pool(reader, pooling, *table.source, {i, j, own});
     }
 
     if (Bin::Reader::kPacked && tiling.staged) {
       memory.staged.put(coord.vector, own, bin.values);
     } else {
-      write_channels<Bin>(tiling, static_cast<S*>(pooling.pooled.data) + offset, pooling.pooled.channel, count,
+      write_channels<Bin>(tiling, static_cast<Pooled<S>*>(pooling.pooled.data) + offset, pooling.pooled.channel, count,
                           bin.values);
     }
     if constexpr (Bin::kHasArgmax) {

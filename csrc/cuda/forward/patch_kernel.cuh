@@ -28,14 +28,12 @@ __global__ __launch_bounds__(select::kForwardThreads,
   const BlockMemory<Bin> shared = {
       {&source, reinterpret_cast<TapList<T>*>(memory), reinterpret_cast<Tap<T>*>(memory + tiling.taps_offset),
        tiling.list_capacity},
-      {reinterpret_cast<S*>(memory + tiling.staging_offset), tiling.vectors, pitch},
+      {reinterpret_cast<Pooled<S>*>(memory + tiling.staging_offset), tiling.vectors, pitch},
       {reinterpret_cast<int*>(memory + tiling.staged_argmax_offset), tiling.vectors, pitch}};
   const ThreadCoord coord = thread_coord(tiling);
   if constexpr (!Bin::kTabulated) {
-    if (threadIdx.x == 0) {
-      source.box = decode_box<T>(pooling, patch.row);
-      Bin::prepare(pooling, source);
-    }
+    Bin::prepare(pooling, patch.row, patch.bins, {reinterpret_cast<SampleTaps<T>*>(memory), tiling.list_capacity},
+                 source);
     __syncthreads();
   } else if (ROI_OPS_RARELY(tiling.list_capacity == 0 ||
                             __syncthreads_or(shared.table.template fill<Uniform>(pooling, patch)) != 0)) {

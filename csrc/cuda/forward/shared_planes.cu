@@ -75,7 +75,7 @@ __global__ __launch_bounds__(kThreads,
 #pragma unroll
         for (int k = 0; k < kPlanes; ++k) {
           if (k < channels.size()) {
-            *pooling.pooled.at<S>(row, first + k, i, j) = static_cast<S>(averages[k]);
+            *pooling.pooled.at<Pooled<S>>(row, first + k, i, j) = static_cast<Pooled<S>>(averages[k]);
           }
         }
       }
@@ -86,7 +86,7 @@ __global__ __launch_bounds__(kThreads,
 }  // namespace
 
 void pool_shared_planes(const Pooling& pooling, const select::CudaForwardPlan& plan, c10::ScalarType dtype) {
-  with_float_type(dtype, [&](auto stored) {
+  with_map_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     const auto kernel = plan.kernel == select::ForwardKernel::SharedPixelPlanes ? pool_planes_kernel<S, true>
                                                                                 : pool_planes_kernel<S, false>;

@@ -69,7 +69,7 @@ __device__ __noinline__ void pool_without_table(const Pooling& pooling, Patch pa
       T average[1];
       with_axes<Upright>(pooling, box, patch.offset_class, i, j,
                          [&](const auto& axes) { average_of(axes, read, average); });
-      *pooling.pooled.at<S>(patch.row, channel, i, j) = static_cast<S>(average[0]);
+      *pooling.pooled.at<Pooled<S>>(patch.row, channel, i, j) = static_cast<Pooled<S>>(average[0]);
       continue;
     }
     MaxBin<StridedReader<S, 1>> best;
@@ -77,7 +77,7 @@ __device__ __noinline__ void pool_without_table(const Pooling& pooling, Patch pa
       best.load_argmax(pooling.argmax.at<const int>(patch.row, channel, i, j), 0, 1);
     }
     find_maximum(sampled_axes(pooling, box, patch.offset_class, i, j), read, best);
-    *pooling.pooled.at<S>(patch.row, channel, i, j) = static_cast<S>(best.values[0]);
+    *pooling.pooled.at<Pooled<S>>(patch.row, channel, i, j) = static_cast<Pooled<S>>(best.values[0]);
     if (pooling.writes_argmax()) {
       *pooling.argmax.at<int>(patch.row, channel, i, j) = best.argmax[0];
     }

@@ -9,15 +9,17 @@ namespace roi_ops {
 void check_boxes(const at::Tensor& boxes, const OptionalTensor& levels, const at::Tensor& other,
                  std::string_view other_name, BoxForm form) {
   const int64_t columns = box_columns(form);
-  const char* shape = form == BoxForm::Upright ? "(K, 5)" : form == BoxForm::Rotated ? "(K, 6)" : "(K, 7)";
+  const char* name = form == BoxForm::Curves ? "curves" : "boxes";
+  const std::string shape = "(K, " + std::to_string(columns) + ")";
   const char* row = form == BoxForm::Upright   ? "x1, y1, x2, y2"
                     : form == BoxForm::Rotated ? "centre x, centre y, width, height, angle"
-                                               : "x1, y1, z1, x2, y2, z2";
-  check_rank(boxes, "boxes", 2, shape);
-  TORCH_CHECK_VALUE(holds(boxes.sym_size(1).sym_eq(columns)), "boxes must have shape ", shape, ", with rows (image, ",
+                    : form == BoxForm::Box3d   ? "x1, y1, z1, x2, y2, z2"
+                                               : "x and y of eight points";
+  check_rank(boxes, name, 2, shape);
+  TORCH_CHECK_VALUE(holds(boxes.sym_size(1).sym_eq(columns)), name, " must have shape ", shape, ", with rows (image, ",
                     row, "), but has shape ", boxes.sym_sizes());
-  check_box_dtype(boxes, "boxes");
-  check_same_device(boxes, "boxes", other, other_name);
+  check_box_dtype(boxes, name);
+  check_same_device(boxes, name, other, other_name);
   if (given(levels)) {
     check_shape(*levels, "levels", {boxes.sym_size(0)});
     TORCH_CHECK_TYPE(at::isIntegralType(levels->scalar_type(), /*includeBool=*/false),
@@ -46,11 +48,12 @@ BoxTable HeldBoxes::table() const {
           boxes_.scalar_type() == at::kDouble};
 }
 
-void HeldBoxes::check_rows(int images, int maps) const {
+void HeldBoxes::check_rows(int images, int maps, const char* name) const {
   const bool strict = strict_checks();
   if (!boxes_.is_cpu()) {
     if (strict) {
-      HeldBoxes(boxes_.cpu(), given(levels_) ? OptionalTensor(levels_->cpu()) : std::nullopt).check_rows(images, maps);
+      HeldBoxes(boxes_.cpu(), given(levels_) ? OptionalTensor(levels_->cpu()) : std::nullopt)
+          .check_rows(images, maps, name);
     }
     return;
   }
@@ -61,12 +64,12 @@ void HeldBoxes::check_rows(int images, int maps) const {
     if (status == BoxStatus::Padding) {
       continue;
     }
-    TORCH_CHECK_INDEX(status == BoxStatus::Pooled, "boxes: row ", row, " has image index ", image,
+    TORCH_CHECK_INDEX(status == BoxStatus::Pooled, name, ": row ", row, " has image index ", image,
                       ", but it must be in [0, ", images, "), or -1 for padding");
     TORCH_CHECK_INDEX(boxes.levels == nullptr || (boxes.levels[row] >= 0 && boxes.levels[row] < maps), "levels: row ",
                       row, " has map index ", boxes.levels[row], ", but it must be in [0, ", maps, ")");
     for (int column = 1; strict && column < boxes_.size(1); ++column) {
-      TORCH_CHECK_VALUE(std::isfinite(box_entry(boxes, row, column)), "boxes: row ", row, " has the coordinate ",
+      TORCH_CHECK_VALUE(std::isfinite(box_entry(boxes, row, column)), name, ": row ", row, " has the coordinate ",
                         box_entry(boxes, row, column), ", but coordinates must be finite");
     }
   }

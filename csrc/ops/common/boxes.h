@@ -28,7 +28,7 @@ class HeldBoxes {
   BoxTable table() const;
 
   // Raises for the first bad row. CUDA boxes, and coordinates, are looked at only under ROI_OPS_CHECK.
-  void check_rows(int images, int maps) const;
+  void check_rows(int images, int maps, const char* name = "boxes") const;
 
  private:
   at::Tensor boxes_;

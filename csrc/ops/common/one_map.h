@@ -9,12 +9,13 @@ namespace roi_ops {
 
 // The start of a description of a call on a map of two axes.
 inline Regions regions_on(const char* name, BinKind kind, const at::Tensor& input, const at::Tensor& boxes,
-                          c10::SymIntArrayRef output_size, double spatial_scale) {
+                          c10::SymIntArrayRef output_size, double spatial_scale,
+                          std::optional<BoxForm> form = std::nullopt) {
   check_maps(input);
-  check_boxes(boxes, std::nullopt, input, "input", box_form(kind));
+  check_boxes(boxes, std::nullopt, input, "input", form.value_or(box_form(kind)));
   Regions regions = {name};
   regions.boxes = boxes;
-  regions.scales = {checked_positive(spatial_scale, "spatial_scale")};
+  regions.scales = {{checked_positive(spatial_scale, "spatial_scale"), spatial_scale}};
   regions.sampling.kind = kind;
   set_output_size(regions, output_size);
   return regions;
@@ -28,11 +29,31 @@ inline void split_into_planes(Regions& regions, PerAxis<int> groups, const at::T
   regions.sampling.groups = groups;
 }
 
-template <auto Describe, int Rank = 4>
+// The last argument of the upright operators. Where it is given, spatial_scale is that of y.
+constexpr const char* kScaleX = "float? spatial_scale_x=None";
+using ScaleX = std::optional<double>;
+
+inline void set_scale_x(Regions& regions, ScaleX scale) {
+  if (scale) {
+    regions.scales[0].x = checked_positive(*scale, "spatial_scale");
+  }
+}
+
+// Last is ScaleX, or nothing.
+template <auto Describe, int Rank = 4, class... Last>
 struct OneMap;
 
-template <class... Shared, Regions (*Describe)(const at::Tensor&, Shared...), int Rank>
-struct OneMap<Describe, Rank> {
+template <auto Describe>
+using UprightMap = OneMap<Describe, 4, ScaleX>;
+
+template <class... Shared, Regions (*Describe)(const at::Tensor&, Shared...), int Rank, class... Last>
+struct OneMap<Describe, Rank, Last...> {
+  static Regions describe(const at::Tensor& input, Shared... shared, Last... last) {
+    Regions regions = Describe(input, shared...);
+    (set_scale_x(regions, last), ...);
+    return regions;
+  }
+
   // All of the schema's operators, if the first has one result.
   static void define(torch::Library& library, const RegionSchema& schema) {
     schema.define_forward(library, TORCH_FN(forward), "Tensor");
@@ -55,22 +76,23 @@ struct OneMap<Describe, Rank> {
   }
 
  private:
-  static at::Tensor forward(const at::Tensor& input, Shared... shared, std::optional<at::MemoryFormat> memory_format) {
-    const Regions regions = Describe(input, shared...);
+  static at::Tensor forward(const at::Tensor& input, Shared... shared, std::optional<at::MemoryFormat> memory_format,
+                            Last... last) {
+    const Regions regions = describe(input, shared..., last...);
     return pool(regions, input, result_format(memory_format, input));
   }
 
   static at::Tensor backward(const at::Tensor& grad, Shared... shared, c10::SymIntArrayRef shapes,
-                             const c10::List<bool>& channels_last) {
+                             const c10::List<bool>& channels_last, Last... last) {
     TORCH_CHECK_VALUE(channels_last.size() == 1, "channels_last must have one entry, but has ", channels_last.size());
     at::Tensor gradient = allocate_map_gradients(grad, shapes, channels_last, Rank)[0];
-    pool_transposed(Describe(gradient, shared...), gradient, grad);
+    pool_transposed(describe(gradient, shared..., last...), gradient, grad);
     return gradient;
   }
 
   template <auto Derivative, bool OfOffsets>
-  static at::Tensor derivatives(const at::Tensor& factor, Shared... shared, const at::Tensor& input) {
-    const Regions regions = Describe(input, shared...);
+  static at::Tensor derivatives(const at::Tensor& factor, Shared... shared, const at::Tensor& input, Last... last) {
+    const Regions regions = describe(input, shared..., last...);
     TORCH_CHECK_TYPE(!OfOffsets || given(regions.offsets), "offsets must be a tensor, but is None");
     return Derivative(regions, input, factor);
   }

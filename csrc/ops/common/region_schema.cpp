@@ -21,13 +21,24 @@ int place_of(const RegionSchema& schema, const std::string& argument) {
   return leading_arguments(schema).argumentIndexWithName(argument).value_or(-1);
 }
 
-// Calls a derivative of the parameter with the shared ones of `arguments` between the other two.
-auto derivatives_call(const RegionSchema& schema, const char* suffix) {
-  return [name = c10::str("roi_ops::", schema.name, "_", schema.parameter, suffix), common = common_arguments(schema)](
-             c10::IValue factor, Stack arguments, c10::IValue maps) {
+// Returns a function(arguments, append) that replaces what follows the shared arguments, but for the last one.
+auto tail_replacer(const RegionSchema& schema) {
+  return [common = common_arguments(schema), has_last = !schema.last.empty()](Stack& arguments, const auto& append) {
+    c10::IValue last = arguments.back();
     arguments.resize(common);
+    append();
+    if (has_last) {
+      arguments.push_back(std::move(last));
+    }
+  };
+}
+
+// Calls a derivative of the parameter with the shared ones of `arguments` around the other two.
+auto derivatives_call(const RegionSchema& schema, const char* suffix) {
+  return [name = c10::str("roi_ops::", schema.name, "_", schema.parameter, suffix),
+          replace_tail = tail_replacer(schema)](c10::IValue factor, Stack arguments, c10::IValue maps) {
     arguments.front() = std::move(factor);
-    arguments.push_back(std::move(maps));
+    replace_tail(arguments, [&] { arguments.push_back(std::move(maps)); });
     return call_by_name(name.c_str(), std::move(arguments));
   };
 }
@@ -36,10 +47,11 @@ auto derivatives_call(const RegionSchema& schema, const char* suffix) {
 
 LinearRule RegionSchema::forward_rule() const {
   return {"roi_ops::" + name + "_backward",
-          [common = common_arguments(*this)](Stack& arguments) {
-            arguments.resize(common);
-            const c10::IValue& maps = arguments.front();
-            append_map_arguments(arguments, maps.isTensor() ? std::vector{maps.toTensor()} : maps.toTensorVector());
+          [replace_tail = tail_replacer(*this)](Stack& arguments) {
+            replace_tail(arguments, [&] {
+              const c10::IValue& maps = arguments.front();
+              append_map_arguments(arguments, maps.isTensor() ? std::vector{maps.toTensor()} : maps.toTensorVector());
+            });
           },
           place_of(*this, parameter),
           [call = derivatives_call(*this, "_backward")](const Stack& transposed, const c10::IValue& maps) {
@@ -53,10 +65,11 @@ LinearRule RegionSchema::forward_rule() const {
 
 LinearRule RegionSchema::backward_rule() const {
   return {"roi_ops::" + name,
-          [flags = flag.empty() ? 0 : 1, common = common_arguments(*this)](Stack& arguments) {
-            arguments.resize(common);
-            arguments.emplace_back(layout_of(arguments.front().toTensor()));
-            arguments.resize(arguments.size() + flags, false);
+          [flags = flag.empty() ? 0 : 1, replace_tail = tail_replacer(*this)](Stack& arguments) {
+            replace_tail(arguments, [&] {
+              arguments.emplace_back(layout_of(arguments.front().toTensor()));
+              arguments.resize(arguments.size() + flags, false);
+            });
           },
           place_of(*this, parameter),
           // <grad, pool(maps)> is symmetric in the two, so one operator serves the operator and its transpose.

@@ -1,10 +1,10 @@
 // How a region operator and its derivatives take their arguments:
 //
-//   NAME(maps, shared..., memory_format, flags...)
-//   NAME_values(maps, shared..., memory_format), if NAME also gives the indices of max mode
-//   NAME_backward(grad, shared..., shapes, channels_last)
-//   NAME_PARAMETER_backward(grad, shared..., maps)
-//   NAME_PARAMETER_tangent(tangent, shared..., maps)
+//   NAME(maps, shared..., memory_format, flags..., last)
+//   NAME_values(maps, shared..., memory_format, last), if NAME also gives the indices of max mode
+//   NAME_backward(grad, shared..., shapes, channels_last, last)
+//   NAME_PARAMETER_backward(grad, shared..., maps, last)
+//   NAME_PARAMETER_tangent(tangent, shared..., maps, last)
 #pragma once
 
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
@@ -22,37 +22,38 @@ struct RegionSchema {
   // are the second result of max mode.
   std::string shared;
   std::string parameter;  // the shared argument that has a derivative, if one has
-  std::string flag;       // a last bool argument, which asks for a further result
+  std::string last;       // one more shared argument, with a default, so that calls without it keep working
+  std::string flag;       // a bool argument, which asks for a further result
   bool pyramid = false;   // the maps are a list
 
   template <class Kernel>
   void define_forward(torch::Library& library, Kernel kernel, const char* results) const {
-    const std::string last = flag.empty() ? "" : ", bool " + flag;
-    define_operator(library,
-                    c10::str(name, "(", maps(), ", ", shared, ", MemoryFormat? memory_format", last, ") -> ", results),
-                    kernel, linear_autograd(forward_rule()));
+    const std::string flags = flag.empty() ? "" : ", bool " + flag;
+    define_operator(
+        library, c10::str(name, "(", maps(), ", ", shared, ", MemoryFormat? memory_format", flags, ending(), results),
+        kernel, linear_autograd(forward_rule()));
   }
 
   // The first result alone, which spares max mode the memory of its indices unless autograd needs them.
   template <class Kernel>
   void define_values(torch::Library& library, Kernel kernel) const {
-    define_operator(library,
-                    c10::str(name, "_values(", maps(), ", ", shared, ", MemoryFormat? memory_format) -> Tensor"),
-                    kernel, autograd_through("roi_ops::" + name));
+    define_operator(
+        library, c10::str(name, "_values(", maps(), ", ", shared, ", MemoryFormat? memory_format", ending(), "Tensor"),
+        kernel, autograd_through("roi_ops::" + name));
   }
 
   template <class Kernel>
   void define_backward(torch::Library& library, Kernel kernel) const {
     define_operator(library,
-                    c10::str(name, "_backward(Tensor grad, ", shared, ", SymInt[] shapes, bool[] channels_last) -> ",
-                             pyramid ? "Tensor[]" : "Tensor"),
+                    c10::str(name, "_backward(Tensor grad, ", shared, ", SymInt[] shapes, bool[] channels_last",
+                             ending(), pyramid ? "Tensor[]" : "Tensor"),
                     kernel, linear_autograd(backward_rule()));
   }
 
   // Differentiating either of these raises.
   template <class Gradient, class Tangent>
   void define_box_derivatives(torch::Library& library, Gradient gradient, Tangent tangent) const {
-    const std::string rest = c10::str(shared, ", ", maps(), ") -> Tensor");
+    const std::string rest = c10::str(shared, ", ", maps(), ending(), "Tensor");
     define_operator(library, c10::str(name, "_", parameter, "_backward(Tensor grad, ", rest), gradient,
                     torch::autograd::autogradNotImplementedFallback());
     define_operator(library, c10::str(name, "_", parameter, "_tangent(Tensor tangent, ", rest), tangent,
@@ -61,6 +62,7 @@ struct RegionSchema {
 
  private:
   const char* maps() const { return pyramid ? "Tensor[] features" : "Tensor input"; }
+  std::string ending() const { return (last.empty() ? "" : ", " + last) + ") -> "; }
   LinearRule forward_rule() const;
   LinearRule backward_rule() const;
 };

@@ -5,6 +5,8 @@
 #include "binding/backends.h"
 #include "binding/checks.h"
 #include "binding/engines.h"
+#include "common/dtype.h"
+#include "geometry/levels.h"
 #include "geometry/samples.h"
 
 namespace roi_ops {
@@ -85,17 +87,37 @@ class EngineCall {
                              {static_cast<int>(offsets_.size(2)), static_cast<int>(offsets_.size(3))},
                              regions.offset_scale};
     }
-    boxes_.check_rows(pooling.images, pooling.map_count);
+    boxes_.check_rows(pooling.images, pooling.map_count, regions.has_curves ? "curves" : "boxes");
+    if (regions.has_curves && pooled.numel() > 0) {
+      place_curves(regions.name);
+    }
   }
 
   Pooling pooling = {};
 
  private:
+  // Replaces the curves with deformable boxes in map pixels.
+  void place_curves(const char* name) {
+    const int count = pooling.boxes.count;
+    const int columns = box_columns(BoxForm::Upright);
+    Sampling& sampling = pooling.sampling;
+    placed_ = pooled_.new_empty({count, columns}, at::kDouble);
+    offsets_ = pooled_.new_empty({count, 2, sampling.bins.y, sampling.bins.x}, compute_dtype(pooled_));
+    engines::place_curves({name, pooled_}, {pooling.boxes, pooling.maps[0].scale, sampling,
+                                            placed_.mutable_data_ptr<double>(), offsets_.mutable_data_ptr()});
+    pooling.boxes = {placed_.const_data_ptr(), columns, 1, nullptr, count, /*is_double=*/true};
+    pooling.deformation = {offsets_.const_data_ptr(), 1, sampling.bins, 1, /*in_pixels=*/true};
+    pooling.maps[0].scale = {1, 1};
+    sampling.kind = BinKind::Deformable;
+    sampling.offset = 0;
+  }
+
   c10::DeviceGuard guard_;
   HeldBoxes boxes_;
   at::Tensor pooled_;
   at::Tensor tall_map_;
   at::Tensor offsets_;
+  at::Tensor placed_;
 };
 
 void check_argmax_given(const Regions& regions) {
@@ -112,6 +134,19 @@ at::Tensor checked_parameters(const Regions& regions) {
   return regions.boxes;
 }
 
+at::TensorOptions pooled_options(const at::Tensor& map) {
+  return is_byte(map.scalar_type()) ? map.options().dtype(at::kFloat) : map.options();
+}
+
+// The engines of the derivatives take no bytes.
+c10::SmallVector<at::Tensor, kMaxMaps> as_floating(at::TensorList maps) {
+  c10::SmallVector<at::Tensor, kMaxMaps> converted;
+  for (const at::Tensor& map : maps) {
+    converted.push_back(is_byte(map.scalar_type()) ? map.to(at::kFloat) : map);
+  }
+  return converted;
+}
+
 }  // namespace
 
 std::string map_name(size_t index, size_t count) {
@@ -125,7 +160,10 @@ void check_maps(at::TensorList maps, int rank) {
     const at::Tensor& map = maps[index];
     const std::string name = map_name(index, maps.size());
     check_rank(map, name, rank, rank == 4 ? "(N, C, H, W)" : "(N, C, D, H, W)");
-    check_floating(map, name);
+    const at::ScalarType dtype = map.scalar_type();
+    TORCH_CHECK_TYPE(is_feature_dtype(dtype) || is_byte(dtype), name,
+                     " must have dtype float32, float64, float16, bfloat16, uint8 or bool, but has ",
+                     dtype_name(dtype));
     for (const c10::SymInt& side : map.sym_sizes().slice(2)) {
       TORCH_CHECK_VALUE(holds(side.sym_gt(0)), name, " must have a positive ", rank == 4 ? "" : "depth, ",
                         "height and width, but has shape ", map.sym_sizes());
@@ -141,6 +179,29 @@ void check_maps(at::TensorList maps, int rank) {
 void set_output_size(Regions& regions, c10::SymIntArrayRef output_size) {
   regions.sampling.bins = checked_pair(known_sizes(output_size), "output_size", 1, kMaxBins);
   regions.output_size.assign(output_size.begin(), output_size.end());
+}
+
+void set_pyramid(Regions& regions, size_t maps, at::ArrayRef<double> scales,
+                 std::optional<at::ArrayRef<double>> along_x, double canonical_size, int64_t canonical_level) {
+  const at::ArrayRef<double> x_scales = along_x.value_or(scales);
+  for (const auto& [name, count] :
+       {std::pair{"spatial_scales", scales.size()}, std::pair{"spatial_scales_x", x_scales.size()}}) {
+    TORCH_CHECK_VALUE(count == maps, name, " must have an entry for each of the ", maps, " maps in features, but has ",
+                      count);
+  }
+  const char* name = maps == 1 ? "spatial_scale" : "spatial_scales";
+  c10::SmallVector<double, kMaxMaps> means;
+  for (size_t index = 0; index < maps; ++index) {
+    const PerAxis<double> scale = {checked_positive(scales[index], name), checked_positive(x_scales[index], name)};
+    regions.scales.push_back(scale);
+    means.push_back(scale.y == scale.x ? scale.y : std::sqrt(scale.y * scale.x));
+  }
+  checked_positive(canonical_size, "canonical_size");
+  regions.smallest_sides.clear();
+  for (size_t index = 0; index < maps; ++index) {
+    regions.smallest_sides.push_back(
+        smallest_side(means.data(), maps, index, canonical_size, static_cast<double>(canonical_level)));
+  }
 }
 
 PerAxis<int> checked_sampling_ratio(at::IntArrayRef sampling_ratio) {
@@ -214,11 +275,11 @@ std::vector<at::Tensor> allocate_map_gradients(const at::Tensor& gradient, c10::
 }
 
 at::Tensor pool(const Regions& regions, at::TensorList maps, at::MemoryFormat format) {
-  at::Tensor pooled = allocate_result(pooled_shape(regions, maps[0].sym_size(1)), maps[0].options(), format);
+  at::Tensor pooled = allocate_result(pooled_shape(regions, maps[0].sym_size(1)), pooled_options(maps[0]), format);
   if (!pooled.is_meta()) {
     const EngineCall call(regions, maps, Access::Read, pooled, Access::Write);
     if (pooled.numel() > 0) {
-      engines::pool_forward({regions.name, pooled}, call.pooling);
+      engines::pool_forward({regions.name, maps[0]}, call.pooling);
     }
   }
   return pooled;
@@ -247,7 +308,8 @@ void pool_transposed(const Regions& regions, at::TensorList map_gradients, const
   }
 }
 
-at::Tensor box_gradient(const Regions& regions, at::TensorList maps, const at::Tensor& gradient) {
+at::Tensor box_gradient(const Regions& regions, at::TensorList features, const at::Tensor& gradient) {
+  const auto maps = as_floating(features);
   const at::Tensor parameters = checked_parameters(regions);
   check_shape(gradient, "grad", pooled_shape(regions, maps[0].sym_size(1)));
   check_dtype(gradient, "grad", maps[0].scalar_type());
@@ -265,13 +327,14 @@ at::Tensor box_gradient(const Regions& regions, at::TensorList maps, const at::T
   return sums.to(parameters.scalar_type());
 }
 
-at::Tensor box_tangent(const Regions& regions, at::TensorList maps, const at::Tensor& tangent) {
+at::Tensor box_tangent(const Regions& regions, at::TensorList features, const at::Tensor& tangent) {
+  const auto maps = as_floating(features);
   const at::Tensor parameters = checked_parameters(regions);
   check_shape(tangent, "tangent", parameters.sym_sizes());
   check_floating(tangent, "tangent");
   check_same_device(tangent, "tangent", maps[0], map_name(0, maps.size()));
   at::Tensor result =
-      allocate_result(pooled_shape(regions, maps[0].sym_size(1)), maps[0].options(), layout_of(maps[0]));
+      allocate_result(pooled_shape(regions, maps[0].sym_size(1)), maps[0].options(), layout_of(features[0]));
   if (!result.is_meta()) {
     const EngineCall call(regions, maps, Access::Read, result, Access::Write);
     if (result.numel() > 0) {

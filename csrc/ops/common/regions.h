@@ -14,11 +14,12 @@ struct Regions {
   c10::SymDimVector output_size;  // may be symbolic, which the bins of `sampling` cannot
   at::Tensor boxes;
   OptionalTensor levels;
-  c10::SmallVector<double, kMaxMaps> scales;
+  c10::SmallVector<PerAxis<double>, kMaxMaps> scales;
   c10::SmallVector<double, kMaxMaps> smallest_sides = {0};
   OptionalTensor offsets;
   double offset_scale = 0;
-  OptionalTensor argmax;  // written by Max if given, and read by GivenArgmax
+  OptionalTensor argmax;    // written by Max if given, and read by GivenArgmax
+  bool has_curves = false;  // in place of boxes
 };
 
 // Checks that the maps are (N, C, H, W) and agree in all but H and W, or that there is one (N, C, D, H, W).
@@ -26,6 +27,10 @@ void check_maps(at::TensorList maps, int rank = 4);
 
 // For two axes.
 void set_output_size(Regions& regions, c10::SymIntArrayRef output_size);
+
+// Sets the scale of each of `maps` maps, and the sizes of the boxes that it gets. `along_x` makes `scales` those of y.
+void set_pyramid(Regions& regions, size_t maps, at::ArrayRef<double> scales,
+                 std::optional<at::ArrayRef<double>> along_x, double canonical_size, int64_t canonical_level);
 
 // Zero or less stands for an adaptive grid, and gives 0.
 PerAxis<int> checked_sampling_ratio(at::IntArrayRef sampling_ratio);
@@ -60,8 +65,8 @@ std::tuple<at::Tensor, at::Tensor> pool_with_argmax(Regions regions, at::TensorL
 void pool_transposed(const Regions& regions, at::TensorList map_gradients, const at::Tensor& gradient);
 
 // The parameters are the offsets if there are any, or else the boxes.
-at::Tensor box_gradient(const Regions& regions, at::TensorList maps, const at::Tensor& gradient);
+at::Tensor box_gradient(const Regions& regions, at::TensorList features, const at::Tensor& gradient);
 // The change of the result as the parameters move along `tangent`.
-at::Tensor box_tangent(const Regions& regions, at::TensorList maps, const at::Tensor& tangent);
+at::Tensor box_tangent(const Regions& regions, at::TensorList features, const at::Tensor& tangent);
 
 }  // namespace roi_ops

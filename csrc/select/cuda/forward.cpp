@@ -21,6 +21,11 @@ constexpr int kStridedSegments = 4;
 constexpr int kMaxChannelRounds = 4;  // of a thread; each spares building the taps again, but costs parallelism
 constexpr int kLongStagedRow = 8;     // longer rows get half the vectors, so that a block still writes whole rows
 
+// The samples of a rotated bin are tabulated up to this many, which one float32 sum can take.
+constexpr int kMaxTabulatedSamples = 64;
+template <class T>
+constexpr int kSampleBytes = 4 * (sizeof(int) + sizeof(T));
+
 // For a block a bin, which costs a few microseconds even if the bin turns out small. With more vectors of channels in
 // all, a thread for each fills the device.
 constexpr int64_t kMinLargeBinPixels = 1024;
@@ -37,8 +42,15 @@ constexpr int kMaxSharedPlaneImages = 64;                      // every block lo
 constexpr int kMinSharedPlaneChannels = kStridedChannels / 2;  // or most of what a block copies is padding
 constexpr int kPixelsCopiedPerBin = 64;                        // take as long as gathering one bin from global memory
 
-// The taps that a list needs, if adaptive boxes overhang the maps by little. Zero if an image is too large for the
-// table's 32-bit offsets.
+// A table holds 32-bit offsets into an image.
+bool offsets_fit_table(const Pooling& pooling) {
+  return std::all_of(pooling.maps, pooling.maps + pooling.map_count, [&](const Map& map) {
+    return map.pixels.offset(0, int64_t{pooling.channels} * pooling.planes(), map.size.y, map.size.x) <=
+           std::numeric_limits<int>::max();
+  });
+}
+
+// The taps that a list needs, if adaptive boxes overhang the maps by little.
 int wanted_taps(const Pooling& pooling) {
   const Sampling& sampling = pooling.sampling;
   const auto of_axis = [&](int size, int bins, int ratio) -> int64_t {
@@ -47,10 +59,6 @@ int wanted_taps(const Pooling& pooling) {
   const auto of_volume = [&](const VolumeAxis& axis) { return of_axis(axis.size, axis.bins, axis.ratio); };
   int64_t taps = 0;
   for (const Map& map : c10::ArrayRef(pooling.maps, pooling.map_count)) {
-    const int64_t span = map.pixels.offset(0, int64_t{pooling.channels} * pooling.planes(), map.size.y, map.size.x);
-    if (span > std::numeric_limits<int>::max()) {
-      return 0;
-    }
     const int64_t rows = pooling.is(BinKind::Volume) ? of_volume(sampling.volume.z) * (of_volume(sampling.volume.y) + 1)
                                                      : of_axis(map.size.y, sampling.bins.y, sampling.ratio.y);
     taps = std::max({taps, rows, of_axis(map.size.x, sampling.bins.x, sampling.ratio.x)});
@@ -61,7 +69,7 @@ int wanted_taps(const Pooling& pooling) {
 // Shares out a block's columns and channels among its threads.
 void tile_channels(const Pooling& pooling, int element_size, CudaForwardPlan& plan) {
   const bool packed = plan.loads == Loads::Packed;
-  const int width = packed ? kPackBytes / element_size : plan.loads == Loads::Strided ? kStridedChannels : 1;
+  const int width = packed ? pack_channels(element_size) : plan.loads == Loads::Strided ? kStridedChannels : 1;
   const PerAxis<int> bins = pooling.sampling.bins;
   const int needed_vectors = ceil_div(pooling.class_channels(), width);
   ForwardTiling& tiling = plan.tiling;
@@ -101,6 +109,10 @@ void tile_rows(const Pooling& pooling, int element_size, ForwardTiling& tiling) 
     const int lists = kTapTableBytes / int{sizeof(Tap<T>)} / (wanted_taps(pooling) + 2);
     max_rows = std::min<int64_t>(max_rows, lists - tiling.patch.x);
   }
+  const int samples = pooling.sampling.ratio.y * pooling.sampling.ratio.x;
+  if (pooling.is(BinKind::Rotated) && samples > 0 && samples <= kMaxTabulatedSamples) {
+    max_rows = std::min<int64_t>(max_rows, kTapTableBytes / kSampleBytes<T> / samples / tiling.patch.x);
+  }
   // Short patches make enough blocks out of little work.
   const int64_t block_rows = int64_t{pooling.boxes.count} * tiling.patches.x * tiling.slices * rows;
   max_rows = std::min(max_rows, std::max<int64_t>(max_segments, block_rows / kEnoughForwardBlocks));
@@ -117,9 +129,19 @@ int place_table(const Pooling& pooling, bool has_table, ForwardTiling& tiling) {
   const PerAxis<int> counts = list_counts(pooling, tiling.patch);
   const int lists = has_table ? counts.y + counts.x : 0;
   const int wanted = std::min(wanted_taps(pooling), kTapTableBytes / kTapBytes / (counts.y + counts.x) - 1);
-  tiling.list_capacity = wanted > 0 ? wanted | 1 : 0;  // odd, to avoid bank conflicts
+  tiling.list_capacity = wanted > 0 && offsets_fit_table(pooling) ? wanted | 1 : 0;  // odd, to avoid bank conflicts
   tiling.taps_offset = ceil_div(lists * int{sizeof(TapList<T>)}, kTapBytes) * kTapBytes;
   return tiling.taps_offset + kTapBytes * lists * tiling.list_capacity;
+}
+
+// The same for rotated bins, whose table holds their samples.
+template <class T>
+int place_sample_table(const Pooling& pooling, ForwardTiling& tiling) {
+  const int bin_bytes = tiling.patch.y * tiling.patch.x * kSampleBytes<T>;
+  const int fixed = pooling.sampling.ratio.y * pooling.sampling.ratio.x;
+  const int most = offsets_fit_table(pooling) ? std::min(kTapTableBytes / bin_bytes, kMaxTabulatedSamples) : 0;
+  tiling.list_capacity = fixed == 0 ? most : fixed <= most ? fixed : 0;
+  return tiling.list_capacity * bin_bytes;
 }
 
 unsigned patch_blocks(const Pooling& pooling, const ForwardTiling& tiling) {
@@ -132,8 +154,9 @@ void tile_patches(const Pooling& pooling, int element_size, CudaForwardPlan& pla
   ForwardTiling& tiling = plan.tiling;
   tile_channels(pooling, element_size, plan);
   tile_rows<T>(pooling, element_size, tiling);
-  const bool has_table = plan.kernel != ForwardKernel::PixelMax && plan.kernel != ForwardKernel::Rotated;
-  tiling.staging_offset = place_table<T>(pooling, has_table, tiling);
+  tiling.staging_offset = plan.kernel == ForwardKernel::Rotated
+                              ? place_sample_table<T>(pooling, tiling)
+                              : place_table<T>(pooling, plan.kernel != ForwardKernel::PixelMax, tiling);
   const int staged = tiling.staged ? tiling.slice_width * (tiling.patch.y * tiling.patch.x + 1) : 0;
   tiling.staged_argmax_offset = tiling.staging_offset + staged * element_size;
   plan.shared_bytes = tiling.staged_argmax_offset + (tiling.stages_argmax ? staged * int{sizeof(int)} : 0);
@@ -229,7 +252,8 @@ CudaForwardPlan cuda_forward(const Pooling& pooling, c10::ScalarType dtype, cons
     plan.loads = Loads::OneChannel;
     plan.reason = "there is one channel";
   }
-  dtype == c10::kDouble ? tile_patches<double>(copied, size, plan) : tile_patches<float>(copied, size, plan);
+  dtype == c10::kDouble ? tile_patches<double>(copied, size, plan)
+                        : tile_patches<float>(copied, pooled_size(size), plan);
   return plan;
 }
 

@@ -47,7 +47,7 @@ struct ForwardTiling {
   bool staged;            // the output is transposed through shared memory, to be written in contiguous layout
   bool stages_argmax;
   // Shared memory holds the tap lists, their taps, and the staged output.
-  int list_capacity;
+  int list_capacity;  // or the samples of a rotated bin
   int taps_offset;
   int staging_offset;
   int staged_argmax_offset;

@@ -7,6 +7,8 @@ namespace {
 
 // A copy moves each map element twice, and an output element reads several. So it pays up to this size of the maps.
 constexpr int kMaxMapElementsPerOutput = 2;
+// The bins of a rotated box share neither rows nor loads.
+constexpr int kMaxMapElementsPerRotatedOutput = 4;
 // Each value that is read from channels_last planes takes a sector of its own, so their copy pays much sooner.
 constexpr int kMaxPlaneElementsPerOutput = 16;
 constexpr int64_t kMinCopiedPlaneElements = 1 << 18;  // below which a launch costs more than it saves
@@ -42,11 +44,12 @@ MapReads cuda_map_reads(const Pooling& pooling, int element_size) {
       pooling.map_elements() <= kMaxPlaneElementsPerOutput * pooling.pooled_elements()) {
     return {{true}, false, false, "the boxes read enough to repay a contiguous copy of the planes"};
   }
-  const int pack = kPackBytes / element_size;
+  const int pack = pack_channels(element_size);
   const bool many_channels = pooling.planes() == 1 && pooling.class_channels() >= kMinChannelsLast;
   const bool whole_packs = many_channels && pooling.class_channels() % pack == 0;
-  const bool copy_pays = whole_packs && pooling.images > 0 &&
-                         pooling.map_elements() <= kMaxMapElementsPerOutput * pooling.pooled_elements();
+  const int most_per_output = pooling.is(BinKind::Rotated) ? kMaxMapElementsPerRotatedOutput : kMaxMapElementsPerOutput;
+  const bool copy_pays =
+      whole_packs && pooling.images > 0 && pooling.map_elements() <= most_per_output * pooling.pooled_elements();
   MapReads reads = {{}, many_channels, whole_packs};
   for (int index = 0; index < pooling.map_count; ++index) {
     const Strided& pixels = pooling.maps[index].pixels;
