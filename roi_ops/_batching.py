@@ -190,7 +190,7 @@ def _register(rule: Callable[[_Call], tuple[Any, Any]], *names: str) -> None:
         call = _Call(operator, info.batch_size, axes, values)
         return rule(call) if call.size > 0 else _on_an_empty_batch(rule, call)
 
-    for name in filter(partial(hasattr, torch.ops.roi_ops), names):
+    for name in names:
         torch.library.register_vmap(f"roi_ops::{name}", partial(apply, getattr(torch.ops.roi_ops, name).default))
 
 

@@ -15,7 +15,7 @@ from .roi_align import touched_bytes
 def _contender(
     name: str, function: str, load: Workload, maps: list[torch.Tensor], boxes: torch.Tensor, stretch: float = 1
 ) -> Contender:
-    """`stretch` widens the boxes and flattens them, and the scales undo both. Their areas, and so their levels, stay."""
+    """`stretch` widens the boxes and flattens them, and the scales undo both. Areas, and so levels, stay."""
     scales = [1 / stride if stretch == 1 else (stretch / stride, 1 / stretch / stride) for stride in load.strides]
     boxes = boxes * boxes.new_tensor([1, *[stretch, 1 / stretch] * 2])
     if function == "roi_align_rotated":

@@ -29,7 +29,7 @@ REFUSALS = [
 @pytest.mark.parametrize(("operator", "refusal"), REFUSALS)
 def test_bad_argument_is_refused_by_name(operator, refusal, device):
     call = refusal.spoil(operator.sample().to(device))
-    with pytest.raises(refusal.error, match=refusal.argument) as raised:
+    with pytest.raises(refusal.error, match=call.spelt(refusal.argument)) as raised:
         call.forward()
     assert re.search(refusal.mentions, str(raised.value))
 
@@ -37,6 +37,7 @@ def test_bad_argument_is_refused_by_name(operator, refusal, device):
 # Some input suits these.
 SUIT_OTHER_TENSORS = {
     ("group_size", "3"),
+    ("orientations", "3"),
     ("kernel_size", "14"),
     ("spatial_scales", "too_few"),
     ("output_size", "three_axes"),
@@ -100,7 +101,7 @@ def test_a_module_is_made_inside_a_compiled_function(operator):
 @pytest.mark.parametrize("layout", [torch.strided, torch.jagged], ids=str)
 def test_a_nested_tensor_is_refused_by_name(operator, layout):
     call = operator.sample()
-    if call.name == "multiscale_roi_align":
+    if call.name.startswith("multiscale"):
         call = type(call)(call.name, call.tensors | {"levels": torch.zeros(9, dtype=torch.long)}, call.options)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that they are a prototype
@@ -109,7 +110,7 @@ def test_a_nested_tensor_is_refused_by_name(operator, layout):
         may_be_a_list = name == "inputs" or (name == "boxes" and operator.has_image_column)
         forms = [nested, [nested] * 2] if may_be_a_list else [each(lambda _: nested, value)]
         for form in forms if value is not None else [nested]:
-            with pytest.raises(TypeError, match=rf"{name}\S* must be a dense tensor, but is nested"):
+            with pytest.raises(TypeError, match=rf"{call.spelt(name)}\S* must be a dense tensor, but is nested"):
                 call.replace(**{name: form}).forward()
 
 

@@ -13,6 +13,8 @@ from harness.checks import assert_close, assert_results_close, assert_same_outpu
 from harness.devices import deterministic_algorithms
 from harness.table import OPERATORS, every_operator, for_operators, linear_operators, region_operators, smooth_sample
 
+import roi_ops
+
 pytestmark = pytest.mark.filterwarnings("ignore:dynamo_pgo force disabled")
 
 GRADCHECK = {"atol": 1e-7, "rtol": 1e-6, "fast_mode": True, "check_batched_grad": True}
@@ -146,7 +148,7 @@ def test_fx_records_a_module_as_one_call(operator):
     call = operator.sample()
     module = module_of(operator, call)
     traced = torch.fx.symbolic_trace(module)
-    assert [node.target for node in traced.graph.nodes if node.op == "call_function"] == [call.function]
+    assert [node.target for node in traced.graph.nodes if node.op == "call_function"] == [getattr(roi_ops, call.name)]
     stored = pickle.dumps(traced)
     assert b"roi_ops._" not in stored
     assert_same_outputs(pickle.loads(stored)(*call.tensors.values()), call.forward())

@@ -37,7 +37,7 @@ def test_boxes_as_a_list(operator, device):
     call = operator.sample().to(device)
     call = call.replace(boxes=[call.boxes[:4, 1:], call.boxes[4:, 1:]])
     assert_scripted_equals_function(operator, call)
-    with pytest.raises(torch.jit.Error, match="boxes must hold a tensor for each of the 2 images"):
+    with pytest.raises(torch.jit.Error, match=call.spelt("boxes") + " must hold a tensor for each of the 2 images"):
         script(operator.module(**call.options))(*call.replace(boxes=call.boxes[:1]).tensors.values())
 
 
@@ -106,9 +106,16 @@ def test_masks_under_a_threshold():
     assert_identical(script_save_and_load(roi_ops.PasteMasks(**call.options))(*call.tensors.values()), call.forward())
 
 
-def test_levels():
-    call = samples.multiscale_roi_align()
-    module, arguments = roi_ops.MultiScaleRoIAlign(**call.options), (*call.tensors.values(), torch.arange(9) % 3)
+@pytest.mark.parametrize(
+    ("module", "call"),
+    [
+        (roi_ops.MultiScaleRoIAlign, samples.multiscale_roi_align(spatial_scales=[1.0, (0.5, 0.25), 0.25])),
+        (roi_ops.MultiScaleRoIAlignRotated, samples.multiscale_roi_align_rotated(orientations=2, degrees=True)),
+    ],
+    ids=["upright", "rotated"],
+)
+def test_levels(module, call):
+    module, arguments = module(**call.options), (*call.tensors.values(), torch.arange(9) % 3)
     assert_identical(script_save_and_load(module)(*arguments), module(*arguments))
 
 

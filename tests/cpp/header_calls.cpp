@@ -31,6 +31,34 @@ at::Tensor map(int64_t side) {
   return values.view({1, 2, side, side}).contiguous(at::MemoryFormat::ChannelsLast).requires_grad_();
 }
 
+void print_other_regions(const std::vector<at::Tensor>& maps, const at::Tensor& rows) {
+  const std::vector<double> scales = {0.125, 0.0625};
+  const at::MemoryFormat contiguous = at::MemoryFormat::Contiguous;
+  print("pair_of_bytes", roi_ops::roi_align(maps[0].to(at::kByte), rows, 2, 0.125, 2, true, {.spatial_scale_x = 0.1}));
+  print("pairs", roi_ops::multiscale_roi_align(maps, rows, 2, scales, 2, true, {.spatial_scales_x = {{0.1, 0.05}}}));
+
+  const at::Tensor rotated = at::cat({rows, at::tensor({0.4, -2., 50.}).view({3, 1})}, 1);
+  print("rotated_defaults", roi_ops::roi_align_rotated(maps[0], rotated, 2));
+  print("rotated_options",
+        roi_ops::roi_align_rotated(maps[0], rotated, {2, 3}, 0.125, {3, 1}, false,
+                                   {.degrees = true, .memory_format = contiguous, .orientations = 2}));
+  print("rotated_pyramid_defaults", roi_ops::multiscale_roi_align_rotated(maps, rotated, 2, scales));
+  print("rotated_pyramid_options", roi_ops::multiscale_roi_align_rotated(maps, rotated, {2, 3}, scales, {3, 1}, false,
+                                                                         {.clockwise = true,
+                                                                          .canonical_size = 100,
+                                                                          .canonical_level = 3,
+                                                                          .memory_format = contiguous,
+                                                                          .orientations = 2}));
+  print("rotated_pyramid_levels",
+        roi_ops::multiscale_roi_align_rotated(maps, rotated, 2, scales, -1, true,
+                                              {.degrees = true, .levels = at::tensor({1, 0, 1})}));
+
+  const at::Tensor curves = at::arange(17, at::kDouble).square().remainder(37).view({1, 17});
+  print("bezier_defaults", roi_ops::bezier_align(maps[0], curves, 2));
+  print("bezier_options", roi_ops::bezier_align(maps[0], curves, {2, 3}, 0.5, {3, 1}, false,
+                                                {.memory_format = contiguous, .spatial_scale_x = 0.25}));
+}
+
 void print_detections() {
   const at::Tensor numbers = at::arange(60, at::kDouble).square().remainder(23).view({12, 5});
   const at::Tensor rotated = numbers + at::tensor({0., 0., 20., 5., 0.});
@@ -88,6 +116,7 @@ int main() try {
   print("pyramid_levels",
         roi_ops::multiscale_roi_align(maps, rows, 2, {0.125, 0.0625}, -1, false, {.levels = at::tensor({1, 0, 1})}));
 
+  print_other_regions(maps, rows);
   print_detections();
 
   const std::vector<int64_t> bins = {2, 3};

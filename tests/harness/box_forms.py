@@ -18,6 +18,11 @@ def as_deep_as_wide(boxes):
     return boxes[:, [0, 1, 2, 1, 3, 4, 3]]
 
 
+def curved(boxes):
+    """Curves whose ends are as far apart as the sides of the boxes. Copies of the corners fit every dtype."""
+    return boxes[:, [0, 1, 2, 1, 2, 3, 2, 3, 4, 3, 4, 3, 4, 1, 4, 1, 4]]
+
+
 @dataclass(frozen=True)
 class BoxForm:
     columns: int  # with the image index
@@ -30,4 +35,5 @@ class BoxForm:
 
 UPRIGHT = BoxForm(5, 2, lambda boxes: boxes)
 ROTATED = BoxForm(6, 2, rotated)
+CURVED = BoxForm(17, 2, curved)
 BOX_3D = BoxForm(7, 3, as_deep_as_wide)

@@ -9,13 +9,14 @@ import roi_ops
 from .devices import thread_count
 from .inputs import exact_values, noise_like
 
-COLUMNS = {"roi_align_rotated": 6, "roi_align_3d": 7}
+COLUMNS = {"roi_align_rotated": 6, "multiscale_roi_align_rotated": 6, "roi_align_3d": 7}
 PLACEMENTS = ("boxes", "levels")
 WITH_BOX_GRADIENT = (
     "roi_align",
     "multiscale_roi_align",
     "ps_roi_align",
     "roi_align_rotated",
+    "multiscale_roi_align_rotated",
     "roi_align_3d",
     "precise_roi_pool",
 )
@@ -42,6 +43,11 @@ def as_gradient_of_one_table(gradients, columns):
     return torch.nn.functional.pad(torch.cat(gradients), (1, 0)) if gradients else torch.zeros(0, columns)
 
 
+def bezier_align(input, boxes, **options):
+    """Tests know the curves as boxes."""
+    return roi_ops.bezier_align(input, boxes, **options)
+
+
 @dataclass(frozen=True)
 class Call:
     """An operator's name with its arguments. The first of `tensors` is the features: a tensor or a list."""
@@ -53,7 +59,20 @@ class Call:
 
     @property
     def function(self):
-        return getattr(roi_ops, self.name)
+        return bezier_align if self.name == "bezier_align" else getattr(roi_ops, self.name)
+
+    def spelt(self, argument):
+        """The name that an error has for the argument."""
+        return "curves" if (self.name, argument) == ("bezier_align", "boxes") else argument
+
+    @property
+    def is_rotated(self):
+        return self.name.endswith("roi_align_rotated")
+
+    @property
+    def rounds_twice(self):
+        """Orientations mix pooled values, which in 16 bits are already rounded."""
+        return self.options.get("orientations", 1) > 1
 
     @property
     def features_name(self):
@@ -94,7 +113,8 @@ class Call:
         return replace(self, fixed_boxes=True)
 
     def map(self, function, names=None):
-        return self.replace(**{name: each(function, self.tensors[name]) for name in names or self.tensors})
+        names = self.tensors if names is None else names
+        return self.replace(**{name: each(function, self.tensors[name]) for name in names})
 
     def map_features(self, function):
         return self.map(function, [self.features_name])
@@ -112,7 +132,7 @@ class Call:
 
     def without_moves(self):
         """With zeros for any offsets or angles."""
-        if self.name == "roi_align_rotated":
+        if self.is_rotated:
             return self.replace(boxes=self.boxes * (torch.arange(6) < 5))
         return self.map(torch.zeros_like, ["offsets"]) if "offsets" in self.tensors else self
 
@@ -177,6 +197,36 @@ class ForwardCall(Call):
 
     def expected(self, gradient=None):
         return flatten([self.expected_output()])
+
+
+class ByteCall(Call):
+    """A call on uint8 or bool maps. They keep their dtype, and its results lack their gradients."""
+
+    @classmethod
+    def of(cls, call, dtype):
+        """Exact values become bytes of the whole range, or their signs."""
+        return cls(**vars(call)).map_features(
+            lambda maps: (maps > 0 if dtype == torch.bool else 64 * maps + 128).to(dtype)
+        )
+
+    @property
+    def value_names(self):
+        return super().value_names[1:]
+
+    def as_floats(self):
+        return Call(**vars(self)).map_features(torch.Tensor.float)
+
+    def without_map_gradients(self, results):
+        return [results[0], *results[1 + len(self.features) :]]
+
+    def results(self, gradient=incoming_gradient, function=None):
+        return super().results(gradient, function) if self.leaves else self.outputs(function)
+
+    def expected_output(self):
+        return self.as_floats().expected_output()
+
+    def expected(self, gradient=incoming_gradient):
+        return self.without_map_gradients(self.as_floats().expected(gradient))
 
 
 def as_function_of(call, names):

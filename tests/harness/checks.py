@@ -37,7 +37,7 @@ def rotation_error(call):
 
     A position is off by about one ulp of the map's longer side, and neighbouring pixels differ by up to 4.
     """
-    (features,) = call.features
+    features = call.features[0]
     eps = torch.finfo(torch.promote_types(features.dtype, torch.float32)).eps
     return summing_error(features.dtype) + 4 * eps * max(features.shape[2:])
 
@@ -72,8 +72,13 @@ def assert_matches_reference(call):
     assert_results_close(call.results(), call.expected())
 
 
+def rounded_once(call, dtypes):
+    """The dtypes, with float32 for those in which the call rounds twice. test_orientations.py judges them by steps."""
+    return dict.fromkeys(torch.promote_types(dtype, torch.float32) if call.rounds_twice else dtype for dtype in dtypes)
+
+
 def fast_variants(call, device, dtypes):
-    for dtype, layout in itertools.product(dtypes, FAST_LAYOUTS):
+    for dtype, layout in itertools.product(rounded_once(call, dtypes), FAST_LAYOUTS):
         yield call.to(device, dtype).map_features(layout), f"{dtype} {layout.__name__}"
 
 

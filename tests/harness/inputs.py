@@ -12,6 +12,7 @@ import torch
 from reference.common import per_axis, round_half_away
 
 FLOAT_DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
+BYTE_DTYPES = [torch.uint8, torch.bool]
 
 wide_dtypes = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 

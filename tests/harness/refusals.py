@@ -61,6 +61,7 @@ def not_floating(argument):
 def bad_maps(argument):
     return [
         *not_floating(argument),
+        Refusal(argument, "signed_bytes", on_every_tensor(torch.Tensor.char), TypeError, "int8|Char"),
         Refusal(argument, "quantized", on_every_tensor(quantized), TypeError, "quantized"),
         Refusal(argument, "3d", on_every_tensor(lambda maps: maps[0]), mentions="4"),
         Refusal(argument, "5d", on_every_tensor(lambda maps: maps[None]), mentions="5"),
@@ -94,11 +95,17 @@ BAD_SCALES = (0, -1, math.inf, math.nan)
 OUTPUT_SIZE = bad_per_axis("output_size", 0, -1, 4097)
 SAMPLING_RATIO = bad_per_axis("sampling_ratio", 1025)
 SPATIAL_SCALE = [*bad_values("spatial_scale", *BAD_SCALES), Refusal("spatial_scale", "text", "half", TypeError)]
+PAIR_OF_SCALES = [
+    *[Refusal("spatial_scale", f"y_{scale}", (scale, 0.5), mentions=str(scale)) for scale in BAD_SCALES],
+    *[Refusal("spatial_scale", f"x_{scale}", (0.5, scale), mentions=str(scale)) for scale in BAD_SCALES],
+    Refusal("spatial_scale", "three_axes", (0.5, 0.5, 0.5), mentions="pair"),
+    Refusal("spatial_scale", "x_text", (0.5, "half"), TypeError),
+]
 MEMORY_FORMAT = Refusal("memory_format", "channels_last_3d", torch.channels_last_3d)
 
 REGIONS = [*BOXES, *OUTPUT_SIZE, *SAMPLING_RATIO]
 
-ONE_MAP = [*bad_maps("input"), *SPATIAL_SCALE]
+ONE_MAP = [*bad_maps("input"), *SPATIAL_SCALE, *PAIR_OF_SCALES]
 
 ALIGN = [
     *REGIONS,
@@ -124,14 +131,21 @@ def bad_list(argument):
     ]
 
 
-MULTISCALE_ROI_ALIGN = [
+PYRAMID = [
     *bad_maps("features"),
     *bad_list("features"),
-    *ALIGN,
+    Refusal("features", "bytes_beside_floats", on_last_tensor(torch.Tensor.byte), TypeError, "uint8|Byte"),
     Refusal("features", "mixed_channels", on_last_tensor(lambda maps: maps[:, :3]), mentions="3"),
     Refusal("spatial_scales", "too_few", [1.0, 0.5], mentions="2"),
     *[Refusal("spatial_scales", str(scale), [1.0, 0.5, scale], mentions=str(scale)) for scale in BAD_SCALES],
     *bad_values("canonical_size", 0, -1),
+]
+
+MULTISCALE_ROI_ALIGN = [
+    *PYRAMID,
+    *ALIGN,
+    Refusal("spatial_scales", "x_negative", [1.0, 0.5, (0.25, -1)], mentions="-1"),
+    Refusal("spatial_scales", "three_axes", [1.0, 0.5, (0.25, 0.25, 0.25)], mentions="pair"),
 ]
 
 DEFORM_PS_ROI_POOL = [
@@ -179,7 +193,29 @@ DEFORM_ROI_POOL = [
 
 PRECISE_ROI_POOL = [*BINS_ON_ONE_MAP, *BOXES]
 
-ROI_ALIGN_ROTATED = [*BINS_ON_ONE_MAP, *bad_boxes(6), *SAMPLING_RATIO]
+BEZIER_ALIGN = [*BINS_ON_ONE_MAP, *bad_boxes(17), *SAMPLING_RATIO]
+
+ROTATED = [
+    *bad_boxes(6),
+    *OUTPUT_SIZE,
+    *SAMPLING_RATIO,
+    MEMORY_FORMAT,
+    *bad_values("orientations", 0, -1, 3),
+    Refusal("orientations", "float", 2.5, TypeError),
+]
+
+ROI_ALIGN_ROTATED = [
+    *bad_maps("input"),
+    *SPATIAL_SCALE,
+    *ROTATED,
+    Refusal("spatial_scale", "pair", (0.5, 0.25), mentions="rotated"),
+]
+
+MULTISCALE_ROI_ALIGN_ROTATED = [
+    *PYRAMID,
+    *ROTATED,
+    Refusal("spatial_scales", "pair", [0.5, 0.25, (0.125, 0.25)], mentions="rotated"),
+]
 
 
 def bad_for_three_axes(argument, bad):

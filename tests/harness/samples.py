@@ -5,7 +5,7 @@ import math
 import torch
 from reference.common import per_axis
 
-from .box_forms import rotated
+from .box_forms import curved, rotated
 from .calls import Call, ForwardCall
 from .detections import clustered_boxes, in_degrees, pasted_boxes
 from .inputs import exact_boxes, exact_values, seeded, with_unambiguous_bins
@@ -13,10 +13,13 @@ from .inputs import exact_boxes, exact_values, seeded, with_unambiguous_bins
 HALF_SCALE = {"output_size": (3, 5), "spatial_scale": 0.5}
 
 
+def scales_of_corners(options, axes=2):
+    return torch.tensor(per_axis(options["spatial_scale"], axes)[::-1] * 2)
+
+
 def on_one_map(name, images, channels, size, boxes, options):
     """`boxes` are in pixels of the map."""
-    scales = per_axis(options["spatial_scale"], len(size))[::-1]
-    boxes = boxes / torch.tensor([1, *scales, *scales])
+    boxes = torch.cat([boxes[:, :1], boxes[:, 1:] / scales_of_corners(options, len(size))], 1)
     return Call(name, {"input": exact_values(images, channels, *size), "boxes": boxes}, options)
 
 
@@ -50,7 +53,7 @@ def deform_ps_roi_pool(images=2, channels=4, count=9, size=(11, 13), classes=1, 
         "offset_scale": 0.125,
     } | options
     boxes = exact_boxes(count, images, size, 1, 1)
-    boxes[:, 1:] /= options["spatial_scale"]
+    boxes[:, 1:] /= scales_of_corners(options)
     input = exact_values(images, channels * classes * options["group_size"] ** 2, *size)
     offsets = (exact_values(count, 2 * classes, *parts, seed=2) * 8).round() / 8 if parts else None
     return Call("deform_ps_roi_pool", {"input": input, "boxes": boxes, "offsets": offsets}, options)
@@ -60,7 +63,7 @@ def roi_pool(images=2, channels=4, count=9, size=(11, 13), **options):
     options = HALF_SCALE | options
     boxes = exact_boxes(count, images, size, options["output_size"], 1)
     if options.get("convention") == "mmcv":
-        boxes[:, 3:] -= options["spatial_scale"]  # mmcv adds a pixel of the image to each side
+        boxes[:, 3:] -= scales_of_corners(options)[2:]  # mmcv adds a pixel of the image to each side
     else:
         boxes = with_unambiguous_bins(boxes, options["output_size"], inclusive=True)
     return on_one_map("roi_pool", images, channels, size, boxes, options)
@@ -96,13 +99,44 @@ def precise_roi_pool(images=2, channels=4, count=9, size=(11, 13), **options):
     return on_one_map("precise_roi_pool", images, channels, size, boxes, options)
 
 
-def roi_align_rotated(images=2, channels=4, count=9, size=(11, 13), **options):
+def with_angles(call):
     """No angle but 0 puts the samples on exact positions, so float32 results carry the rounding of those."""
+    greatest = 127 if call.options.get("degrees") else math.pi  # degrees stay within int8
+    angles = greatest * (2 * torch.rand(len(call.boxes), generator=seeded(3)) - 1)
+    return call.replace(boxes=rotated(call.boxes, angles))
+
+
+def roi_align_rotated(images=2, channels=4, count=9, size=(11, 13), **options):
+    """`channels` counts those of one orientation."""
     options = HALF_SCALE | {"sampling_ratio": 2} | options
     boxes = exact_boxes(count, images, size, options["output_size"], options["sampling_ratio"])
-    call = on_one_map("roi_align_rotated", images, channels, size, boxes, options)
-    greatest = 127 if options.get("degrees") else math.pi  # degrees stay within int8
-    return call.replace(boxes=rotated(call.boxes, greatest * (2 * torch.rand(count, generator=seeded(3)) - 1)))
+    channels *= options.get("orientations", 1)
+    return with_angles(on_one_map("roi_align_rotated", images, channels, size, boxes, options))
+
+
+def multiscale_roi_align_rotated(images=2, channels=4, count=9, sizes=((11, 13), (6, 7), (3, 4)), **options):
+    """`channels` counts those of one orientation."""
+    options = {"spatial_scales": [0.5, 0.25, 0.125], "canonical_level": 2} | options
+    upright = multiscale_roi_align(images, channels * options.get("orientations", 1), count, sizes, **options)
+    upright.boxes[:, 1:] /= max(options["spatial_scales"])
+    return with_angles(Call("multiscale_roi_align_rotated", upright.tensors, upright.options))
+
+
+def bent(boxes, seed=0):
+    """Curves with no two points alike. Either one may have the ends that are further apart."""
+    points = curved(boxes)[:, 1:].unflatten(1, (8, 2))
+    points[:, [1, 2, 5, 6]] += (8 * exact_values(len(boxes), 4, 2, seed=seed)).round() / 4
+    points[:, 4, 0] = (points[:, 0, 0] + points[:, 3, 0]) / 2
+    points[::2] = points[::2].flip(1)
+    return torch.cat([boxes[:, :1], points.flatten(1)], 1)
+
+
+def bezier_align(images=2, channels=4, count=9, size=(11, 13), **options):
+    """Samples lie on exact positions only for 1, 2 or 4 bins along each axis."""
+    options = HALF_SCALE | {"output_size": (2, 4), "sampling_ratio": 2} | options
+    boxes = exact_boxes(count, images, size, options["output_size"], options["sampling_ratio"])
+    call = on_one_map("bezier_align", images, channels, size, boxes, options)
+    return call.replace(boxes=bent(call.boxes))
 
 
 def roi_align_3d(images=2, channels=4, count=9, size=(7, 9, 10), **options):

@@ -10,7 +10,7 @@ import torch
 import roi_ops
 
 from . import refusals, samples
-from .box_forms import BOX_3D, ROTATED, UPRIGHT, BoxForm
+from .box_forms import BOX_3D, CURVED, ROTATED, UPRIGHT, BoxForm
 from .inputs import noise_like
 
 
@@ -67,23 +67,26 @@ def iou_row(id, refusals=(), **options):
     return Operator(id, partial(samples.box_iou, **options), roi_ops.BoxIoU, refusals, is_linear=False)
 
 
+PAIR = {"spatial_scale": (0.5, 0.25)}
+PAIRS = {"spatial_scales": [(1.0, 0.5), (0.5, 0.5), (0.25, 0.25)]}
+MEGENGINE = {"convention": "megengine"}
 VOLUME = {"size": (4, 5, 6), "kernel_size": (2, 3, 2), "padding": 1, "stride": (1, 2, 1)}
 
 OPERATORS = [
     region_row("roi_align", samples.roi_align, roi_ops.RoIAlign, refusals.ROI_ALIGN, sampling_ratio=-1),
     region_row("roi_align_max", samples.roi_align, roi_ops.RoIAlign, mode="max", sampling_ratio=-1),
-    region_row("roi_align_megengine", samples.roi_align, roi_ops.RoIAlign, convention="megengine", aligned=False),
+    region_row("roi_align_megengine", samples.roi_align, roi_ops.RoIAlign, aligned=False, **MEGENGINE, **PAIR),
     region_row("multiscale", samples.multiscale_roi_align, roi_ops.MultiScaleRoIAlign, refusals.MULTISCALE_ROI_ALIGN),
     region_row(
-        "multiscale_max", samples.multiscale_roi_align, roi_ops.MultiScaleRoIAlign, mode="max", convention="megengine"
+        "multiscale_max", samples.multiscale_roi_align, roi_ops.MultiScaleRoIAlign, mode="max", **MEGENGINE, **PAIRS
     ),
     deform_row("deform", refusals.DEFORM_PS_ROI_POOL),
-    deform_row("deform_groups", group_size=2, classes=2, parts=(2, 3)),
+    deform_row("deform_groups", group_size=2, classes=2, parts=(2, 3), **PAIR),
     deform_row("deform_no_offsets", parts=None),
     region_row("roi_pool", samples.roi_pool, roi_ops.RoIPool, refusals.ROI_POOL),
     region_row("roi_pool_avg", samples.roi_pool, roi_ops.RoIPool, mode="avg"),
     region_row("roi_pool_mmcv", samples.roi_pool, roi_ops.RoIPool, convention="mmcv"),
-    region_row("roi_pool_mmcv_avg", samples.roi_pool, roi_ops.RoIPool, mode="avg", convention="mmcv"),
+    region_row("roi_pool_mmcv_avg", samples.roi_pool, roi_ops.RoIPool, mode="avg", convention="mmcv", **PAIR),
     region_row("ps_roi_align", samples.ps_roi_align, roi_ops.PSRoIAlign, refusals.PS_ROI_ALIGN, sampling_ratio=-1),
     region_row("ps_roi_pool", samples.ps_roi_pool, roi_ops.PSRoIPool, refusals.PS_ROI_POOL),
     region_row(
@@ -93,6 +96,15 @@ OPERATORS = [
     region_row("precise_roi_pool", samples.precise_roi_pool, roi_ops.PreciseRoIPool, refusals.PRECISE_ROI_POOL),
     rotated_row("rotated", refusals.ROI_ALIGN_ROTATED, sampling_ratio=-1),
     rotated_row("rotated_unaligned", aligned=False, degrees=True, clockwise=True),
+    rotated_row("rotated_orientations", orientations=3),
+    region_row(
+        "multiscale_rotated",
+        samples.multiscale_roi_align_rotated,
+        roi_ops.MultiScaleRoIAlignRotated,
+        refusals.MULTISCALE_ROI_ALIGN_ROTATED,
+        ROTATED,
+    ),
+    region_row("bezier", samples.bezier_align, roi_ops.BezierAlign, refusals.BEZIER_ALIGN, CURVED, sampling_ratio=-1),
     region_row(
         "roi_align_3d", samples.roi_align_3d, roi_ops.RoIAlign3d, refusals.ROI_ALIGN_3D, BOX_3D, sampling_ratio=-1
     ),

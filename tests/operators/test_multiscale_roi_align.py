@@ -8,6 +8,7 @@ import reference
 import torch
 import torchvision
 from harness import samples
+from harness.box_forms import rotated
 from harness.calls import Call
 from harness.checks import assert_close, assert_matches_reference, assert_results_close, assert_results_identical
 from harness.devices import on_cpu, on_cuda
@@ -27,6 +28,9 @@ def chosen_strides(device, strides, sides, **options):
     boxes = torch.tensor([[0, -width / 2, -height / 2, width / 2, height / 2] for width, height in sides])
     scales = [1 / stride for stride in strides]
     pooled = roi_ops.multiscale_roi_align(features, boxes.to(device), 1, scales, 1, True, **options)
+    # Turned boxes have the same sides, and wider hulls.
+    turned = roi_ops.multiscale_roi_align_rotated(features, rotated(boxes).to(device), 1, scales, 1, **options)
+    assert torch.equal(turned.round(), pooled.round())
     return pooled.flatten().round().tolist()
 
 
@@ -73,6 +77,13 @@ def test_canonical_size_and_level_move_the_thresholds(device):
 def test_levels_override_the_choice(device, dtype):
     levels = every_other(torch.tensor([3, 0, 2, 1], dtype=dtype, device=device))
     assert chosen_strides(device, [16, 4, 32, 8], squares(56, 56, 56, 448), levels=levels) == [8, 16, 32, 4]
+
+
+def test_a_pair_of_scales_has_the_level_of_its_geometric_mean(device):
+    features = [torch.full((1, 1, 2, 2), float(index), device=device) for index in range(3)]
+    boxes = torch.tensor([[0, -side, -side, side, side] for side in (55, 56, 111, 112)], device=device)
+    scales = [(1 / 16, 1), 1 / 8, (1 / 4, 1 / 64)]
+    assert roi_ops.multiscale_roi_align(features, boxes, 1, scales, 1).flatten().tolist() == [0, 1, 1, 2]
 
 
 def sample_with_levels(levels, **options):

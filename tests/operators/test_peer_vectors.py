@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from harness.checks import assert_results_close
+from harness.checks import assert_results_close, fast_variants
 from harness.inputs import FAST_LAYOUTS
-from harness.vectors import VECTOR_ERROR, for_each_peer_vector
+from harness.vectors import VECTOR_ERROR, for_each_mmcv_vector, for_each_peer_vector, mmcv_call
 
 from roi_ops.compat import detectron2, mmcv
 
@@ -40,6 +40,13 @@ def test_mmcv_roi_align(device, params, arrays):
 def test_mmcv_roi_align_rotated(device, params, arrays):
     assert_class_matches_vector(mmcv.RoIAlignRotated, params, arrays, device)
     assert_matches_vector(lambda *tensors: mmcv.roi_align_rotated(*tensors, *params.values()), arrays, device)
+
+
+@for_each_mmcv_vector("bezier_align", "riroi_align_rotated")
+def test_mmcv_curves_and_orientations(device, params, arrays):
+    for call, label in fast_variants(mmcv_call(params, arrays), device, [torch.float32]):
+        results = call.results(arrays["grad_out"].to)
+        assert_results_close(results, [arrays["out"], arrays["grad_input"]], label, VECTOR_ERROR)
 
 
 @for_each_peer_vector("detectron2_ROIAlign")

@@ -11,7 +11,15 @@ from harness import samples
 from harness.calls import Call
 from harness.checks import assert_close, assert_identical, assert_results_close
 from harness.inputs import arbitrary_boxes, exact_values, noise_like
-from harness.vectors import VECTOR_ERROR, deformable_call, for_each_peer_vector, for_each_vector, roi_align_options
+from harness.vectors import (
+    VECTOR_ERROR,
+    deformable_call,
+    for_each_mmcv_vector,
+    for_each_peer_vector,
+    for_each_vector,
+    mmcv_call,
+    roi_align_options,
+)
 
 
 @pytest.mark.parametrize("aligned", [False, True])
@@ -100,6 +108,12 @@ def test_roi_align_rotated_matches_mmcv(params, arrays):
 @for_each_peer_vector("detectron2_ROIAlignRotated")
 def test_roi_align_rotated_matches_detectron2(params, arrays):
     assert_matches_vector("roi_align_rotated", arrays, params | {"degrees": True})
+
+
+@for_each_mmcv_vector("bezier_align", "riroi_align_rotated")
+def test_curves_and_orientations_match_mmcv(params, arrays):
+    results = mmcv_call(params, arrays).expected(arrays["grad_out"].to)
+    assert_results_close(results, [arrays["out"], arrays["grad_input"]], sum_error=VECTOR_ERROR)
 
 
 @for_each_vector("roi_pooling")

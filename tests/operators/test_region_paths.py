@@ -53,6 +53,7 @@ SAMPLED = {
     "rotated": samples.roi_align_rotated,
     "rotated_by_0": unrotated,
     "roi_align_3d": volume,
+    "bezier": samples.bezier_align,
 }
 
 
@@ -65,12 +66,13 @@ every_sample = for_samples(WHOLE_BINS | SAMPLED)
 
 def assert_every_variant_matches(sample, device):
     expected = sample.expected()
-    is_rotated = sample.name == "roi_align_rotated" and sample.boxes[:, 5].any()
+    is_rotated = sample.is_rotated and sample.boxes[:, 5].any()
+    rounds_positions = is_rotated or (sample.name == "bezier_align" and set(sample.options["output_size"]) - {1, 2, 4})
     for call, label in fast_variants(sample, device, FLOAT_DTYPES):
         # A slope jumps where a sample crosses a pixel, and among so many rotated samples float32 rounds some across.
-        compared = slice(2 if is_rotated and call.features[0].dtype != torch.float64 else None)
+        compared = slice(-1 if is_rotated and call.features[0].dtype != torch.float64 else None)
         assert_results_close(
-            call.results()[compared], expected[compared], label, rotation_error(call) if is_rotated else None
+            call.results()[compared], expected[compared], label, rotation_error(call) if rounds_positions else None
         )
 
 
@@ -143,7 +145,7 @@ def test_grids(device, sample, grid):
 
 def moved(call, distances):
     """Move each box along x and y."""
-    columns = {"roi_align_rotated": [1, 2], "roi_align_3d": [1, 2, 4, 5]}.get(call.name, [1, 2, 3, 4])
+    columns = {"roi_align_rotated": [1, 2], "roi_align_3d": [1, 2, 4, 5]}.get(call.name, slice(1, None))
     call.boxes[:, columns] += distances[:, None]
     return call
 
@@ -169,6 +171,20 @@ def test_images_in_any_order_or_without_boxes(device, sample, images):
     call = sample(images=5, count=10)
     call.boxes[:, 0] = torch.tensor(images * (10 // len(images)))
     assert_every_variant_matches(call, device)
+
+
+@pytest.mark.parametrize("sampling_ratio", [-1, 2])
+@pytest.mark.parametrize(("channels", "count"), [(1, 12), (3, 40), (17, 3), (72, 40), (130, 12)])
+def test_rotated_pyramid(device, sampling_ratio, channels, count):
+    sample = samples.multiscale_roi_align_rotated(3, channels, count, sampling_ratio=sampling_ratio)
+    assert_every_variant_matches(sample, device)
+
+
+@on_cuda
+@pytest.mark.parametrize("channels", [3, 72])
+def test_a_rotated_pyramid_among_many_images(device, channels):
+    sample = samples.multiscale_roi_align_rotated(channels=channels, count=200).without_moves()
+    assert_matches_among_empty_images(sample, device, 600)
 
 
 @pytest.mark.parametrize(

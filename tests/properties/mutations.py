@@ -36,7 +36,7 @@ OTHER_DTYPES = [
     *(torch.complex64, torch.complex128, torch.float8_e4m3fn, torch.float8_e5m2),
 ]
 FORMATS = [torch.contiguous_format, torch.channels_last, torch.channels_last_3d, torch.preserve_format]
-PLACEMENTS = ("boxes", "boxes1", "boxes2", "groups", "offsets", "indices", "levels")
+PLACEMENTS = ("boxes", "curves", "boxes1", "boxes2", "groups", "offsets", "indices", "levels")
 MOST_SAMPLES = 2**16  # of one box: a valid call with many more is merely slow
 
 
@@ -135,7 +135,7 @@ def samples_of_a_box(arguments):
 def hostile_arguments(rng, op, recorded):
     """Few arguments change at a time, so that many calls get past the checks and into an engine."""
     dtype = rng.choice(FLOAT_DTYPES)
-    dtypes = {"boxes": rng.choice([torch.float32, torch.float64])}
+    dtypes = dict.fromkeys(["boxes", "curves"], rng.choice([torch.float32, torch.float64]))
     arguments = {
         name: mapped(
             lambda item, name=name: item.to(dtypes.get(name, dtype)) if item.is_floating_point() else item, value
@@ -144,7 +144,7 @@ def hostile_arguments(rng, op, recorded):
     }
     for name in PLACEMENTS:
         if arguments.get(name) is not None and rng.random() < 0.6:
-            has_images = name == "boxes" and not any(word in op.name() for word in ("nms", "paste"))
+            has_images = name in dtypes and not any(word in op.name() for word in ("nms", "paste"))
             spoil = with_hostile_coordinates if has_images else with_hostile_values
             arguments[name] = spoil(rng, arguments[name])
     for argument in rng.choices(op._schema.arguments, k=rng.choice([0, 1, 1, 1, 2, 3])):

@@ -1,12 +1,14 @@
 """Valid calls of the dispatcher's operators, recorded from forward and backward passes."""
 
+import itertools
 from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 
 import torch
 from harness import samples
-from harness.calls import Call, ForwardCall, RecordedOps, each, incoming_gradient
+from harness.calls import ByteCall, Call, ForwardCall, RecordedOps, each, incoming_gradient
+from harness.inputs import BYTE_DTYPES
 from harness.table import OPERATORS
 from torch.autograd import forward_ad
 
@@ -28,10 +30,13 @@ def sample_calls():
         yield from (operator.sample(**shape) for operator in OPERATORS)
         yield samples.deform_ps_roi_pool(**shape, return_counts=True)
         yield ForwardCall(**vars(samples.paste_masks(**shape, threshold=0.5)))
-        for mode in ("avg", "max"):
-            pyramid = samples.multiscale_roi_align(**shape, mode=mode)
+        pyramids = [samples.multiscale_roi_align(**shape, mode=mode) for mode in ("avg", "max")]
+        for pyramid in (*pyramids, samples.multiscale_roi_align_rotated(**shape)):
             levels = torch.arange(len(pyramid.boxes)) % len(pyramid.features)
             yield Call(pyramid.name, pyramid.tensors | {"levels": levels}, pyramid.options)
+    for operator, dtype in itertools.product(OPERATORS, BYTE_DTYPES):
+        if operator.pools_boxes:
+            yield ForwardCall(**vars(ByteCall.of(operator.sample(), dtype)))
 
 
 def recorded_from(call):

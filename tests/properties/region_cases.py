@@ -24,11 +24,15 @@ MOST_ELEMENTS = 3_000_000  # that the reference goes through for one call
 
 MODE = st.sampled_from(["avg", "max"])
 ALIGN = {"aligned": st.booleans(), "mode": MODE, "convention": st.sampled_from(["torchvision", "megengine"])}
+ROTATED = {"aligned": st.booleans(), "degrees": st.booleans(), "clockwise": st.booleans()}
+PYRAMID = {"canonical_size": st.sampled_from([8, 3, 20])}
 OFFSET_SCALE = st.sampled_from([0.125, -0.25, 1.0, 0.0])
 OWN_OPTIONS = {
     "roi_align": ALIGN | {"offset": st.sampled_from([None, None, 0.25, -1.0])},
-    "multiscale_roi_align": ALIGN | {"canonical_size": st.sampled_from([8, 3, 20])},
-    "roi_align_rotated": {"aligned": st.booleans(), "degrees": st.booleans(), "clockwise": st.booleans()},
+    "multiscale_roi_align": ALIGN | PYRAMID,
+    "roi_align_rotated": ROTATED,
+    "multiscale_roi_align_rotated": ROTATED | PYRAMID,
+    "bezier_align": {"aligned": st.booleans()},
     "roi_align_3d": {"aligned": st.booleans()},
     "roi_pool": {"mode": MODE, "convention": st.sampled_from(["torchvision", "mmcv"])},
     "precise_roi_pool": {},
@@ -52,26 +56,36 @@ def per_axis_of(values, axes):
 def arguments(draw, name, exact):
     """Those of the operator's function in harness.samples, but for the number of boxes."""
     axes = 3 if name == "roi_align_3d" else 2
+    pyramid, is_rotated = name.startswith("multiscale"), name.endswith("rotated")
     drawn = draw(st.fixed_dictionaries(OWN_OPTIONS[name] | {"images": st.integers(1, 4), "channels": CHANNELS}))
     # Sides that the operator rounds or widens divide exactly only by powers of two.
     by_halves = exact and (name == "deform_ps_roi_pool" or not drawn.get("aligned", True))
     bins = [2, 1, 4, 8] if by_halves else [2, 1, 3, 5, 7, 14]
+    if exact and name == "bezier_align":  # a curve is cubic in the number of a bin
+        bins = [2, 1, 4]
     drawn["output_size"] = draw(per_axis_of(bins if axes == 2 else bins[:3], axes))
+    if is_rotated and not exact:  # exact cases also run in 16 bits, where orientations round twice
+        drawn["orientations"] = draw(st.sampled_from([1, 1, 2, 3, 8]))
+        drawn["channels"] = math.ceil(drawn["channels"] / drawn["orientations"])
     if "sampling_ratio" in getattr(samples, name)(count=0).options:
         ratios = [2, 1, 4] if by_halves else [2, 1, 3, 5]
         # An adaptive grid that is exact on one map of a pyramid is not on the next.
-        fixed = name == "deform_ps_roi_pool" or (exact and name == "multiscale_roi_align")
+        fixed = name == "deform_ps_roi_pool" or (exact and pyramid)
         drawn["sampling_ratio"] = draw(per_axis_of(ratios if fixed else [-1, *ratios, 0], axes))
     size = draw(st.tuples(*[st.integers(1, 7)] * (axes - 2), SIDES, SIDES))
     if name == "precise_roi_pool" and not exact:
         # The boxes' gradient magnifies the rounding of a bin's edges by the inverse square of its width.
         drawn["output_size"] = tuple(map(min, drawn["output_size"], size))
     scales = [1.0, 0.5, 0.25] if exact else [1.0, 0.5, 0.3, 1 / 16, 1.7]
-    if name == "multiscale_roi_align":
+    differ_by_axis = axes == 3 or (not is_rotated and draw(st.booleans()))
+    if pyramid:
         scales = draw(st.permutations(scales))[: draw(st.integers(1, len(scales)))]
         sizes = [tuple(math.ceil(side * scale) for side in size) for scale in scales]
+        if differ_by_axis:
+            stretch = draw(st.sampled_from([0.5, 2.0]))
+            scales = [(scale, stretch * scale) for scale in scales]
         return drawn | {"sizes": sizes, "spatial_scales": scales}, size
-    scale = draw(per_axis_of(scales, 3) if axes == 3 else st.sampled_from(scales))
+    scale = draw(per_axis_of(scales, axes) if differ_by_axis else st.sampled_from(scales))
     if name.startswith("ps_"):
         drawn["channels"] = min(drawn["channels"], MOST_ELEMENTS // 10 // math.prod([*size, *drawn["output_size"]]) + 1)
     return drawn | {"size": size, "spatial_scale": scale}, size
@@ -96,7 +110,9 @@ def in_the_form_of(call, boxes, exact, seed):
     boxes = boxes / boxes.new_tensor([1, *scales, *scales])
     if mmcv:
         boxes[:, 3:] -= 1
-    if call.name == "roi_align_rotated":
+    if call.name == "bezier_align":
+        return samples.bent(boxes, seed)
+    if call.is_rotated:
         angles = noise_like(boxes[:, 0], seed) * (180 if options["degrees"] else math.pi)
         return rotated(boxes, 0 if exact else angles)
     if exact and call.name == "deform_ps_roi_pool":
@@ -117,7 +133,7 @@ def finite_calls(draw, name, exact):
         boxes = arbitrary_boxes(count, drawn["images"], size, seed)
         call = call.to("cpu", torch.float64).with_noise()
     call = call.replace(boxes=in_the_form_of(call, draw(with_degenerate_boxes(boxes, size)), exact, seed))
-    if name == "multiscale_roi_align" and draw(st.booleans()):
+    if name.startswith("multiscale") and draw(st.booleans()):
         levels = torch.randint(len(call.features), (count,), generator=seeded(seed))
         call = Call(name, call.tensors | {"levels": levels}, call.options)
     return call

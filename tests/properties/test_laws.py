@@ -1,11 +1,13 @@
 """What holds for any shape, stride, dtype, setting and box."""
 
+from dataclasses import replace
+
 import pytest
 import torch
-from harness.calls import flatten, incoming_gradient
+from harness.calls import ByteCall, flatten, incoming_gradient
 from harness.checks import assert_close, assert_identical, assert_results_close, summing_error
 from harness.devices import deterministic_algorithms, on_cpu
-from harness.inputs import noise_like, seeded
+from harness.inputs import BYTE_DTYPES, noise_like, seeded
 from harness.table import OPERATORS
 from hypothesis import strategies as st
 
@@ -56,6 +58,15 @@ def test_arbitrary_boxes_agree_with_the_reference(name, device, examples):
     @for_all(judged_cases(name, device, exact=False), examples)
     def check(case):
         assert_agrees_with_reference(case, device)
+
+
+@region_functions
+def test_maps_of_bytes_agree_with_the_reference(name, device, examples):
+    @for_all(st.tuples(judged_cases(name, device, exact=True), st.sampled_from(BYTE_DTYPES)), examples)
+    def check(drawn):
+        case, dtype = drawn
+        call = ByteCall.of(case.call, dtype).with_fixed_boxes()
+        assert_agrees_with_reference(replace(case, call=call, dtype=torch.float32), device)
 
 
 def products(first, second):

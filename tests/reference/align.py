@@ -3,7 +3,7 @@ import math
 import torch
 
 from .bilinear import clamped_to_map, grid_positions
-from .common import coordinates, per_axis, pool_rows, weighted
+from .common import coordinates, per_axis, pool_rows, scaled, weighted
 
 
 def sample_positions(start, end, bins, ratio, aligned, convention):
@@ -34,7 +34,7 @@ def sample_box(image, corners, output_size, scale, sampling_ratio, aligned, conv
     """Every sample of one box, as (C, PH, PW, samples a bin) in row-major order."""
     if offset is None:
         offset = 0.5 if aligned else 0.0
-    x1, y1, x2, y2 = (corner * scale - offset for corner in corners)
+    x1, y1, x2, y2 = (corner - offset for corner in scaled(corners, scale))
     (rows, columns), (ratio_y, ratio_x) = per_axis(output_size), per_axis(sampling_ratio)
     ys = sample_positions(y1, y2, rows, ratio_y, aligned, convention)
     xs = sample_positions(x1, x2, columns, ratio_x, aligned, convention)
@@ -91,11 +91,12 @@ def roi_align(
 def choose_level(corners, spatial_scales, canonical_size=224, canonical_level=4):
     x1, y1, x2, y2 = corners
     area = (x2 - x1) * (y2 - y1)
-    finest_first = sorted(range(len(spatial_scales)), key=lambda index: -spatial_scales[index])
+    scales = [math.sqrt(math.prod(per_axis(scale))) for scale in spatial_scales]
+    finest_first = sorted(range(len(scales)), key=lambda index: -scales[index])
     if area <= 0:
         return finest_first[0]
     level = math.floor(canonical_level + math.log2(math.sqrt(area) / canonical_size) + 1e-6)
-    return min(finest_first, key=lambda index: abs(-math.log2(spatial_scales[index]) - level))
+    return min(finest_first, key=lambda index: abs(-math.log2(scales[index]) - level))
 
 
 def multiscale_roi_align(

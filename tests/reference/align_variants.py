@@ -5,11 +5,11 @@ import math
 import torch
 
 from .bilinear import mean_of_samples, upright_grid
-from .common import coordinates, per_axis, pool_rows
+from .common import coordinates, per_axis, pool_rows, scaled
 
 
 def aligned_rectangle(corners, scale):
-    x1, y1, x2, y2 = (corner * scale - 0.5 for corner in corners)
+    x1, y1, x2, y2 = (corner - 0.5 for corner in scaled(corners, scale))
     return x1, y1, x2 - x1, y2 - y1
 
 
@@ -36,25 +36,5 @@ def deform_roi_pool(input, boxes, offsets, output_size, spatial_scale=1.0, *, sa
         finite = offsets[row].isfinite().all(0)
         shift_x, shift_y = offset_scale * offsets[row].where(finite, 0)[..., None, None]
         return mean_of_samples(input[image], ys + shift_y * height, xs + shift_x * width).where(finite, math.nan)
-
-    return pool_rows(boxes, len(input), (input.shape[1], *bins), pool)
-
-
-def roi_align_rotated(
-    input, boxes, output_size, spatial_scale=1.0, sampling_ratio=-1, aligned=True, *, degrees=False, clockwise=False
-):
-    bins, ratios = per_axis(output_size), per_axis(sampling_ratio)
-
-    def pool(row, image, _):
-        box = coordinates(boxes, row)
-        x, y, width, height = (value * spatial_scale for value in box[:4])
-        if aligned:
-            x, y = x - 0.5, y - 0.5
-        else:
-            width, height = max(width, 1), max(height, 1)
-        angle = (box[4].deg2rad() if degrees else box[4]) * (-1 if clockwise else 1)
-        cos, sin = angle.cos(), angle.sin()
-        v, u = upright_grid(-width / 2, -height / 2, width, height, bins, ratios)
-        return mean_of_samples(input[image], v * cos - u * sin + y, v * sin + u * cos + x)
 
     return pool_rows(boxes, len(input), (input.shape[1], *bins), pool)

@@ -7,6 +7,12 @@ def per_axis(value, axes=2):
     return tuple(value) if isinstance(value, (tuple, list)) else (value,) * axes
 
 
+def scaled(corners, spatial_scale):
+    """(x, y, x, y, ...) in pixels of the map."""
+    scale_y, scale_x = per_axis(spatial_scale)
+    return [corner * (scale_y if index % 2 else scale_x) for index, corner in enumerate(corners)]
+
+
 def round_half_away(value):
     return math.copysign(math.floor(abs(value) + 0.5), value)
 

@@ -48,6 +48,7 @@ def deform_ps_roi_pool(
     return_counts=False,
 ):
     (rows, columns), (ratio_y, ratio_x) = per_axis(output_size), per_axis(sampling_ratio)
+    scale_y, scale_x = per_axis(spatial_scale)
     shape = (input.shape[1] // group_size**2, rows, columns)
     if offsets is None:
         offsets = input.new_zeros(len(boxes), 2, 1, 1)
@@ -63,8 +64,8 @@ def deform_ps_roi_pool(
         shifts = torch.stack([offsets[row][(2 * owner + plane, *part)] for plane in (0, 1)])
         finite = shifts.isfinite().all(0)
         shift_x, shift_y = offset_scale * shifts.where(finite, 0)
-        ys = sample_positions(y1, y2, spatial_scale, i, rows, ratio_y, shift_y)
-        xs = sample_positions(x1, x2, spatial_scale, j, columns, ratio_x, shift_x)
+        ys = sample_positions(y1, y2, scale_y, i, rows, ratio_y, shift_y)
+        xs = sample_positions(x1, x2, scale_x, j, columns, ratio_x, shift_x)
         mean, counts[row] = mean_of_inside_samples(input[image], channel, ys, xs)
         return mean.where(finite, math.nan)
 

@@ -28,36 +28,38 @@ def clipped(spans, limit):
 
 
 def roi_pool(input, boxes, output_size, spatial_scale=1.0, *, mode="max", convention="torchvision"):
-    rows, columns = per_axis(output_size)
+    (rows, columns), (scale_y, scale_x) = per_axis(output_size), per_axis(spatial_scale)
 
-    def reduce_last_axis(values, first, last, bins):
+    def reduce_last_axis(values, first, last, scale, bins):
         if convention == "mmcv":
-            spans = mmcv_spans(first, last, spatial_scale, bins)
+            spans = mmcv_spans(first, last, scale, bins)
         else:
-            spans = rounded_spans(first, last, spatial_scale, bins, inclusive=True)
+            spans = rounded_spans(first, last, scale, bins, inclusive=True)
         pieces = [values[..., begin:end] for begin, end in clipped(spans, values.shape[-1])]
         return torch.stack([reduce_samples(piece, mode) for piece in pieces], -1)
 
     def pool(row, image, corners):
         x1, y1, x2, y2 = corners
         # Reducing each row first makes the argmax of a tie the first in row-major order.
-        return reduce_last_axis(reduce_last_axis(input[image], x1, x2, columns).mT, y1, y2, rows).mT
+        return reduce_last_axis(reduce_last_axis(input[image], x1, x2, scale_x, columns).mT, y1, y2, scale_y, rows).mT
 
     return pool_rows(boxes, len(input), (input.shape[1], rows, columns), pool)
 
 
 def ps_roi_pool(input, boxes, output_size, spatial_scale=1.0):
     (rows, columns), (height, width) = per_axis(output_size), input.shape[2:]
+    scale_y, scale_x = per_axis(spatial_scale)
     shape = (input.shape[1] // (rows * columns), rows, columns)
 
-    def membership(first, last, bins, size):
-        spans = torch.tensor(clipped(rounded_spans(first, last, spatial_scale, bins, inclusive=False), size - 1))
+    def membership(first, last, scale, bins, size):
+        spans = torch.tensor(clipped(rounded_spans(first, last, scale, bins, inclusive=False), size - 1))
         pixels = torch.arange(size)
         return (pixels >= spans[:, :1]) & (pixels < spans[:, 1:])
 
     def pool(row, image, corners):
         x1, y1, x2, y2 = corners
-        inside = membership(y1, y2, rows, height)[:, None, :, None] & membership(x1, x2, columns, width)[:, None, :]
+        along_y, along_x = membership(y1, y2, scale_y, rows, height), membership(x1, x2, scale_x, columns, width)
+        inside = along_y[:, None, :, None] & along_x[:, None, :]
         planes = input[image].reshape(*shape, height, width)
         return planes.where(inside, 0).sum((-2, -1)) / inside.sum((-2, -1)).clamp(min=1)
 

@@ -1,6 +1,6 @@
 import torch
 
-from .common import coordinates, per_axis, pool_rows, weighted
+from .common import coordinates, per_axis, pool_rows, scaled, weighted
 
 
 def area_under_tent(t):
@@ -22,7 +22,7 @@ def precise_roi_pool(input, boxes, output_size, spatial_scale=1.0):
     shape = (input.shape[1], rows, columns)
 
     def pool(row, image, corners):
-        x1, y1, x2, y2 = (corner * spatial_scale for corner in coordinates(boxes, row))
+        x1, y1, x2, y2 = scaled(coordinates(boxes, row), spatial_scale)
         if x2 <= x1 or y2 <= y1:
             return input.new_zeros(shape)
         along_x = mean_along_last_axis(input[image], x1, x2, columns)

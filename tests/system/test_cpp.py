@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,28 @@ def python_results():
         ),
         "pyramid_levels": roi_ops.multiscale_roi_align(maps, rows, 2, scales, levels=torch.tensor([1, 0, 1])),
         "by_schema": roi_ops.roi_pool(maps[0], rows, (2, 3), 0.125),
+    } | python_other_regions(maps, rows, scales)
+
+
+def python_other_regions(maps, rows, scales):
+    rotated = torch.cat([rows, rows.new_tensor([[0.4], [-2], [50]])], 1)
+    curves = (torch.arange(17).double() ** 2 % 37).view(1, 17)
+    options = {"sampling_ratio": (3, 1), "aligned": False, "memory_format": torch.contiguous_format}
+    pyramid = partial(roi_ops.multiscale_roi_align_rotated, maps, rotated, spatial_scales=scales)
+    return {
+        "pair_of_bytes": roi_ops.roi_align(maps[0].byte(), rows, 2, (0.125, 0.1), 2, True),
+        "pairs": roi_ops.multiscale_roi_align(maps, rows, 2, [(0.125, 0.1), (0.0625, 0.05)], 2, True),
+        "rotated_defaults": roi_ops.roi_align_rotated(maps[0], rotated, 2),
+        "rotated_options": roi_ops.roi_align_rotated(
+            maps[0], rotated, (2, 3), 0.125, degrees=True, orientations=2, **options
+        ),
+        "rotated_pyramid_defaults": pyramid(2),
+        "rotated_pyramid_options": pyramid(
+            (2, 3), clockwise=True, canonical_size=100, canonical_level=3, orientations=2, **options
+        ),
+        "rotated_pyramid_levels": pyramid(2, degrees=True, levels=torch.tensor([1, 0, 1])),
+        "bezier_defaults": roi_ops.bezier_align(maps[0], curves, 2),
+        "bezier_options": roi_ops.bezier_align(maps[0], curves, (2, 3), (0.5, 0.25), **options),
     }
 
 

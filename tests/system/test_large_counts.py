@@ -36,7 +36,7 @@ def assert_variants_give(expected, sample, device, gradient=incoming_gradient):
     # This mode fills fresh memory with NaN, which shows the blocks that never ran.
     with deterministic_algorithms():
         for call, label in fast_variants(sample, device, [torch.float32]):
-            error = rotation_error(call) if call.name == "roi_align_rotated" else None
+            error = rotation_error(call) if call.is_rotated else None
             assert_results_close(call.results(gradient), expected, label, error)
 
 

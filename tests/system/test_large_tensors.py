@@ -120,6 +120,7 @@ def test_deform_ps_roi_pool_of_a_large_input(device, memory_format):
         samples.deform_roi_pool(images=1, channels=16, output_size=(2, 4)),
         samples.precise_roi_pool(images=1, channels=16, output_size=(2, 4)),
         samples.roi_align_rotated(images=1, channels=16, output_size=(2, 4)),
+        samples.bezier_align(images=1, channels=16),
     ],
     ids=lambda call: call.name,
 )

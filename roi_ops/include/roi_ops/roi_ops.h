@@ -29,6 +29,7 @@ struct RoIAlignOptions {
   std::string convention = "torchvision";
   std::optional<double> offset = std::nullopt;
   at::MemoryFormat memory_format = at::MemoryFormat::Preserve;
+  std::optional<double> spatial_scale_x = std::nullopt;  // if given, spatial_scale is that of y
 };
 
 struct MultiScaleRoIAlignOptions {
@@ -38,6 +39,29 @@ struct MultiScaleRoIAlignOptions {
   int64_t canonical_level = 4;
   std::optional<at::Tensor> levels = std::nullopt;
   at::MemoryFormat memory_format = at::MemoryFormat::Preserve;
+  std::optional<std::vector<double>> spatial_scales_x = std::nullopt;  // if given, spatial_scales are those of y
+};
+
+struct RoIAlignRotatedOptions {
+  bool degrees = false;
+  bool clockwise = false;
+  at::MemoryFormat memory_format = at::MemoryFormat::Preserve;
+  int64_t orientations = 1;
+};
+
+struct MultiScaleRoIAlignRotatedOptions {
+  bool degrees = false;
+  bool clockwise = false;
+  double canonical_size = 224;
+  int64_t canonical_level = 4;
+  std::optional<at::Tensor> levels = std::nullopt;
+  at::MemoryFormat memory_format = at::MemoryFormat::Preserve;
+  int64_t orientations = 1;
+};
+
+struct BezierAlignOptions {
+  at::MemoryFormat memory_format = at::MemoryFormat::Preserve;
+  std::optional<double> spatial_scale_x = std::nullopt;  // if given, spatial_scale is that of y
 };
 
 struct NMSOptions {
@@ -80,17 +104,25 @@ namespace detail {
 // Operators are found by name, so without this call --as-needed would drop the library that registers them.
 inline const bool kLinked = (roi_ops_keep_linked(), true);
 
+inline std::vector<int64_t> list(HeightWidth value) {
+  return {value.height, value.width};
+}
+
 inline at::Tensor align(at::TensorList features, const at::Tensor& boxes, HeightWidth output_size,
                         at::ArrayRef<double> spatial_scales, HeightWidth sampling_ratio, bool aligned,
                         std::optional<double> offset, const MultiScaleRoIAlignOptions& options) {
-  const std::vector<int64_t> bins = {output_size.height, output_size.width};
-  const std::vector<int64_t> samples = {sampling_ratio.height, sampling_ratio.width};
   return call("roi_align_values",
-              {features, boxes, options.levels, /*indices=*/c10::IValue(), spatial_scales, bins, samples, aligned,
-               offset.value_or(aligned ? 0.5 : 0.0), options.mode, options.convention, options.canonical_size,
-               options.canonical_level, options.memory_format})
+              {features, boxes, options.levels, /*indices=*/c10::IValue(), spatial_scales, list(output_size),
+               list(sampling_ratio), aligned, offset.value_or(aligned ? 0.5 : 0.0), options.mode, options.convention,
+               options.canonical_size, options.canonical_level, options.memory_format, options.spatial_scales_x})
       .front()
       .toTensor();
+}
+
+inline at::Tensor align_orientations(const c10::IValue& pooled, const at::Tensor& boxes, int64_t orientations,
+                                     bool degrees) {
+  return orientations == 1 ? pooled.toTensor()
+                           : call("align_orientations", {pooled, boxes, orientations, degrees}).front().toTensor();
 }
 
 }  // namespace detail
@@ -103,6 +135,9 @@ inline at::Tensor roi_align(const at::Tensor& input, const at::Tensor& boxes, He
   one_level.mode = options.mode;
   one_level.convention = options.convention;
   one_level.memory_format = options.memory_format;
+  if (options.spatial_scale_x) {
+    one_level.spatial_scales_x = std::vector{*options.spatial_scale_x};
+  }
   return detail::align({input}, boxes, output_size, {spatial_scale}, sampling_ratio, aligned, options.offset,
                        one_level);
 }
@@ -112,6 +147,38 @@ inline at::Tensor multiscale_roi_align(at::TensorList features, const at::Tensor
                                        at::ArrayRef<double> spatial_scales, HeightWidth sampling_ratio = -1,
                                        bool aligned = false, const MultiScaleRoIAlignOptions& options = {}) {
   return detail::align(features, boxes, output_size, spatial_scales, sampling_ratio, aligned, std::nullopt, options);
+}
+
+// Pools `boxes`, (K, 6) rows of (image, centre x, centre y, width, height, angle).
+inline at::Tensor roi_align_rotated(const at::Tensor& input, const at::Tensor& boxes, HeightWidth output_size,
+                                    double spatial_scale = 1.0, HeightWidth sampling_ratio = -1, bool aligned = true,
+                                    const RoIAlignRotatedOptions& options = {}) {
+  const std::vector<c10::IValue> pooled =
+      call("roi_align_rotated", {input, boxes, detail::list(output_size), spatial_scale, detail::list(sampling_ratio),
+                                 aligned, options.degrees, options.clockwise, options.memory_format});
+  return detail::align_orientations(pooled.front(), boxes, options.orientations, options.degrees);
+}
+
+// Pools each rotated box from the map of `features` that suits its size.
+inline at::Tensor multiscale_roi_align_rotated(at::TensorList features, const at::Tensor& boxes,
+                                               HeightWidth output_size, at::ArrayRef<double> spatial_scales,
+                                               HeightWidth sampling_ratio = -1, bool aligned = true,
+                                               const MultiScaleRoIAlignRotatedOptions& options = {}) {
+  const std::vector<c10::IValue> pooled =
+      call("multiscale_roi_align_rotated", {features, boxes, options.levels, spatial_scales, detail::list(output_size),
+                                            detail::list(sampling_ratio), aligned, options.degrees, options.clockwise,
+                                            options.canonical_size, options.canonical_level, options.memory_format});
+  return detail::align_orientations(pooled.front(), boxes, options.orientations, options.degrees);
+}
+
+// Straightens the regions between `curves`, (K, 17) rows of the image and eight (x, y) control points.
+inline at::Tensor bezier_align(const at::Tensor& input, const at::Tensor& curves, HeightWidth output_size,
+                               double spatial_scale = 1.0, HeightWidth sampling_ratio = -1, bool aligned = true,
+                               const BezierAlignOptions& options = {}) {
+  return call("bezier_align", {input, curves, detail::list(output_size), spatial_scale, detail::list(sampling_ratio),
+                               aligned, options.memory_format, options.spatial_scale_x})
+      .front()
+      .toTensor();
 }
 
 // The indices of the `boxes`, (K, 4) upright or (K, 5) rotated, that greedy suppression keeps, by falling score.
@@ -143,8 +210,9 @@ inline at::Tensor box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2, co
 // Resizes `masks`, (K, h, w) or (K, C, h, w), to `boxes`, (K, 4), each in an image of its own.
 inline at::Tensor paste_masks(const at::Tensor& masks, const at::Tensor& boxes, HeightWidth image_size,
                               const PasteMasksOptions& options = {}) {
-  const std::vector<int64_t> size = {image_size.height, image_size.width};
-  return call("paste_masks", {masks, boxes, size, options.convention, options.threshold}).front().toTensor();
+  return call("paste_masks", {masks, boxes, detail::list(image_size), options.convention, options.threshold})
+      .front()
+      .toTensor();
 }
 
 }  // namespace roi_ops
