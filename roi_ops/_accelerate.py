@@ -2,7 +2,7 @@
 
 import logging
 import operator
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import nn
@@ -10,6 +10,8 @@ from torch import nn
 import roi_ops
 from roi_ops import _arguments as check
 from roi_ops._module import OperatorModule
+from roi_ops.compat._extractor import Extractor
+from roi_ops.compat._swapped import is_customised
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -27,13 +29,21 @@ _REPLACEMENTS = {
     "torchvision.ops.ps_roi_pool.PSRoIPool": "compat.torchvision.PSRoIPool",
     "torchvision.ops.roi_align.RoIAlign": "compat.torchvision.RoIAlign",
     "torchvision.ops.roi_pool.RoIPool": "compat.torchvision.RoIPool",
+    "mmcv.ops.bezier_align.BezierAlign": "compat.mmcv.BezierAlign",
     "mmcv.ops.deform_roi_pool.DeformRoIPool": "compat.mmcv.DeformRoIPool",
     "mmcv.ops.deform_roi_pool.DeformRoIPoolPack": "compat.mmcv.DeformRoIPoolPack",
     "mmcv.ops.deform_roi_pool.ModulatedDeformRoIPoolPack": "compat.mmcv.ModulatedDeformRoIPoolPack",
     "mmcv.ops.prroi_pool.PrRoIPool": "compat.mmcv.PrRoIPool",
+    "mmcv.ops.riroi_align_rotated.RiRoIAlignRotated": "compat.mmcv.RiRoIAlignRotated",
     "mmcv.ops.roi_align.RoIAlign": "compat.mmcv.RoIAlign",
     "mmcv.ops.roi_align_rotated.RoIAlignRotated": "compat.mmcv.RoIAlignRotated",
     "mmcv.ops.roi_pool.RoIPool": "compat.mmcv.RoIPool",
+    "mmdet.models.roi_heads.roi_extractors.single_level_roi_extractor.SingleRoIExtractor": (
+        "compat.mmdet.SingleRoIExtractor"
+    ),
+    "mmrotate.models.roi_heads.roi_extractors.rotate_single_level_roi_extractor.RotatedSingleRoIExtractor": (
+        "compat.mmrotate.RotatedSingleRoIExtractor"
+    ),
     "detectron2.layers.roi_align.ROIAlign": "compat.detectron2.ROIAlign",
     "detectron2.layers.roi_align_rotated.ROIAlignRotated": "compat.detectron2.ROIAlignRotated",
     "detectron2.modeling.poolers.ROIPooler": "compat.detectron2.ROIPooler",
@@ -50,8 +60,10 @@ def _is_ours(module: nn.Module) -> bool:
     return type(module).__module__.partition(".")[0] == "roi_ops"
 
 
-def _has_hooks(module: nn.Module) -> bool:
-    return any((module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks))
+def _final_class(module: nn.Module) -> type:
+    """The class that a plain module has after `accelerate`."""
+    target = _REPLACEMENTS.get(_full_name(type(module)))
+    return type(module) if target is None else cast(type, operator.attrgetter(target)(roi_ops))
 
 
 def _obstacle(module: nn.Module) -> str | None:
@@ -61,15 +73,27 @@ def _obstacle(module: nn.Module) -> str | None:
         return "it is a subclass"
     if "forward" in vars(module):
         return "its forward has been replaced"
-    replacement = operator.attrgetter(target)(roi_ops)
+    replacement = _final_class(module)
     for setting in getattr(replacement, "_settings", ()):
         has_default = hasattr(replacement, setting) or setting in _ADDED_SETTINGS.get(target, {})
         if not has_default and not hasattr(module, setting):
             return f"it has no attribute {setting}"
-    # Our ROIPooler does not call its levels with their own boxes alone.
-    for level in getattr(module, "level_poolers", ()):
-        if _has_hooks(level) or "forward" in vars(level) or not (_is_ours(level) or _can_swap(level)):
-            return "one of its level_poolers is customised"
+    # Our pyramids do not call their levels with their own boxes alone.
+    for name in ("level_poolers", "roi_layers"):
+        for level in getattr(module, name, ()):
+            if is_customised(level) or not (_is_ours(level) or _can_swap(level)):
+                return f"one of its {name} is customised"
+    return _extractor_obstacle(module, replacement) if issubclass(replacement, Extractor) else None
+
+
+def _extractor_obstacle(module: nn.Module, replacement: type[Extractor]) -> str | None:
+    kinds = [_final_class(layer) for layer in getattr(module, "roi_layers", ())]
+    if not kinds or any(kind not in replacement._layer_kinds for kind in kinds):
+        return "its roi_layers have no pyramid form"
+    for name in ("forward", "map_roi_levels", "roi_rescale"):
+        library = str(getattr(getattr(module, name, None), "__module__", None)).partition(".")[0]
+        if library not in ("mmdet", "mmrotate"):
+            return f"its {name} has been replaced"
     return None
 
 
@@ -81,7 +105,8 @@ def accelerate(model: _Model) -> _Model:
     """Makes a model's RoI modules of torchvision, mmcv and detectron2, and its ``nn.Unfold`` and ``nn.Fold``, ours.
 
     The ``rpn``, ``roi_heads`` and ``transform`` of torchvision's Faster, Mask and Keypoint R-CNN are swapped too, and
-    then filter, match and paste with the operators of roi_ops.
+    then filter, match and paste with the operators of roi_ops. The single-level RoI extractors of mmdet and mmrotate
+    pool from all maps in one call.
 
     Each module stays the same object and only changes its class, so parameters, state-dict keys, hooks and references
     to it are kept. Subclasses and modules with a replaced ``forward`` are left alone. The logger ``roi_ops`` reports
@@ -90,7 +115,11 @@ def accelerate(model: _Model) -> _Model:
     Calls of functions are not changed. torchvision's Mask R-CNN makes one for its mask targets, and this covers it for
     the whole process::
 
-        torchvision.models.detection.roi_heads.roi_align = roi_ops.compat.torchvision.roi_align
+        from torchvision.models.detection import roi_heads
+
+        roi_heads.project_masks_on_boxes = roi_ops.compat.torchvision.project_masks_on_boxes
+
+    ``compat.mmdet`` and ``compat.detectron2`` have a ``crop_and_resize`` for the same purpose.
 
     Returns:
         ``model`` itself.
@@ -106,7 +135,7 @@ def accelerate(model: _Model) -> _Model:
             _log.info("left %s (%s) alone, because %s", place, original, obstacle)
             continue
         target = _REPLACEMENTS[original]
-        module.__class__ = operator.attrgetter(target)(roi_ops)
+        module.__class__ = _final_class(module)
         if isinstance(module, OperatorModule):  # torchvision's need no reminder of their base class
             module._original = original
         vars(module).update(_ADDED_SETTINGS.get(target, {}))

@@ -3,9 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from roi_ops.compat import detectron2, megengine, mmcv
+from roi_ops.compat import detectron2, megengine, mmcv, mmdet, mmrotate
 
-__all__ = ["detectron2", "megengine", "mmcv"]
+__all__ = ["detectron2", "megengine", "mmcv", "mmdet", "mmrotate"]
 
 if TYPE_CHECKING:
     from roi_ops.compat import torchvision as torchvision

@@ -31,6 +31,12 @@ def widened(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
+def sizes(table: Tensor) -> Tensor:
+    """The square root of each upright or rotated box's area, or 0 if it has none. TorchScript can compile it."""
+    sides = table[:, 3:5] if table.shape[1] == 6 else table[:, 3:] - table[:, 1:3]
+    return (sides[:, 0] * sides[:, 1]).sqrt().nan_to_num(0.0)
+
+
 def groups(classes: Tensor, name: str) -> Tensor:
     """Detectors often keep their classes in a float column beside the boxes."""
     if not is_scripting():

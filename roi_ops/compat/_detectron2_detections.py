@@ -1,7 +1,9 @@
-"""NMS, rotated IoU and mask pasting of ``detectron2.layers``. Angles are degrees, counter-clockwise.
+"""detectron2's NMS, rotated IoU, mask targets and mask pasting. Angles are degrees, counter-clockwise.
 
-TorchScript can compile these, as it can the originals.
+TorchScript can compile those of ``detectron2.layers``, as it can the originals.
 """
+
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,9 +11,10 @@ from torch import Tensor
 from roi_ops import _arguments as check
 from roi_ops import _iou, _nms, _paste
 from roi_ops._arguments import is_scripting
-from roi_ops.compat import _boxes, _names
+from roi_ops.compat import _boxes, _masks, _names
 
 _grouped_nms = _names.renaming(_nms.nms, groups="idxs")
+_crop = _names.renaming(_masks.crop, output_size="mask_size")
 _paste_masks = _names.renaming(_paste.paste_masks, image_size="image_shape")
 
 
@@ -45,6 +48,18 @@ def pairwise_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
         return _iou.box_iou(first, second, degrees=True)
     overlaps: Tensor = torch.ops.roi_ops.box_iou(first, second, "iou", False, True)
     return overlaps
+
+
+def crop_and_resize(self: Any, boxes: Tensor, mask_size: int) -> Tensor:
+    """The method of ``detectron2.structures.BitMasks``, to be assigned to that class.
+
+    It reads the bool masks as they are, where the original makes a float copy of them.
+    """
+    masks = self.tensor
+    if len(_boxes.checked(boxes, 4, "boxes")) != len(masks):
+        raise ValueError(f"boxes must have a row for each of the {len(masks)} masks, but has {len(boxes)}")
+    indices = torch.arange(len(masks), device=masks.device)
+    return _crop(masks, boxes.to(masks.device), indices, mask_size, aligned=True) >= 0.5
 
 
 def _pasted(masks: Tensor, boxes: Tensor, image_shape: tuple[int, int], threshold: float | None) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from roi_ops import _align, _deform, _pool, _rotated
+from roi_ops import _align, _bezier, _deform, _pool, _rotated
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis
 from roi_ops.compat import _boxes, _maps, _names
@@ -12,6 +12,15 @@ from roi_ops.compat._settings import whole
 _roi_align = _names.renaming(_align.roi_align, boxes="rois")
 _roi_pool = _names.renaming(_pool.roi_pool, boxes="rois")
 _roi_align_rotated = _names.renaming(_rotated.roi_align_rotated, boxes="rois")
+_riroi_align_rotated = _names.renaming(
+    _rotated.roi_align_rotated,
+    input="features",
+    boxes="rois",
+    output_size="out_size",
+    sampling_ratio="num_samples",
+    orientations="num_orientations",
+)
+_bezier_align = _names.renaming(_bezier.bezier_align, curves="beziers")
 _deform_roi_pool = _names.renaming(_deform.deform_roi_pool, boxes="rois", offsets="offset", offset_scale="gamma")
 _precise_roi_pool = _names.renaming(_pool.precise_roi_pool, input="features", boxes="rois")
 
@@ -70,6 +79,49 @@ def roi_align_rotated(
         whole(sampling_ratio),
         aligned,
         clockwise=clockwise,
+        memory_format=torch.contiguous_format,
+    )
+
+
+def riroi_align_rotated(
+    features: Tensor,
+    rois: Tensor,
+    out_size: PerAxis,
+    spatial_scale: float,
+    num_samples: int = 0,
+    num_orientations: int = 8,
+    clockwise: bool = False,
+) -> Tensor:
+    """``mmcv.ops.riroi_align_rotated``. Rois are those of :func:`roi_align_rotated`, and are never aligned."""
+    return _riroi_align_rotated(
+        _maps.floating(features, "features"),
+        _boxes.checked_rois(rois, 6).detach(),
+        whole(out_size),
+        _maps.scale(spatial_scale),
+        whole(num_samples),
+        False,
+        clockwise=clockwise,
+        memory_format=torch.contiguous_format,
+        orientations=whole(num_orientations),
+    )
+
+
+def bezier_align(
+    input: Tensor,
+    beziers: Tensor,
+    output_size: PerAxis,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+) -> Tensor:
+    """``mmcv.ops.bezier_align``. A row of ``beziers`` is the image and eight (x, y) control points."""
+    return _bezier_align(
+        _maps.floating(input),
+        _boxes.checked(beziers, 17, "beziers").detach(),
+        whole(output_size),
+        _maps.scale(spatial_scale),
+        whole(sampling_ratio),
+        aligned,
         memory_format=torch.contiguous_format,
     )
 

@@ -1,10 +1,11 @@
 """What the region modules of mmcv and detectron2 share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
+from roi_ops import _arguments as check
 from roi_ops import _fallback, _trial
 from roi_ops._module import OperatorModule
 
@@ -18,6 +19,28 @@ class RegionModule(OperatorModule):
     def _serve(self, pool: Callable[..., Tensor], input: Tensor, rois: Tensor, *others: Any) -> Tensor:
         if not self._original:
             return pool(input, rois, *others)
-        ratio = self.sampling_ratio if "sampling_ratio" in self._settings else 0
-        cause = _fallback.region_obstacle(input, rois, self.output_size, self.spatial_scale, ratio)
-        return _fallback.serve_swapped(self, pool, cause, input, rois, *others)
+        return _fallback.serve_swapped(self, pool, self._obstacle(input, rois), input, rois, *others)
+
+    def _obstacle(self, maps: object, rois: Tensor) -> str | None:
+        ratio = getattr(self, "sampling_ratio", 0)
+        return _fallback.region_obstacle(maps, rois, self.output_size, self.spatial_scale, ratio)
+
+
+def is_customised(level: nn.Module) -> bool:
+    """Whether a program would notice that a level of a pyramid is not called."""
+    hooks = level._forward_pre_hooks, level._forward_hooks, level._backward_pre_hooks, level._backward_hooks
+    return any(hooks) or "forward" in vars(level)
+
+
+def differ_only_in_scale(levels: Sequence[OperatorModule]) -> bool:
+    """Whether one call can serve these levels of a pyramid."""
+    first = levels[0]
+    shared = [name for name in first._settings if name != "spatial_scale"]
+    return all(
+        type(level) is type(first) and all(_equal(getattr(level, name), getattr(first, name)) for name in shared)
+        for level in levels[1:]
+    )
+
+
+def _equal(first: object, second: object) -> bool:
+    return first is second or bool(check.plain(first) == check.plain(second))

@@ -1,4 +1,7 @@
-"""torchvision's NMS, box IoU and mask pasting. What roi_ops cannot serve, and TorchScript, gets the original."""
+"""torchvision's NMS, box IoU, mask targets and mask pasting.
+
+What roi_ops cannot serve, and TorchScript, gets the original.
+"""
 
 from typing import Any
 
@@ -8,6 +11,7 @@ from torch.autograd import forward_ad
 
 # Taken now, because a program may later put ours in their place.
 from torchvision.models.detection.roi_heads import paste_masks_in_image as _their_paste
+from torchvision.models.detection.roi_heads import project_masks_on_boxes as _their_projection
 from torchvision.ops import batched_nms as _their_batched_nms
 from torchvision.ops import box_convert
 from torchvision.ops import box_iou as _their_box_iou
@@ -16,11 +20,12 @@ from torchvision.ops import nms as _their_nms
 from roi_ops import _arguments as check
 from roi_ops import _fallback, _iou, _nms, _paste
 from roi_ops._arguments import is_scripting
-from roi_ops.compat import _boxes, _names
+from roi_ops.compat import _boxes, _masks, _names
 
 _COLUMNS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "cxcywhr": 5, "xywhr": 5, "xyxyxyxy": 8}
 
 _grouped_nms = _names.renaming(_nms.nms, groups="idxs")
+_crop = _names.renaming(_masks.crop, masks="gt_masks", indices="matched_idxs", output_size="M")
 _paste_masks = _names.renaming(_paste.paste_masks, image_size="img_shape")
 
 
@@ -104,6 +109,22 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
         return _fallback.serve("torchvision.ops.box_iou", _our_box_iou, _their_box_iou, cause, boxes1, boxes2, fmt)
     overlaps: Tensor = _their_box_iou(boxes1, boxes2, fmt)
     return overlaps
+
+
+def _our_projection(gt_masks: Tensor, boxes: Tensor, matched_idxs: Tensor, M: int) -> Tensor:
+    if not _boxes.checked(boxes, 4, "boxes").is_floating_point():
+        raise TypeError(f"boxes must have a float dtype, which the result takes, but has {boxes.dtype}")
+    return _crop(gt_masks, boxes, matched_idxs, M, aligned=False).to(boxes.dtype)
+
+
+def project_masks_on_boxes(gt_masks: Tensor, boxes: Tensor, matched_idxs: Tensor, M: int) -> Tensor:
+    """``torchvision.models.detection.roi_heads.project_masks_on_boxes``, with no float copy of uint8 or bool masks."""
+    if not is_scripting():
+        name = "torchvision.models.detection.roi_heads.project_masks_on_boxes"
+        cause = _fallback.region_obstacle(gt_masks, boxes, M) or _fallback.obstacle(boxes)
+        return _fallback.serve(name, _our_projection, _their_projection, cause, gt_masks, boxes, matched_idxs, M)
+    targets: Tensor = _their_projection(gt_masks, boxes, matched_idxs, M)
+    return targets
 
 
 def _paste_obstacle(masks: Any, padding: Any) -> str | None:

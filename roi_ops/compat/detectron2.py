@@ -1,4 +1,4 @@
-"""The RoI modules, NMS, rotated IoU and mask pasting of detectron2, without detectron2.
+"""The RoI modules, NMS, rotated IoU, mask targets and mask pasting of detectron2, without detectron2.
 
 Results are contiguous, and boxes get no gradient.
 """
@@ -21,6 +21,7 @@ from roi_ops.compat import _boxes, _maps, _swapped
 from roi_ops.compat._detectron2_detections import (
     batched_nms,
     batched_nms_rotated,
+    crop_and_resize,
     nms_rotated,
     pairwise_iou_rotated,
     paste_masks_in_image,
@@ -33,13 +34,15 @@ __all__ = [
     "ROIPooler",
     "batched_nms",
     "batched_nms_rotated",
+    "crop_and_resize",
     "nms_rotated",
     "pairwise_iou_rotated",
     "paste_masks_in_image",
 ]
 
-for _function in (batched_nms, batched_nms_rotated, nms_rotated, pairwise_iou_rotated, paste_masks_in_image):
-    _public.publish(_function, __name__)
+for _name in __all__:
+    if _name in globals():  # so far, those from other files
+        _public.publish(globals()[_name], __name__)
 
 
 class _HasTensor(Protocol):
@@ -280,18 +283,22 @@ class ROIPooler(OperatorModule):
             return cast(Tensor, first(maps[0], table))
 
         levels = self._levels(table)
-        if isinstance(first, ROIAlign) and all(_samples_alike(first, pooler) for pooler in poolers):
-            return roi_ops.multiscale_roi_align(
-                _maps.alike([_dequantized(feature) for feature in maps], "x"),
-                table,
-                whole(self.output_size),
-                [_maps.scale(pooler.spatial_scale) for pooler in poolers],
-                whole(first.sampling_ratio),
-                first.aligned,
-                levels=levels,
-                memory_format=torch.contiguous_format,
-            )
-        return self._level_by_level(maps, table, levels)
+        if not isinstance(first, (ROIAlign, ROIAlignRotated)) or not _swapped.differ_only_in_scale(poolers):
+            return self._level_by_level(maps, table, levels)
+        if isinstance(first, ROIAlign):
+            maps = [_dequantized(feature) for feature in maps]
+            pyramid = partial(roi_ops.multiscale_roi_align, aligned=first.aligned)
+        else:
+            pyramid = partial(roi_ops.multiscale_roi_align_rotated, degrees=True)
+        return pyramid(
+            _maps.alike(maps, "x"),
+            table,
+            whole(self.output_size),
+            [_maps.scale(pooler.spatial_scale) for pooler in poolers],
+            whole(first.sampling_ratio),
+            levels=levels,
+            memory_format=torch.contiguous_format,
+        )
 
     def _level_by_level(self, maps: Tensors, table: Tensor, levels: Tensor) -> Tensor:
         pooled = table  # until the first level replaces it
@@ -303,9 +310,7 @@ class ROIPooler(OperatorModule):
 
     def _levels(self, table: Tensor) -> Tensor:
         """The index of each box's map. The epsilon is inside the logarithm, unlike that of the operator."""
-        sides = table[:, 3:5] if table.shape[1] == 6 else table[:, 3:] - table[:, 1:3]
-        size = (sides[:, 0] * sides[:, 1]).sqrt().nan_to_num(0.0)
-        level = (self.canonical_level + (size / self.canonical_box_size + 1e-8).log2()).floor()
+        level = (self.canonical_level + (_boxes.sizes(table) / self.canonical_box_size + 1e-8).log2()).floor()
         levels: Tensor = level.clamp(self.min_level, self.max_level).long() - self.min_level
         return levels
 
@@ -314,11 +319,3 @@ def _without_fallback(level: Any) -> Callable[..., Tensor]:
     """Another library's kernel must not get padding rows."""
     has_none = isinstance(level, _Level) and not level._original
     return cast(Callable[..., Tensor], level if has_none else getattr(level, "_pool", level))
-
-
-def _samples_alike(first: ROIAlign, other: nn.Module) -> bool:
-    """Users do edit single levels, and then one kernel cannot serve them all."""
-    return isinstance(other, ROIAlign) and (other.sampling_ratio, other.aligned) == (
-        first.sampling_ratio,
-        first.aligned,
-    )

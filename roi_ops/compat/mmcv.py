@@ -14,23 +14,35 @@ from roi_ops._arguments import PerAxis
 from roi_ops._deform import _predictor
 from roi_ops.compat import _names, _swapped
 from roi_ops.compat._mmcv_detections import batched_nms, box_iou_rotated, nms, nms_rotated
-from roi_ops.compat._mmcv_pooling import deform_roi_pool, prroi_pool, roi_align, roi_align_rotated, roi_pool
+from roi_ops.compat._mmcv_pooling import (
+    bezier_align,
+    deform_roi_pool,
+    prroi_pool,
+    riroi_align_rotated,
+    roi_align,
+    roi_align_rotated,
+    roi_pool,
+)
 from roi_ops.compat._settings import whole
 
 __all__ = [
+    "BezierAlign",
     "DeformRoIPool",
     "DeformRoIPoolPack",
     "ModulatedDeformRoIPoolPack",
     "PrRoIPool",
+    "RiRoIAlignRotated",
     "RoIAlign",
     "RoIAlignRotated",
     "RoIPool",
     "batched_nms",
+    "bezier_align",
     "box_iou_rotated",
     "deform_roi_pool",
     "nms",
     "nms_rotated",
     "prroi_pool",
+    "riroi_align_rotated",
     "roi_align",
     "roi_align_rotated",
     "roi_pool",
@@ -43,11 +55,9 @@ for _name in __all__:
 _with_old_keywords = _names.with_old_keywords(out_size="output_size", sample_num="sampling_ratio")
 
 
-def _ratio(sampling_ratio: int) -> int:
+def _count(value: int) -> int:
     """mmcv's modules cut off a fraction."""
-    return (
-        int(sampling_ratio) if isinstance(sampling_ratio, float) and math.isfinite(sampling_ratio) else sampling_ratio
-    )
+    return int(value) if isinstance(value, float) and math.isfinite(value) else value
 
 
 class _Pooling(_swapped.RegionModule):
@@ -75,7 +85,7 @@ class RoIAlign(_Pooling):
         use_torchvision: bool = False,
     ) -> None:
         super().__init__(output_size, spatial_scale)
-        self.sampling_ratio = _ratio(sampling_ratio)
+        self.sampling_ratio = _count(sampling_ratio)
         self.pool_mode = pool_mode
         self.aligned = aligned
         self.use_torchvision = use_torchvision
@@ -84,9 +94,14 @@ class RoIAlign(_Pooling):
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         return self._serve(self._pool, input, rois)
 
+    @property
+    def _mode(self) -> str:
+        return "avg" if self.use_torchvision else self.pool_mode
+
     def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
-        mode = "avg" if self.use_torchvision else self.pool_mode
-        return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, mode, self.aligned)
+        return roi_align(
+            input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self._mode, self.aligned
+        )
 
 
 class RoIPool(_Pooling):
@@ -118,7 +133,7 @@ class RoIAlignRotated(_Pooling):
         clockwise: bool = False,
     ) -> None:
         super().__init__(output_size, spatial_scale)
-        self.sampling_ratio = _ratio(sampling_ratio)
+        self.sampling_ratio = _count(sampling_ratio)
         self.aligned = aligned
         self.clockwise = clockwise
         self._check_settings(self._pool, _trial.ROTATED_BOXES)
@@ -130,6 +145,61 @@ class RoIAlignRotated(_Pooling):
         return roi_align_rotated(
             input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned, self.clockwise
         )
+
+
+class RiRoIAlignRotated(_swapped.RegionModule):
+    """``mmcv.ops.RiRoIAlignRotated``."""
+
+    _settings = ("out_size", "spatial_scale", "num_samples", "num_orientations", "clockwise")
+
+    def __init__(
+        self,
+        out_size: PerAxis,
+        spatial_scale: float,
+        num_samples: int = 0,
+        num_orientations: int = 8,
+        clockwise: bool = False,
+    ) -> None:
+        super().__init__()
+        self.out_size = out_size
+        self.spatial_scale = check.number(spatial_scale, "spatial_scale")
+        self.num_samples = _count(num_samples)
+        self.num_orientations = _count(num_orientations)
+        self.clockwise = clockwise
+        self._check_settings(self._pool, _trial.ROTATED_BOXES)
+
+    @property
+    def output_size(self) -> tuple[int, ...]:
+        """mmrotate reads this of every layer that is not of mmcv's own class."""
+        return tuple(check.per_axis(whole(self.out_size), "out_size"))
+
+    @property
+    def sampling_ratio(self) -> int:
+        return self.num_samples
+
+    def forward(self, features: Tensor, rois: Tensor) -> Tensor:
+        return self._serve(self._pool, features, rois)
+
+    def _pool(self, features: Tensor, rois: Tensor) -> Tensor:
+        return riroi_align_rotated(features, rois, **self._keywords())
+
+
+class BezierAlign(_Pooling):
+    """``mmcv.ops.BezierAlign``."""
+
+    _settings = (*_Pooling._settings, "sampling_ratio", "aligned")
+
+    def __init__(self, output_size: PerAxis, spatial_scale: float, sampling_ratio: int, aligned: bool = True) -> None:
+        super().__init__(output_size, spatial_scale)
+        self.sampling_ratio = _count(sampling_ratio)
+        self.aligned = aligned
+        self._check_settings(self._pool, _trial.CURVES)
+
+    def forward(self, input: Tensor, beziers: Tensor) -> Tensor:
+        return self._serve(self._pool, input, beziers)
+
+    def _pool(self, input: Tensor, beziers: Tensor) -> Tensor:
+        return bezier_align(input, beziers, **self._keywords())
 
 
 class PrRoIPool(_Pooling):
@@ -155,7 +225,7 @@ class DeformRoIPool(_Pooling):
         self, output_size: PerAxis, spatial_scale: float = 1.0, sampling_ratio: int = 0, gamma: float = 0.1
     ) -> None:
         super().__init__(output_size, spatial_scale)
-        self.sampling_ratio = _ratio(sampling_ratio)
+        self.sampling_ratio = _count(sampling_ratio)
         self.gamma = gamma
         self._check_settings(self._pool)
 

@@ -25,7 +25,13 @@ from roi_ops.compat._rcnn.roi_heads import RoIHeads
 from roi_ops.compat._rcnn.rpn import RegionProposalNetwork
 from roi_ops.compat._rcnn.transform import GeneralizedRCNNTransform
 from roi_ops.compat._settings import whole
-from roi_ops.compat._torchvision_detections import batched_nms, box_iou, nms, paste_masks_in_image
+from roi_ops.compat._torchvision_detections import (
+    batched_nms,
+    box_iou,
+    nms,
+    paste_masks_in_image,
+    project_masks_on_boxes,
+)
 
 __all__ = [
     "GeneralizedRCNNTransform",
@@ -40,6 +46,7 @@ __all__ = [
     "box_iou",
     "nms",
     "paste_masks_in_image",
+    "project_masks_on_boxes",
     "ps_roi_align",
     "ps_roi_pool",
     "roi_align",
@@ -345,8 +352,7 @@ def _counted_levels(table: Tensor, scales: list[float], mapper: LevelMapper) -> 
     """torchvision counts maps from the first, whatever their scales. None if that picks the nearest map anyway."""
     if len(scales) == 1 or scales == [2.0**-level for level in range(mapper.k_min, mapper.k_max + 1)]:
         return None
-    side = (table[:, 3:] - table[:, 1:3]).prod(1).sqrt().nan_to_num(0.0)
-    level = (mapper.lvl0 + (side / mapper.s0).log2() + mapper.eps).floor()
+    level = (mapper.lvl0 + (_boxes.sizes(table) / mapper.s0).log2() + mapper.eps).floor()
     counted: Tensor = level.clamp(mapper.k_min, mapper.k_max).long() - mapper.k_min
     return counted
 

@@ -24,10 +24,13 @@ BASE = {"output_size": (2, 3), "spatial_scale": 0.5}
 SAMPLED = {**BASE, "sampling_ratio": 2}
 DEFORMED = {**SAMPLED, "gamma": 0.2}
 PACKED = {**DEFORMED, "output_channels": 4, "deform_fc_channels": 5}
+INVARIANT = {"out_size": 2, "spatial_scale": 0.5, "num_samples": 2, "num_orientations": 4, "clockwise": True}
 PEERS = {
     "mmcv.ops.roi_align.RoIAlign": {**SAMPLED, "pool_mode": "max", "aligned": False, "use_torchvision": False},
     "mmcv.ops.roi_pool.RoIPool": BASE,
     "mmcv.ops.roi_align_rotated.RoIAlignRotated": {**SAMPLED, "aligned": True, "clockwise": True},
+    "mmcv.ops.riroi_align_rotated.RiRoIAlignRotated": INVARIANT,
+    "mmcv.ops.bezier_align.BezierAlign": {**SAMPLED, "aligned": False},
     "mmcv.ops.prroi_pool.PrRoIPool": BASE,
     "mmcv.ops.deform_roi_pool.DeformRoIPool": DEFORMED,
     "mmcv.ops.deform_roi_pool.DeformRoIPoolPack": PACKED,
@@ -123,6 +126,7 @@ def test_modules_of_mmcv_and_detectron2(full_name):
     assert repr(module) == repr(twin)
     input, rois = inputs()
     rois = torch.cat([rois.abs(), rois[:, 1:2]], 1) if "Rotated" in name else rois
+    rois = torch.cat([rois, 30 * torch.rand(len(rois), 12)], 1) if "Bezier" in name else rois
     assert_identical(pickle.loads(pickle.dumps(module))(input, rois), twin(input, rois))
 
 
@@ -237,7 +241,7 @@ def test_no_peer_is_imported_until_it_is_asked_for():
     code = """
 import sys, torch, roi_ops
 roi_ops.accelerate(torch.nn.Sequential(torch.nn.Unfold(2), roi_ops.compat.detectron2.ROIPooler(2, [1], 0, "ROIPool")))
-print(sorted({"torchvision", "mmcv", "detectron2", "megengine"} & set(sys.modules)))
+print(sorted({"torchvision", "mmcv", "mmdet", "mmrotate", "detectron2", "megengine"} & set(sys.modules)))
 print(roi_ops.compat.torchvision.__name__, hasattr(roi_ops.compat, "other"))
 """
     run = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, text=True)

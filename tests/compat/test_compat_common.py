@@ -13,11 +13,14 @@ from harness.devices import no_host_synchronisation
 from harness.inputs import channels_last
 
 import roi_ops
-from roi_ops.compat import detectron2, megengine, mmcv, torchvision
+from roi_ops.compat import detectron2, megengine, mmcv, mmdet, mmrotate, torchvision
 
 SIZE = (2, 3)
 UPRIGHT = [[0, 2.5, 3, 20, 27], [0, -4, 6, 9, 13], [1, 1, 2, 37, 35]]
 ROTATED = [[0, 12, 14, 20, 9, 0.5], [0, 3, 6, 9, 7, -1], [1, 15, 16, 37, 35, 2]]
+# Between two orientations a 16-bit result is rounded twice: when it is pooled, and when it is blended.
+QUARTER_TURNS = [[*row[:5], turns * torch.pi / 2] for row, turns in zip(ROTATED, (1, -1, 2), strict=True)]
+CURVES = [[image, *(2.0 * point + image * point % 5 for point in range(16))] for image in (0, 0, 1)]
 
 
 def on_one_map(module, input, rois):
@@ -34,6 +37,10 @@ def on_a_list(module, input, rois):
     return module([input, input[:, :, ::2, ::2]], boxes)
 
 
+def on_a_tuple(module, input, rois):
+    return module((input, input[:, :, ::2, ::2]), rois)
+
+
 def by_function(function, input, rois):
     return function(input, rois, SIZE)
 
@@ -44,6 +51,10 @@ def pyramid(*names):
 
 def pooler(kind):
     return detectron2.ROIPooler(SIZE, [0.5, 0.25], 2, kind, canonical_box_size=16, canonical_level=2)
+
+
+def extractor(kind, layer):
+    return kind({"type": layer, "output_size": SIZE}, 12, [2, 4], finest_scale=8)
 
 
 # How to make it, how to call it, and its boxes.
@@ -57,10 +68,14 @@ CASES = {
     "mmcv.RoIAlign": (lambda: mmcv.RoIAlign(SIZE, 0.5), on_one_map, UPRIGHT),
     "mmcv.RoIPool": (lambda: mmcv.RoIPool(SIZE, 0.5), on_one_map, UPRIGHT),
     "mmcv.RoIAlignRotated": (lambda: mmcv.RoIAlignRotated(SIZE, 0.5), on_one_map, ROTATED),
+    "mmcv.RiRoIAlignRotated": (lambda: mmcv.RiRoIAlignRotated(SIZE, 0.5, 2, 4), on_one_map, QUARTER_TURNS),
+    "mmcv.BezierAlign": (lambda: mmcv.BezierAlign(SIZE, 0.5, 2), on_one_map, CURVES),
     "mmcv.PrRoIPool": (lambda: mmcv.PrRoIPool(SIZE, 0.5), on_one_map, UPRIGHT),
     "mmcv.DeformRoIPool": (lambda: mmcv.DeformRoIPool(SIZE, 0.5), on_one_map, UPRIGHT),
     "mmcv.DeformRoIPoolPack": (lambda: mmcv.DeformRoIPoolPack(SIZE, 12, 8, 0.5), on_one_map, UPRIGHT),
     "mmcv.ModulatedDeformRoIPoolPack": (lambda: mmcv.ModulatedDeformRoIPoolPack(SIZE, 12, 8, 0.5), on_one_map, UPRIGHT),
+    "mmdet": (lambda: extractor(mmdet.SingleRoIExtractor, "RoIAlign"), on_a_tuple, UPRIGHT),
+    "mmrotate": (lambda: extractor(mmrotate.RotatedSingleRoIExtractor, "RoIAlignRotated"), on_a_tuple, ROTATED),
     "detectron2.ROIAlign": (lambda: detectron2.ROIAlign(SIZE, 0.5, 0), on_one_map, UPRIGHT),
     "detectron2.ROIAlignRotated": (lambda: detectron2.ROIAlignRotated(SIZE, 0.5, 0), on_one_map, ROTATED),
     "detectron2.ROIPooler-ROIAlignV2": (lambda: pooler("ROIAlignV2"), on_a_list, UPRIGHT),
@@ -72,6 +87,9 @@ CASES = {
 
 pytestmark = pytest.mark.filterwarnings("ignore:The maps have the levels")
 each_case = pytest.mark.parametrize("name", CASES)
+each_library = pytest.mark.parametrize(
+    "library", [detectron2, megengine, mmcv, mmdet, mmrotate, torchvision], ids=lambda module: module.__name__
+)
 
 
 def prepare(name, device):
@@ -148,24 +166,27 @@ def test_pickles_and_copies(name):
         assert_identical(call(twin, input, rois), expected)
 
 
-@pytest.mark.parametrize("library", [detectron2, megengine, mmcv, torchvision], ids=lambda module: module.__name__)
+@each_library
 def test_all_that_is_public_is_listed(library):
     own = [name for name, value in vars(library).items() if getattr(value, "__module__", None) == library.__name__]
     assert sorted(name for name in own if not name.startswith("_")) == sorted(library.__all__)
 
 
-@pytest.mark.parametrize("library", [detectron2, megengine, mmcv, torchvision], ids=lambda module: module.__name__)
+@each_library
 def test_no_operator_with_other_defaults_can_be_imported_by_mistake(library):
     assert set(vars(library)) & set(roi_ops.__all__) <= set(library.__all__)
 
 
 DEFORMABLE = {"trans": torch.zeros(3, 2, 2, 2), "no_trans": False, "part_size": 2, "pooled_h": 2, "pooled_w": 2}
+ROWS = {mmcv.riroi_align_rotated: ROTATED, mmcv.bezier_align: CURVES}
 GOOD_SETTINGS = {
     megengine.roi_align: {"output_shape": 2},
     megengine.roi_pooling: {"output_shape": 2},
     megengine.deformable_psroi_pooling: DEFORMABLE | {"sample_per_part": 2, "spatial_scale": 1},
     mmcv.roi_align: {"output_size": 2},
     mmcv.roi_pool: {"output_size": 2},
+    mmcv.riroi_align_rotated: {"out_size": 2, "spatial_scale": 1, "num_orientations": 4},
+    mmcv.bezier_align: {"output_size": 2},
     mmcv.prroi_pool: {"output_size": 2},
     mmcv.deform_roi_pool: {"offset": torch.zeros(3, 2, 2, 2), "output_size": 2},
 }
@@ -173,7 +194,8 @@ GOOD_SETTINGS = {
 
 @pytest.mark.parametrize("function", GOOD_SETTINGS, ids=lambda function: f"{function.__module__}.{function.__name__}")
 def test_errors_use_the_names_of_the_original(function):
-    good = inspect.signature(function).bind(torch.ones(2, 4, 8, 8), torch.tensor(UPRIGHT), **GOOD_SETTINGS[function])
+    rois = torch.tensor(ROWS.get(function, UPRIGHT))
+    good = inspect.signature(function).bind(torch.ones(2, 4, 8, 8), rois, **GOOD_SETTINGS[function])
     good.apply_defaults()
     function(**good.arguments)
     for name, value in good.arguments.items():
@@ -186,8 +208,9 @@ def test_errors_use_the_names_of_the_original(function):
 @pytest.mark.parametrize("function", GOOD_SETTINGS, ids=lambda function: f"{function.__module__}.{function.__name__}")
 def test_a_function_takes_no_pair_of_scales(function):
     name = "scale" if function is megengine.roi_pooling else "spatial_scale"
+    rois = torch.tensor(ROWS.get(function, UPRIGHT))
     with pytest.raises(TypeError, match=f"^{name} must be a number"):
-        function(torch.ones(2, 4, 8, 8), torch.tensor(UPRIGHT), **GOOD_SETTINGS[function] | {name: (1, 0.5)})
+        function(torch.ones(2, 4, 8, 8), rois, **GOOD_SETTINGS[function] | {name: (1, 0.5)})
 
 
 # Settings that each module takes, with an int for every count.
@@ -252,6 +275,8 @@ def test_a_nested_tensor_is_refused(name, layout):
     nested = torch.nested.as_nested_tensor(list(input), layout=layout)
     if call is on_a_dict:
         spoilt = [({"fine": nested}, [rois[:, 1:]], [(32, 32)]), ({"fine": input}, [nested], [(32, 32)])]
+    elif call is on_a_tuple:
+        spoilt = [([nested] * 2, rois), ([input] * 2, nested)]
     elif call is on_a_list:
         spoilt = [([nested] * 2, []), ([input] * 2, [SimpleNamespace(tensor=nested)] * 2)]
     else:

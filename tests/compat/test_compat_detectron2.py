@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torchvision
+from harness.calls import RecordedOps
 from harness.checks import assert_close, assert_identical, assert_results_close
 from harness.inputs import noise_like
 from scripting import script, script_save_and_load
@@ -20,6 +21,7 @@ SIGNATURES = {
     "ROIPooler": "output_size, scales, sampling_ratio, pooler_type, canonical_box_size=224, canonical_level=4",
     "batched_nms": "boxes, scores, idxs, iou_threshold",
     "batched_nms_rotated": "boxes, scores, idxs, iou_threshold",
+    "crop_and_resize": "self, boxes, mask_size",
     "nms_rotated": "boxes, scores, iou_threshold",
     "pairwise_iou_rotated": "boxes1, boxes2",
     "paste_masks_in_image": "masks, boxes, image_shape, threshold=0.5",
@@ -97,6 +99,14 @@ def test_each_box_is_pooled_from_its_level(kind, device):
     assert_results_close(with_gradients(pooled, maps), with_gradients(torch.cat(rows), maps))
 
 
+@pytest.mark.parametrize("kind", ["ROIAlign", "ROIAlignV2", "ROIAlignRotated"])
+def test_aligned_levels_are_pooled_in_one_call(kind):
+    (maps, rois), pooler = scene(kind, "cpu"), pooler_of(kind)
+    with RecordedOps() as recorded:
+        pooler(maps, box_lists(rois))
+    assert len([op for op, _, _ in recorded.calls if op.namespace == "roi_ops"]) == 1
+
+
 @each_type
 def test_one_map_takes_all_boxes(kind, device):
     maps, rois = scene(kind, device)
@@ -133,6 +143,15 @@ def test_an_edited_level_keeps_its_settings(device):
     coarse = [row for row, level in enumerate(LEVELS) if level == 2]
     expected[coarse] = ONE_LEVEL["ROIAlign"](maps[2], rois[coarse], SCALES[2])
     pooler.level_poolers[2].aligned = False
+    assert_close(pooler(maps, box_lists(rois)), expected)
+
+
+def test_an_edited_rotated_level_keeps_its_settings(device):
+    (maps, rois), pooler = scene("ROIAlignRotated", device), pooler_of("ROIAlignRotated")
+    expected = pooler(maps, box_lists(rois))
+    pooler.level_poolers[2].sampling_ratio = 3
+    coarse = [row for row, level in enumerate(LEVELS) if level == 2]
+    expected[coarse] = pooler.level_poolers[2](maps[2], rois[coarse])
     assert_close(pooler(maps, box_lists(rois)), expected)
 
 

@@ -4,17 +4,21 @@ import inspect
 
 import pytest
 import torch
-from harness.checks import assert_close, assert_identical
+from harness.checks import assert_close, assert_identical, assert_results_close
 from harness.inputs import arbitrary_boxes
+from harness.vectors import VECTOR_ERROR, for_each_vector
 
 import roi_ops
 from roi_ops.compat import mmcv
 
 PACK = "output_size, output_channels, deform_fc_channels=1024, spatial_scale=1.0, sampling_ratio=0, gamma=0.1"
+INVARIANT = "out_size, spatial_scale, num_samples=0, num_orientations=8, clockwise=False"
 SIGNATURES = {
     "roi_align": "input, rois, output_size, spatial_scale=1.0, sampling_ratio=0, pool_mode='avg', aligned=True",
     "roi_pool": "input, rois, output_size, spatial_scale=1.0",
     "roi_align_rotated": "input, rois, output_size, spatial_scale, sampling_ratio=0, aligned=True, clockwise=False",
+    "riroi_align_rotated": f"features, rois, {INVARIANT}",
+    "bezier_align": "input, beziers, output_size, spatial_scale=1.0, sampling_ratio=0, aligned=True",
     "deform_roi_pool": "input, rois, offset, output_size, spatial_scale=1.0, sampling_ratio=0, gamma=0.1",
     "prroi_pool": "features, rois, output_size, spatial_scale=1.0",
     "nms": "boxes, scores, iou_threshold, offset=0, score_threshold=0, max_num=-1",
@@ -25,6 +29,8 @@ SIGNATURES = {
     "use_torchvision=False",
     "RoIPool": "output_size, spatial_scale=1.0",
     "RoIAlignRotated": "output_size, spatial_scale, sampling_ratio=0, aligned=True, clockwise=False",
+    "RiRoIAlignRotated": INVARIANT,
+    "BezierAlign": "output_size, spatial_scale, sampling_ratio, aligned=True",
     "DeformRoIPool": "output_size, spatial_scale=1.0, sampling_ratio=0, gamma=0.1",
     "DeformRoIPoolPack": PACK,
     "ModulatedDeformRoIPoolPack": PACK,
@@ -75,6 +81,24 @@ def test_rotated_boxes_turn_in_radians(clockwise, quarter_turns, input):
 def test_rotated_boxes_need_not_be_aligned(input):
     pooled = mmcv.RoIAlignRotated(SIZE, 0.5, 2, aligned=False)(input, input.new_tensor([[1, 10, 14, 12, 8, 0]]))
     assert_close(pooled, roi_ops.roi_align(input, input.new_tensor([[1, 4, 10, 16, 18]]), SIZE, 0.5, 2))
+
+
+def assert_matches_vector(module, input, rois, arrays):
+    input = input.clone().requires_grad_()
+    pooled = module(input, rois)
+    results = [pooled, *torch.autograd.grad(pooled, input, arrays["grad_out"].to(pooled))]
+    assert_results_close(results, [arrays["out"], arrays["grad_input"]], sum_error=VECTOR_ERROR)
+
+
+@for_each_vector("bezier_align", file="mmcv_vectors.npz")
+def test_bezier_align_is_mmcvs(params, arrays, device):
+    assert_matches_vector(mmcv.BezierAlign(**params), arrays["input"].to(device), arrays["beziers"].to(device), arrays)
+
+
+@for_each_vector("riroi_align_rotated", file="mmcv_vectors.npz")
+def test_rotation_invariant_align_is_mmcvs(params, arrays, device):
+    module = mmcv.RiRoIAlignRotated(**params)
+    assert_matches_vector(module, arrays["features"].to(device), arrays["rois"].to(device), arrays)
 
 
 def test_precise_pooling(input, rois):
@@ -152,6 +176,10 @@ def test_a_trained_pack_predicts_from_the_undeformed_pass(kind, input, rois):
         (lambda input, rois: mmcv.roi_align(input, [rois], 2), TypeError, "rois"),
         (lambda input, rois: mmcv.roi_pool(input, rois[:, 1:], 2), ValueError, r"rois.*\(K, 5\)"),
         (lambda input, rois: mmcv.roi_align_rotated(input, rois, 2, 1.0), ValueError, r"rois.*\(K, 6\)"),
+        (lambda input, rois: mmcv.bezier_align(input, rois, 2), ValueError, r"beziers.*\(K, 17\)"),
+        (lambda input, rois: mmcv.RiRoIAlignRotated(2, 1)(input, torch.zeros(2, 6)), ValueError, "num_orientations"),
+        (lambda input, rois: mmcv.RiRoIAlignRotated(2, 1, num_orientations=0), ValueError, "num_orientations"),
+        (lambda input, rois: mmcv.RiRoIAlignRotated(-2, 1), ValueError, "out_size"),
         (lambda input, rois: mmcv.prroi_pool(None, rois, 2), TypeError, "features"),
         (lambda input, rois: mmcv.deform_roi_pool(input, rois, 0.5, 2), TypeError, "offset"),
         (lambda input, rois: mmcv.deform_roi_pool(input, rois, None, 2, gamma="a"), TypeError, "gamma"),

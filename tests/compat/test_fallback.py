@@ -328,6 +328,7 @@ PEERS = [name for name in roi_ops._accelerate._REPLACEMENTS if name.startswith((
 SETTINGS = {
     **{"output_size": (2, 2), "spatial_scale": 1.0, "sampling_ratio": 2.0, "aligned": True, "clockwise": False},
     **{"pool_mode": "avg", "use_torchvision": False, "gamma": 0.1, "output_channels": 4, "deform_fc_channels": 3},
+    **{"out_size": 2, "num_samples": 2, "num_orientations": 4},
 }
 
 

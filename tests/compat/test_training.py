@@ -83,6 +83,7 @@ def without_tf32(backend):
 @pytest.fixture(autouse=True)
 def restored_globals(monkeypatch):
     monkeypatch.setattr(roi_heads, "roi_align", roi_heads.roi_align)
+    monkeypatch.setattr(roi_heads, "project_masks_on_boxes", roi_heads.project_masks_on_boxes)
     monkeypatch.syspath_prepend(ROOT / "examples")
     with without_tf32(torch.backends.cudnn), without_tf32(torch.backends.cuda.matmul):
         yield
@@ -141,11 +142,14 @@ def test_losses_gradients_and_detections_are_the_originals(kind, batch, device):
     assert_equal_but_for_rounding(detect(accelerated, batch), detect(model, batch))
 
 
-def test_the_documented_line_covers_the_last_call_of_torchvisions_kernel(batch, device):
+@pytest.mark.parametrize("name", ["project_masks_on_boxes", "roi_align"])
+def test_either_documented_line_covers_the_last_call_of_torchvisions_kernel(name, batch, device):
     model = roi_ops.accelerate(small_rcnn().to(device))
     own = {"roi_ops::roi_align", "roi_ops::roi_align_backward"}
     assert operators_of(lambda: step(model, batch)) == own | {"torchvision::roi_align"}
-    torchvision.models.detection.roi_heads.roi_align = roi_ops.compat.torchvision.roi_align
+    expected = step(model, batch)
+    setattr(roi_heads, name, getattr(ours, name))
+    assert_equal_but_for_rounding(step(model, batch), expected)
     assert operators_of(lambda: step(model, batch)) == own
 
 
