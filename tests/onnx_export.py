@@ -2,6 +2,7 @@
 # ruff: noqa: E402
 
 import copy
+import functools
 import os
 import sys
 
@@ -15,6 +16,10 @@ import openvino
 import pytest
 import torch
 from harness.calls import flatten
+from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+# Every export would build the same table of torch's own translations, which takes longer than a small graph does.
+ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
 
 exports = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*LeafSpec", "ignore:.*axis name")]
 

@@ -10,11 +10,21 @@ from typing import Any
 import torch
 
 from roi_ops import _library  # noqa: F401 (defines the operators)
-from roi_ops._onnx import align, pool, rotated, scores, windows
+from roi_ops._onnx import align, deform, iou, nms, paste, pool, rotated, scores, windows
 from roi_ops._onnx.refusal import refusal
 
 _TRANSLATIONS: dict[str, Callable[..., Any]] = {
+    "box_iou": iou.box_iou,
+    "deform_ps_roi_pool": deform.deform_ps_roi_pool,
+    "deform_roi_pool": deform.deform_roi_pool,
+    "nms": nms.nms,
+    "padded_nms": nms.padded_nms,
+    "paste_masks": paste.paste_masks,
+    "precise_roi_pool": pool.precise_roi_pool,
+    "ps_roi_align": align.ps_roi_align,
+    "ps_roi_pool": pool.ps_roi_pool,
     "roi_align": align.roi_align,
+    "roi_align_3d": align.roi_align_3d,
     "roi_align_rotated": rotated.roi_align_rotated,
     "roi_align_values": lambda *arguments: align.roi_align(*arguments)[0],
     "roi_pool": pool.roi_pool,
@@ -24,24 +34,19 @@ _TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "windows": windows.windows,
     "windows_transpose": windows.windows_transpose,
 }
-_REFUSED = (
-    *("deform_ps_roi_pool", "deform_roi_pool", "precise_roi_pool", "ps_roi_align", "ps_roi_pool", "roi_align_3d"),
-    *("box_iou", "nms", "padded_nms", "paste_masks"),
-)
 
 
-def _has_dynamic_output_size(operator: Any, arguments: tuple[Any, ...]) -> bool:
+def _has_dynamic_bins(operator: Any, arguments: tuple[Any, ...]) -> bool:
     named = dict(zip((argument.name for argument in operator._schema.arguments), arguments, strict=False))
-    return any(isinstance(bins, torch.SymInt) for bins in named.get("output_size", ()))
+    pools = "boxes" in named or "curves" in named
+    return pools and any(isinstance(bins, torch.SymInt) for bins in named.get("output_size", ()))
 
 
 def _trace(mode: Any, operator: Any, types: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     if not torch.onnx.is_in_onnx_export():
         return mode.__torch_dispatch__(operator, types, arguments, keywords)
     name = operator.name().removeprefix("roi_ops::")
-    if name in _REFUSED:
-        raise refusal(name, "roi_ops has no translation of it into standard operators")
-    if name.startswith("roi_") and _has_dynamic_output_size(operator, arguments):
+    if _has_dynamic_bins(operator, arguments):
         raise refusal(f"{name.removesuffix('_values')} with a dynamic output_size", "ONNX needs a fixed number of bins")
     with mode:
         return _TRANSLATIONS[name](*arguments, **keywords)
@@ -53,7 +58,7 @@ def _register() -> None:
     except ImportError:
         # The name is private. Without it only the export fails, on an operator that it cannot translate.
         return
-    for name in (*_TRANSLATIONS, *_REFUSED):
+    for name in _TRANSLATIONS:
         torch.library.register_torch_dispatch(f"roi_ops::{name}", FunctionalTensorMode, _trace)
 
 

@@ -1,16 +1,17 @@
-"""RoIAlign on a pyramid: ONNX's RoiAlign where that computes the same, and gathered samples elsewhere."""
+"""RoIAlign of upright boxes: ONNX's RoiAlign where that computes the same, and gathered samples elsewhere."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from roi_ops._onnx.arithmetic import unfused
-from roi_ops._onnx.grids import is_vast, sample_grids
-from roi_ops._onnx.levels import levels_by_size
-from roi_ops._onnx.maps import Maps, of_own_map
+from roi_ops._onnx.corners import placed, scale_pair, shifted, start_and_extent
+from roi_ops._onnx.grids import sample_grids, without_vast
+from roi_ops._onnx.levels import assign_levels
+from roi_ops._onnx.maps import Maps
 from roi_ops._onnx.refusal import refusal
-from roi_ops._onnx.rows import Rows, constant, constants, for_bins, saturated
+from roi_ops._onnx.rows import Rows, constants, for_bins, saturated
 
 
 def roi_align(
@@ -28,28 +29,26 @@ def roi_align(
     canonical_size: float,
     canonical_level: int,
     memory_format: torch.memory_format | None,
+    spatial_scales_x: list[float] | None = None,
 ) -> tuple[Tensor, Tensor]:
     if indices is not None:
         raise refusal("roi_align with given indices", "only its derivatives need that")
     rows = Rows.of(boxes, features[0])
-    if levels is None:
-        level = levels_by_size(rows.coordinates, spatial_scales, canonical_size, canonical_level)
-    else:
-        levels = levels.long()
-        rows = rows.only((levels >= 0) & (levels < len(features)))
-        level = torch.where(rows.pooled, levels, 0)
+    scales = constants(spatial_scales, rows.coordinates)[:, None]
+    if spatial_scales_x is not None and spatial_scales_x != spatial_scales:
+        scales = torch.cat(2 * [constants(spatial_scales_x, scales)[:, None], scales], 1)
+        spatial_scales = [math.sqrt(y * x) for y, x in zip(spatial_scales, spatial_scales_x, strict=True)]
+    x1, y1, x2, y2 = rows.coordinates.unbind(1)
+    rows, level = assign_levels(rows, levels, (x2 - x1) * (y2 - y1), spatial_scales, canonical_size, canonical_level)
 
-    scaled = rows.coordinates * constants(spatial_scales, rows.coordinates).index_select(0, level)[:, None]
-    corners = saturated(unfused(scaled) - constant(offset, scaled))
-    start = corners[:, :2].flip(1)
-    extent = corners[:, 2:].flip(1) - start
+    scaled = rows.coordinates * scales.index_select(0, level)
+    corners = shifted(scaled, offset)
+    start, extent = start_and_extent(corners)
     clamps = convention == "torchvision"
     if not (clamps and aligned):
         extent = extent.clamp(min=1 if clamps else 0)
     ratios = [max(ratio, 0) for ratio in sampling_ratio]
-    if 0 in ratios:
-        map_pixels = of_own_map([feature.shape[2] * feature.shape[3] for feature in features], level)
-        rows = rows.only(~is_vast(extent, ratios, map_pixels))
+    rows = without_vast(rows, extent, ratios, features, level)
 
     argmax = level.new_zeros(0, dtype=torch.int32)
     # ONNX's max mode does not interpolate, its grids are square, and only its unaligned form can be shifted exactly.
@@ -61,14 +60,14 @@ def roi_align(
         if not ratios[0]:
             bins = torch.where(for_bins(sampled), bins, 0)
     else:
-        grids, y, x = sample_grids(start, extent, output_size, ratios, rows.pooled)
-        values = Maps(features, grids.spread(rows.image), grids.spread(level)).samples(y, x, clamps=clamps)
+        grids, positions = sample_grids(start, extent, output_size, ratios, rows.pooled)
+        values = Maps(features, grids.spread(rows.image), grids.spread(level)).samples(positions, clamps=clamps)
         if mode == "avg":
             bins = grids.mean(values)
         else:
             bins, argmax = grids.max(values, grids.number[:, None, None])
             argmax = rows.finish_argmax(argmax)
-    return rows.finish(bins, features[0].dtype), argmax
+    return rows.finish(bins), argmax
 
 
 def _on_each_map(
@@ -104,3 +103,40 @@ def _on_each_map(
     order = torch.cat(members)
     places = torch.zeros_like(level).scatter(0, order, torch.arange(order.shape[0], device=order.device))
     return torch.cat(by_level).index_select(0, places)
+
+
+def ps_roi_align(
+    input: Tensor,
+    boxes: Tensor,
+    output_size: list[int],
+    spatial_scale: float,
+    sampling_ratio: list[int],
+    memory_format: torch.memory_format | None,
+    spatial_scale_x: float | None = None,
+) -> Tensor:
+    rows = Rows.of(boxes, input)
+    start, extent = placed(rows.coordinates, scale_pair(spatial_scale, spatial_scale_x), 0.5)
+    rows = without_vast(rows, extent, sampling_ratio, [input])
+    grids, positions = sample_grids(start, extent, output_size, sampling_ratio, rows.pooled)
+    maps = Maps.position_sensitive(input, grids.spread(rows.image), output_size, output_size)
+    return rows.finish(grids.mean(maps.samples(positions)))
+
+
+def roi_align_3d(
+    input: Tensor,
+    boxes: Tensor,
+    output_size: list[int],
+    spatial_scale: list[float],
+    sampling_ratio: list[int],
+    aligned: bool,
+    memory_format: torch.memory_format | None,
+) -> Tensor:
+    rows = Rows.of(boxes, input)
+    start, extent = placed(rows.coordinates, spatial_scale, 0.5 if aligned else 0)
+    if not aligned:
+        extent = extent.clamp(min=1)
+    rows = without_vast(rows, extent, sampling_ratio, [input])
+    grids, positions = sample_grids(start, extent, output_size, sampling_ratio, rows.pooled)
+    # The slices of bins lie one below the other, so that they reduce as those of a map do.
+    values = Maps([input], grids.spread(rows.image)).samples(positions).flatten(1, 2)
+    return rows.finish(grids.mean(values)).unflatten(2, output_size[:2])

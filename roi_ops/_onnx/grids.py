@@ -4,33 +4,40 @@ An entry of the list is a box with a place in its grid, and stands for that samp
 with grids of different sizes need no padding to the largest.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from roi_ops._onnx.arithmetic import quotient, summable, unfused, whole_quotient
-from roi_ops._onnx.rows import constants, for_bins
+from roi_ops._onnx.maps import of_own_map
+from roi_ops._onnx.rows import Rows, constants, for_bins
 
 # A runtime visits every sample of an adaptive grid, on the map or not, so one wild box could exhaust its memory.
 _MOST_MAP_AREAS = 16
 _MOST_PIXELS = 2**20
 
 
-def is_vast(extent: Tensor, ratios: Sequence[int], map_pixels: Tensor | int) -> Tensor:
-    """Whether the adaptive grid of each (height, width) is too large to visit."""
-    height, width = extent.clamp(min=1).unbind(1)
-    area = (height if ratios[0] <= 0 else 1) * (width if ratios[1] <= 0 else torch.ones_like(width))
-    return (area > _MOST_PIXELS) & (area / _MOST_MAP_AREAS > map_pixels)
+def without_vast(
+    rows: Rows, extent: Tensor, ratios: Sequence[int], features: Sequence[Tensor], level: Tensor | None = None
+) -> Rows:
+    """Leaves out the boxes whose adaptive grid is too large to visit."""
+    if min(ratios) > 0:
+        return rows
+    first, *others = (side for side, ratio in zip(extent.clamp(min=1).unbind(1), ratios, strict=True) if ratio <= 0)
+    area = math.prod(others, start=first)
+    pixels = of_own_map([math.prod(feature.shape[2:]) for feature in features], rows.image if level is None else level)
+    return rows.only((area <= _MOST_PIXELS) | (area / _MOST_MAP_AREAS <= pixels))
 
 
 class Grids:
-    """`counts` is (K, 2): the rows and columns of samples in a bin of each box. `each` is their product, if fixed."""
+    """`counts` is (K, axes): the samples along each axis of a bin of each box. `each` is their product, if fixed."""
 
     def __init__(self, counts: Tensor, each: int | None = None) -> None:
         self._each = each
-        rows, columns = counts.unbind(1)
-        self.sizes = rows * columns
+        outer, *inner = counts.unbind(1)
+        self.sizes = math.prod(inner, start=outer)
         boxes, device = counts.shape[0], counts.device
         if each is not None:
             self.box = torch.arange(boxes, device=device)[:, None].expand(boxes, each).flatten()
@@ -43,9 +50,15 @@ class Grids:
             endings = ends.new_zeros(total + 1).scatter_add(0, ends, torch.ones_like(ends))
             self.box = endings.cumsum(0).narrow(0, 0, total)
             self.number = torch.arange(total, device=device) - self.spread(ends - self.sizes)
-        columns = self.spread(columns)
-        self.row = whole_quotient(self.number, columns)
-        self.column = self.number - self.row * columns
+        self.places = [self.number]  # of each entry, along each axis of its grid
+        for count in map(self.spread, reversed(inner)):
+            before = whole_quotient(self.places[0], count)
+            self.places[:1] = before, self.places[0] - before * count
+
+    @classmethod
+    def fixed(cls, ratios: Sequence[int], like: Tensor) -> "Grids":
+        """The same grid for each row of `like`, which is (K, axes)."""
+        return cls(constants(ratios, like).long().expand(like.shape), math.prod(ratios))
 
     def spread(self, of_boxes: Tensor) -> Tensor:
         return of_boxes.index_select(0, self.box)
@@ -91,25 +104,48 @@ def _channels_first(bins: Tensor) -> Tensor:
     return bins.permute(0, 3, 1, 2)
 
 
-def sample_grids(
-    start: Tensor, extent: Tensor, bins: Sequence[int], ratios: Sequence[int], pooled: Tensor
-) -> tuple[Grids, Tensor, Tensor]:
-    """RoIAlign's grids on boxes of (K, 2) pairs (y, x), with the samples' y (T, PH, 1) and x (T, 1, PW)."""
-    bin = quotient(extent, constants(bins, extent))
+def for_axes(values: Tensor) -> Sequence[Tensor]:
+    """Each column of (K, axes), in a shape that broadcasts to (K, *bins)."""
+    return values[(..., *[None] * values.shape[1])].unbind(1)
+
+
+def bin_starts(start: Tensor | None, bin: Tensor, bins: Sequence[int]) -> list[Tensor]:
+    """From (K, axes) to a tensor for each axis, such as (K, PH, 1) and (K, 1, PW). `start` defaults to 0."""
+    starts = []
+    for axis, (size, count) in enumerate(zip(for_axes(bin), bins, strict=True)):
+        index = torch.arange(count, device=bin.device).to(bin.dtype).view(count, *[1] * (len(bins) - 1 - axis))
+        starts.append(unfused(index * size))
+    return starts if start is None else [first + own for first, own in zip(for_axes(start), starts, strict=True)]
+
+
+def samples_in_bins(bin: Tensor, ratios: Sequence[int], pooled: Tensor) -> tuple[Grids, Sequence[Tensor]]:
+    """RoIAlign's grids in bins of the sizes (K, axes), and along each axis how far into its bin a sample lies."""
+    given = constants(ratios, bin)
     if min(ratios) > 0:
-        counts = constants(ratios, bin).expand(bin.shape)
-        grids = Grids(counts.long(), ratios[0] * ratios[1])
+        grids, counts = Grids.fixed(ratios, bin), given
     else:
-        given = constants(ratios, bin)
         counts = torch.where(pooled[:, None], torch.where(given > 0, given, bin.ceil().clamp(min=0)), 0)
         grids = Grids(counts.long())
-    start, bin, counts = (grids.spread(values) for values in (start, bin, counts))
+        counts = grids.spread(counts)
     # The kernels' order of operations, which decides on which side of the border a sample falls.
-    in_bin = quotient((torch.stack([grids.row, grids.column], 1).to(bin.dtype) + 0.5) * bin, counts)
+    return grids, for_axes(quotient((torch.stack(grids.places, 1).to(bin.dtype) + 0.5) * grids.spread(bin), counts))
 
-    def positions(axis: int) -> Tensor:
-        origin, size, sample = (values[:, axis : axis + 1] for values in (start, bin, in_bin))
-        index = torch.arange(bins[axis], device=size.device).to(size.dtype)
-        return origin + unfused(index * size) + sample
 
-    return grids, positions(0)[:, :, None], positions(1)[:, None, :]
+def sample_grids(
+    start: Tensor,
+    extent: Tensor,
+    bins: Sequence[int],
+    ratios: Sequence[int],
+    pooled: Tensor,
+    shifts: Sequence[Tensor] = (),
+) -> tuple[Grids, list[Tensor]]:
+    """RoIAlign's grids on (K, axes) boxes, and the samples' positions, such as y (T, PH, 1) and x (T, 1, PW).
+
+    `shifts` move the bins, by a (K, *bins) for each axis.
+    """
+    bin = quotient(extent, constants(bins, extent))
+    origins = bin_starts(start, bin, bins)
+    if shifts:
+        origins = [origin + shift for origin, shift in zip(origins, shifts, strict=True)]
+    grids, in_bin = samples_in_bins(bin, ratios, pooled)
+    return grids, [grids.spread(origin) + sample for origin, sample in zip(origins, in_bin, strict=True)]

@@ -1,36 +1,67 @@
-"""RoIPool, from gathered pixels."""
+"""The operators whose bins are whole pixels: RoIPool, its position-sensitive form, and precise pooling."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from roi_ops._onnx.arithmetic import quotient, unfused
-from roi_ops._onnx.grids import Grids
+from roi_ops._onnx.corners import corner_scales, placed, rounded, scale_pair, start_and_extent
+from roi_ops._onnx.grids import Grids, bin_starts, for_axes
 from roi_ops._onnx.maps import Maps
 from roi_ops._onnx.refusal import refusal
-from roi_ops._onnx.rows import Rows, constant, saturated
+from roi_ops._onnx.rows import Rows, constants, saturated
 
 
-def _rounded(values: Tensor) -> Tensor:
-    """Halves go away from zero, whereas ONNX's Round sends them to the even neighbour."""
-    whole = values.abs().floor()
-    return values.sign() * (whole + (values.abs() - whole >= 0.5).to(values.dtype))
+class _Run(NamedTuple):
+    """The pixels of each bin along one axis: (K, PH, 1) or (K, 1, PW)."""
+
+    first: Tensor
+    count: Tensor
+
+    @classmethod
+    def between(cls, begin: Tensor, end: Tensor, size: int) -> "_Run":
+        begin, end = (torch.minimum(edge.clamp(min=0), edge.new_full((), size)) for edge in (begin, end))
+        return cls(begin.long(), (end - begin).clamp(min=0))
 
 
-def _runs(low: Tensor, high: Tensor, scale: float, bins: int, size: int, convention: str) -> tuple[Tensor, Tensor]:
-    """The first pixel and the number of pixels, (K, bins), between the corners (K, 1) along one axis."""
-    factor, parts = constant(scale, low), constant(bins, low)
-    edges = torch.arange(bins + 1, device=low.device).to(low.dtype)
-    if convention == "mmcv":
-        start = saturated(low * factor)
-        extent = saturated(unfused(high + 1) * factor) - start
-        edges = unfused(edges * quotient(extent, parts)) + start
-        begin, end = edges[:, :-1].floor(), torch.where(extent > 0, edges[:, 1:].ceil(), 0)
-    else:
-        start = _rounded(saturated(low * factor))
-        edges = edges * quotient((_rounded(saturated(high * factor)) - start + 1).clamp(min=1), parts)
-        begin, end = edges[:, :-1].floor() + start, edges[:, 1:].ceil() + start
-    begin, end = (torch.minimum(edge.clamp(min=0), edge.new_full((), size)) for edge in (begin, end))
-    return begin.long(), (end - begin).clamp(min=0)
+def _pixel_grids(runs: Sequence[_Run]) -> tuple[Grids, Tensor, Tensor, Tensor]:
+    """A grid for each box, as large as its largest bin, with each pixel's y and x and whether its bin holds it."""
+    grids = Grids(torch.stack([run.count.amax((1, 2)) for run in runs], 1).long())
+    places = [place[:, None, None] for place in grids.places]
+    y, x = (grids.spread(run.first) + place for run, place in zip(runs, places, strict=True))
+    has_y, has_x = (place < grids.spread(run.count.long()) for run, place in zip(runs, places, strict=True))
+    return grids, y, x, has_y & has_x
+
+
+def _edges(start: Tensor | None, extent: Tensor, bins: Sequence[int]) -> list[tuple[Tensor, Tensor]]:
+    """Where each bin begins and ends, along y and along x."""
+    y, x = bin_starts(start, quotient(extent, constants(bins, extent)), [count + 1 for count in bins])
+    return [(y[:, :-1], y[:, 1:]), (x[:, :, :-1], x[:, :, 1:])]
+
+
+def _rounded_runs(
+    corners: Tensor, scales: Sequence[float], bins: Sequence[int], sizes: Sequence[int], *, inclusive: bool
+) -> list[_Run]:
+    start, extent = start_and_extent(rounded(saturated(corners * corner_scales(scales, corners))))
+    edges = _edges(None, (extent + 1 if inclusive else extent).clamp(min=1), bins)
+    return [
+        _Run.between(low.floor() + first, high.ceil() + first, size)
+        for (low, high), first, size in zip(edges, for_axes(start), sizes, strict=True)
+    ]
+
+
+def _mmcv_runs(corners: Tensor, scales: Sequence[float], bins: Sequence[int], sizes: Sequence[int]) -> list[_Run]:
+    start, extent = placed(unfused(corners + constants([0, 0, 1, 1], corners)), scales, 0)
+    return [
+        _Run.between(low.floor(), torch.where(side > 0, high.ceil(), 0), size)
+        for (low, high), side, size in zip(_edges(start, extent, bins), for_axes(extent), sizes, strict=True)
+    ]
+
+
+def _areas(runs: Sequence[_Run]) -> Tensor:
+    return (runs[0].count * runs[1].count)[:, None]
 
 
 def roi_pool(
@@ -42,24 +73,76 @@ def roi_pool(
     mode: str,
     convention: str,
     memory_format: torch.memory_format | None,
+    spatial_scale_x: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     if indices is not None:
         raise refusal("roi_pool with given indices", "only its derivatives need that")
-    rows = Rows.of(boxes, input)
-    x1, y1, x2, y2 = (corner[:, None] for corner in rows.coordinates.unbind(1))
-    top, height = _runs(y1, y2, spatial_scale, output_size[0], input.shape[2], convention)
-    left, width = _runs(x1, x2, spatial_scale, output_size[1], input.shape[3], convention)
-    area = height[:, None, :, None] * width[:, None, None, :]
-
-    # A box's grid is as large as its largest bin.
-    grids = Grids(torch.stack([height.amax(1), width.amax(1)], 1).long())
-    row, column = grids.row[:, None], grids.column[:, None]
-    y, x = (grids.spread(top) + row)[:, :, None], (grids.spread(left) + column)[:, None, :]
-    has_y, has_x = (row < grids.spread(height.long()))[:, :, None], (column < grids.spread(width.long()))[:, None, :]
-    present = has_y & has_x
-    values = Maps([input], grids.spread(rows.image), torch.zeros_like(grids.box)).pixels(y, x, present)
+    rows, scales = Rows.of(boxes, input), scale_pair(spatial_scale, spatial_scale_x)
+    if convention == "mmcv":
+        runs = _mmcv_runs(rows.coordinates, scales, output_size, input.shape[2:])
+    else:
+        runs = _rounded_runs(rows.coordinates, scales, output_size, input.shape[2:], inclusive=True)
+    area = _areas(runs)
+    grids, y, x, present = _pixel_grids(runs)
+    values = Maps([input], grids.spread(rows.image)).pixels(y, x, present)
     if mode == "avg":
-        return rows.finish(grids.sum(values) / area.clamp(min=1), input.dtype), top.new_zeros(0, dtype=torch.int32)
+        return rows.finish(grids.sum(values) / area.clamp(min=1)), y.new_zeros(0, dtype=torch.int32)
     bins, argmax = grids.max(torch.where(present[..., None], values, -torch.inf), y * input.shape[3] + x)
     bins, argmax = torch.where(area > 0, bins, 0), torch.where(area > 0, argmax, -1)
-    return rows.finish(bins, input.dtype), rows.finish_argmax(argmax)
+    return rows.finish(bins), rows.finish_argmax(argmax)
+
+
+def ps_roi_pool(
+    input: Tensor,
+    boxes: Tensor,
+    output_size: list[int],
+    spatial_scale: float,
+    memory_format: torch.memory_format | None,
+    spatial_scale_x: float | None = None,
+) -> Tensor:
+    rows, scales = Rows.of(boxes, input), scale_pair(spatial_scale, spatial_scale_x)
+    runs = _rounded_runs(rows.coordinates, scales, output_size, [size - 1 for size in input.shape[2:]], inclusive=False)
+    grids, y, x, present = _pixel_grids(runs)
+    maps = Maps.position_sensitive(input, grids.spread(rows.image), output_size, output_size)
+    return rows.finish(grids.sum(maps.pixels(y, x, present)) / _areas(runs).clamp(min=1))
+
+
+def _mean_of_tent(centre: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Each half of the tent is a line. Subtracting running integrals instead would lose a narrow bin's precision."""
+
+    def integral(begin: Tensor, end: Tensor) -> Tensor:
+        begin, end = torch.maximum(low, begin), torch.minimum(high, end)
+        return (end - begin).clamp(min=0) * (1 - ((begin - centre) + (end - centre)).abs() / 2).clamp(min=0)
+
+    return (integral(centre - 1, centre) + integral(centre, centre + 1)) / (high - low)
+
+
+def precise_roi_pool(
+    input: Tensor,
+    boxes: Tensor,
+    output_size: list[int],
+    spatial_scale: float,
+    memory_format: torch.memory_format | None,
+    spatial_scale_x: float | None = None,
+) -> Tensor:
+    rows = Rows.of(boxes, input)
+    start, extent = placed(rows.coordinates, scale_pair(spatial_scale, spatial_scale_x), 0)
+    ulp = torch.finfo(start.dtype).eps
+    # A bin keeps some width however it is rounded.
+    edges = [
+        (low, torch.maximum(high, low + unfused(low.abs() + ulp) * ulp))
+        for low, high in _edges(start, extent, output_size)
+    ]
+    has_area = extent.amin(1)[:, None, None] > 0
+    runs = [
+        _Run.between(low.floor(), torch.where(has_area, high.ceil() + 1, 0), size)
+        for (low, high), size in zip(edges, input.shape[2:], strict=True)
+    ]
+    grids, y, x, present = _pixel_grids(runs)
+    down, across = (
+        _mean_of_tent(pixel.to(low.dtype), grids.spread(low), grids.spread(high))
+        for pixel, (low, high) in zip((y, x), edges, strict=True)
+    )
+    weight = down * across
+    values = Maps([input], grids.spread(rows.image)).pixels(y, x, present & (weight > 0))
+    return rows.finish(grids.sum(values * weight[..., None]))

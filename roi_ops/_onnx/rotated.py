@@ -1,14 +1,16 @@
-"""RoIAlign of rotated boxes, from gathered samples."""
+"""RoIAlign of rotated boxes, from gathered samples, and the turn of the channels that makes it RiRoIAlign."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from roi_ops._onnx.arithmetic import unfused
-from roi_ops._onnx.grids import is_vast, sample_grids
+from roi_ops._onnx.arithmetic import unfused, whole_quotient
+from roi_ops._onnx.grids import sample_grids, without_vast
+from roi_ops._onnx.levels import assign_levels
 from roi_ops._onnx.maps import Maps
-from roi_ops._onnx.rows import Rows, constant, saturated
+from roi_ops._onnx.rows import Rows, compute_dtype, constant, constants, saturated
+from roi_ops._onnx.taps import Table, Tap
 
 
 def _cos(angle: Tensor) -> Tensor:
@@ -29,15 +31,34 @@ def roi_align_rotated(
     clockwise: bool,
     memory_format: torch.memory_format | None,
 ) -> Tensor:
-    rows = Rows.of(boxes, input)
-    scaled = saturated(rows.coordinates[:, :4] * constant(spatial_scale, rows.coordinates))
+    settings = (output_size, sampling_ratio, aligned, degrees, clockwise, 1.0, 0, memory_format)
+    return multiscale_roi_align_rotated([input], boxes, None, [spatial_scale], *settings)
+
+
+def multiscale_roi_align_rotated(
+    features: list[Tensor],
+    boxes: Tensor,
+    levels: Tensor | None,
+    spatial_scales: list[float],
+    output_size: list[int],
+    sampling_ratio: list[int],
+    aligned: bool,
+    degrees: bool,
+    clockwise: bool,
+    canonical_size: float,
+    canonical_level: int,
+    memory_format: torch.memory_format | None,
+) -> Tensor:
+    rows = Rows.of(boxes, features[0])
+    area = rows.coordinates[:, 2] * rows.coordinates[:, 3]
+    rows, level = assign_levels(rows, levels, area, spatial_scales, canonical_size, canonical_level)
+    scaled = saturated(rows.coordinates[:, :4] * constants(spatial_scales, area).index_select(0, level)[:, None])
     centre, extent = scaled[:, :2], scaled[:, 2:].flip(1)
     if aligned:
         centre = centre - 0.5
     else:
         extent = extent.clamp(min=1)
-    if min(sampling_ratio) <= 0:
-        rows = rows.only(~is_vast(extent, sampling_ratio, input.shape[2] * input.shape[3]))
+    rows = without_vast(rows, extent, sampling_ratio, features, level)
     angle = rows.coordinates[:, 4]
     if degrees:
         wide = angle.double()
@@ -45,9 +66,26 @@ def roi_align_rotated(
     if clockwise:
         angle = -angle
 
-    grids, v, u = sample_grids(-extent / 2, extent, output_size, sampling_ratio, rows.pooled)
+    grids, (v, u) = sample_grids(-extent / 2, extent, output_size, sampling_ratio, rows.pooled)
     cos, sin, x, y = (grids.spread(value)[:, None, None] for value in (_cos(angle), angle.sin(), *centre.unbind(1)))
-    maps = Maps([input], grids.spread(rows.image), torch.zeros_like(grids.box))
+    maps = Maps(features, grids.spread(rows.image), grids.spread(level))
     down, across = unfused(v * cos) - unfused(u * sin), unfused(v * sin) + unfused(u * cos)
-    values = maps.samples(down + y, across + x, clamps=True)
-    return rows.finish(grids.mean(values), input.dtype)
+    return rows.finish(grids.mean(maps.samples([down + y, across + x])))
+
+
+def align_orientations(input: Tensor, boxes: Tensor, orientations: int, degrees: bool) -> Tensor:
+    count, channels, *bins = input.shape
+    angle = boxes[:, 5].double()
+    turns = torch.where(angle.abs() < torch.inf, angle, 0) * constant(1 / (360 if degrees else 2 * math.pi), angle)
+    steps = unfused(turns - turns.floor()) * orientations  # from 0 to `orientations`, both included
+    whole = steps.floor()
+    share = (steps - whole).to(compute_dtype(input))[:, None, None]
+
+    period = input.new_full((1,), orientations, dtype=torch.int64)
+    ahead = torch.arange(orientations + 1, device=input.device) + (orientations - whole.long())[:, None, None]
+    source = ahead - whole_quotient(ahead, period) * period
+    groups = channels // orientations
+    starts = torch.arange(count * groups, device=input.device).view(count, groups, 1) * orientations + Table.FIRST
+    table = Table([input.to(share.dtype).reshape(count * channels, math.prod(bins))])
+    turned = table.blend([Tap(starts + source[:, :, :-1], 1 - share), Tap(starts + source[:, :, 1:], share)])
+    return turned.reshape(input.shape).to(input.dtype)

@@ -1,5 +1,6 @@
 """The rows of a box table. A graph cannot raise, so bad rows give NaN, as they do on CUDA."""
 
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +28,21 @@ def constants(values: Sequence[float], like: Tensor) -> Tensor:
     return torch.cat([constant(value, like) for value in values])
 
 
+def threshold_for(value: float, values: Tensor) -> Tensor:
+    """As the dtype of `values` would hold it, in the dtype that they are computed in."""
+    like = values.new_empty(0, dtype=compute_dtype(values))
+    if abs(value) <= _FAR_AWAY:
+        held = constant(value, like)
+    else:
+        held = like.new_full((1,), value if abs(value) <= torch.finfo(torch.float32).max else value * math.inf)
+    return held.to(values.dtype).to(like.dtype)
+
+
+def all_finite(values: Tensor, dim: int) -> Tensor:
+    # Runtimes have few reductions of bool.
+    return (values.abs() < torch.inf).long().sum(dim % values.dim()) == values.shape[dim]
+
+
 def saturated(coordinates: Tensor) -> Tensor:
     return coordinates.clamp(-_FAR_AWAY, _FAR_AWAY)
 
@@ -47,22 +63,33 @@ class Rows:
     coordinates: Tensor  # (K, columns - 1), finite
     pooled: Tensor  # (K,) bool
     padding: Tensor  # (K,) bool
+    dtype: torch.dtype  # of the result
 
     @classmethod
     def of(cls, boxes: Tensor, features: Tensor) -> "Rows":
         image, coordinates = image_column(boxes), boxes[:, 1:]
         coordinates = coordinates.to(torch.promote_types(compute_dtype(features), coordinates.dtype))
-        finite = coordinates.abs() < torch.inf
-        pooled = (image >= 0) & (image < features.shape[0]) & (finite.long().sum(1) == finite.shape[1])
+        pooled = (image >= 0) & (image < features.shape[0]) & all_finite(coordinates, 1)
         coordinates = saturated(torch.where(pooled[:, None], coordinates, 0)).to(compute_dtype(features))
-        return cls(torch.where(pooled, image, 0).long(), coordinates, pooled, image == -1)
+        dtype = features.dtype if features.is_floating_point() else torch.float32
+        return cls(torch.where(pooled, image, 0).long(), coordinates, pooled, image == -1, dtype)
 
     def only(self, kept: Tensor) -> "Rows":
         return replace(self, pooled=self.pooled & kept)
 
-    def finish(self, bins: Tensor, dtype: torch.dtype) -> Tensor:
+    def on_each_part_of_image(self, parts: int) -> "Rows":
+        """Each row `parts` times, for maps whose images have each been split into so many."""
+        count, device = self.image.shape[0], self.image.device
+        row = torch.arange(count, device=device)[:, None].expand(count, parts).flatten()
+        image = (self.image[:, None] * parts + torch.arange(parts, device=device)).flatten()
+        coordinates, pooled, padding = (
+            own.index_select(0, row) for own in (self.coordinates, self.pooled, self.padding)
+        )
+        return Rows(image, coordinates, pooled, padding, self.dtype)
+
+    def finish(self, bins: Tensor) -> Tensor:
         blank = torch.where(self.padding, 0.0, torch.nan).to(bins.dtype)
-        return torch.where(for_bins(self.pooled), bins, for_bins(blank)).to(dtype)
+        return torch.where(for_bins(self.pooled), bins, for_bins(blank)).to(self.dtype)
 
     def finish_argmax(self, argmax: Tensor) -> Tensor:
         return torch.where(for_bins(self.pooled), argmax, -1).int()

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 from harness.calls import as_function_of, flatten
+from harness.checks import assert_close
 from harness.table import OPERATORS, smooth_sample
-from onnx_export import Runtime, export, exports
+from onnx_export import Cases, exports
 from scripting import script
 
 import roi_ops
@@ -19,6 +20,10 @@ def documented():
     lines = re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0].splitlines()
     (_, *columns), _, *rows = ([cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines)
     return {name: dict(zip(columns, map(bool, cells), strict=True)) for name, *cells in rows}
+
+
+def operator_named(name):
+    return next(operator for operator in OPERATORS if operator.sample().name == name)
 
 
 def equal(first, second):
@@ -76,18 +81,6 @@ def scripts(operator, call):
     return equal(script(operator.module(**call.options))(*call.tensors.values()), call.forward())
 
 
-def reaches_onnx(operator, call):
-    call = operator.sample()
-    function, tensors = as_function_of(call, list(call.tensors))
-    try:
-        program = export(function, tensors)
-    except torch.onnx.OnnxExporterError as error:
-        if not re.search(rf"{call.name}\b.*no translation", str(error)):
-            raise
-        return False
-    return torch.allclose(Runtime(program)(*tensors)[0], call.forward(), atol=1e-5)
-
-
 PROBES = [
     pytest.param("Any order", has_higher_orders, id="orders"),
     pytest.param("To boxes", gets_gradient("boxes"), id="boxes"),
@@ -95,18 +88,33 @@ PROBES = [
     pytest.param("torch.func", transforms, id="func"),
     pytest.param("torch.compile", compiles, id="compile", marks=pytest.mark.slow),
     pytest.param("TorchScript", scripts, id="script"),
-    pytest.param("ONNX", reaches_onnx, id="onnx", marks=exports),
 ]
 
 
 def test_the_table_has_every_operator_and_only_checked_columns():
     functions = {name for name in roi_ops.__all__ if name[0].islower()} - {"accelerate", "build_info", "compat"}
     assert documented().keys() == functions
-    assert list(documented()["roi_align"]) == [probe.values[0] for probe in PROBES]
+    assert list(documented()["roi_align"]) == [*(probe.values[0] for probe in PROBES), "ONNX"]
 
 
 @pytest.mark.parametrize(("column", "probe"), PROBES)
 @pytest.mark.parametrize("name", documented())
 def test_each_cell(name, column, probe):
-    operator = next(operator for operator in OPERATORS if operator.sample().name == name)
+    operator = operator_named(name)
     assert probe(operator, smooth_sample(operator, "cpu")) == documented()[name][column]
+
+
+class TestOnnx:
+    pytestmark = exports
+
+    def test_every_operator_exports_with_static_shapes(self):
+        def case(function, position):
+            return lambda *arguments: flatten([function(*arguments[position])])[0]
+
+        calls = {name: operator_named(name).sample() for name in documented()}
+        functions, arguments = zip(*(as_function_of(call, list(call.tensors)) for call in calls.values()), strict=True)
+        cases = Cases(dict(zip(calls, map(case, functions, range(len(calls))), strict=True)), arguments, None)
+        cases.check(lambda actual, expected, name: assert_close(actual, expected, name, sum_error=5e-6), *arguments)
+
+    def test_every_cell_is_ticked(self):
+        assert [name for name, cells in documented().items() if not cells["ONNX"]] == []

@@ -5,11 +5,10 @@ from functools import partial
 
 import pytest
 import torch
-from harness.box_forms import rotated
+from harness.box_forms import as_deep_as_wide, rotated
 from harness.checks import assert_close, assert_identical
 from harness.inputs import arbitrary_boxes, exact_boxes, exact_values, noise_like
-from harness.table import OPERATORS
-from onnx_export import Cases, Runtime, dynamic, export, exports
+from onnx_export import Cases, OpenVino, Runtime, dynamic, export, exports
 
 import roi_ops
 
@@ -62,10 +61,34 @@ def pyramid(given_levels=False, **options):
     return function
 
 
+def layers(input, count, dim=1):
+    """More channels, or slices, which all differ."""
+    factors = torch.linspace(-1, 1, count).view(count, *[1] * (input.dim() - dim))
+    return input.unsqueeze(dim) * factors
+
+
+def position_sensitive(function, **options):
+    return lambda input, boxes: function(layers(input, 4).flatten(1, 2), boxes, SIZE, 0.5, **options)
+
+
+def offsets_for(boxes, *shape):
+    pattern = torch.arange(math.prod(shape)).view(shape) % 5 - 2
+    return boxes[:, 1, None, None, None].clamp(-2, 2) * pattern
+
+
+def deform(input, boxes):
+    return roi_ops.deform_roi_pool(input, boxes, offsets_for(boxes, 2, *SIZE), SIZE, 0.5)
+
+
+def volume(input, boxes):
+    return roi_ops.roi_align_3d(layers(input, 5, 2), as_deep_as_wide(boxes), (3, *SIZE), (0.25, 0.5, 0.6), (0, 2, 0))
+
+
 NATIVE = {
     "aligned": align(sampling_ratio=2, aligned=True),
     "aligned adaptive": align(aligned=True),
     "unaligned adaptive with offset": align(offset=0.3),
+    "deform_roi_pool without offsets": lambda input, boxes: roi_ops.deform_roi_pool(input, boxes, None, SIZE, 0.4),
     "pyramid": pyramid(sampling_ratio=2),
     "pyramid with levels": pyramid(given_levels=True, aligned=True),
 }
@@ -78,8 +101,19 @@ ROTATED = {
     "rotated adaptive": pool_rotated(0.3),
     "rotated degrees": pool_rotated(17, sampling_ratio=(2, 3), aligned=False, degrees=True, clockwise=True),
 }
-POOLED = {"roi_pool": pool(), "roi_pool mmcv": pool(convention="mmcv")}
-WITHOUT_ADAPTIVE_GRID = ["aligned", "pyramid", "max rectangular", "rotated degrees", *POOLED]
+POOLED = {
+    "roi_pool": pool(),
+    "roi_pool mmcv": pool(convention="mmcv"),
+    "ps_roi_pool": position_sensitive(roi_ops.ps_roi_pool),
+    "precise_roi_pool": lambda input, boxes: roi_ops.precise_roi_pool(input, boxes, SIZE, 0.5),
+}
+VARIANTS = {
+    "ps_roi_align": position_sensitive(roi_ops.ps_roi_align),
+    "deform_roi_pool": deform,
+    "deform_ps_roi_pool": lambda input, boxes: roi_ops.deform_ps_roi_pool(input, boxes, None, SIZE, 0.5),
+    "roi_align_3d": volume,
+}
+WITHOUT_ADAPTIVE_GRID = ["aligned", "pyramid", "max rectangular", "rotated degrees", "deform_ps_roi_pool", *POOLED]
 
 
 def features(images=2, channels=3, size=(11, 13)):
@@ -91,14 +125,16 @@ def some_boxes(count=40):
 
 
 @pytest.fixture(
-    scope="module", params=[NATIVE, GATHERED, ROTATED, POOLED], ids=["native", "gathered", "rotated", "pool"]
+    scope="module",
+    params=[NATIVE, GATHERED, ROTATED, POOLED, VARIANTS],
+    ids=["native", "gathered", "rotated", "pool", "variants"],
 )
 def cases(request):
     return Cases(request.param, (features(), some_boxes(5)), [None, dynamic(0)])
 
 
 def test_onnx_s_roi_align_serves_where_it_is_exact(cases):
-    assert cases.runtime.operators.count("RoiAlign") == (11 if cases.functions is NATIVE else 0)
+    assert cases.runtime.operators.count("RoiAlign") == (12 if cases.functions is NATIVE else 0)
 
 
 @pytest.mark.parametrize("count", [0, 1, 40])
@@ -211,6 +247,23 @@ def test_indices_on_a_map_of_any_size():
         assert_identical(actual, expected)
 
 
+def test_deformable_classes_parts_and_counts_of_any_shape():
+    module = roi_ops.DeformPSRoIPool((7, 3), 0.6, sampling_ratio=(3, 2), group_size=2, return_counts=True)
+    example = features(3, 24, (17, 18)), some_boxes(5), torch.zeros(5, 6, 4, 5)
+    program = export(module, example, [dynamic(0, 2, 3), dynamic(0), dynamic(0, 2, 3)])
+    # Whole corners and offsets put many samples on the border, but for one rounding.
+    corners = torch.randint(-8, 24, (500, 2))
+    whole = torch.cat([torch.ones(500, 1), corners, corners + torch.randint(20, (500, 2))], 1)
+    boxes = torch.cat([some_boxes(), torch.tensor(AWKWARD), whole])
+    offsets = torch.randint(-3, 4, (len(boxes), 6, 3, 2)).float()
+    offsets[:50, 2, 1, 0], offsets[20:70, 5, 0, 1] = math.nan, -math.inf
+    for runtime in Runtime(program), OpenVino(program):
+        for count in len(boxes), 0:
+            arguments = features(2, 24), boxes[:count], offsets[:count]
+            for actual, expected in zip(runtime(*arguments), module(*arguments), strict=True):
+                assert_close(actual, expected)
+
+
 def test_a_bad_level_gives_nan_in_its_row():
     module = roi_ops.MultiScaleRoIAlign(SIZE, [0.5, 0.25], 2)
     maps, boxes, levels = [features(), features(size=(6, 7))], some_boxes(5), torch.tensor([1, 0, 9, 2, -1])
@@ -258,20 +311,20 @@ def test_an_exported_program_is_translated_too():
     assert torch.ops.roi_ops.roi_align.default in targets
 
 
-EXPORTED = {"roi_align", "multiscale_roi_align", "roi_align_rotated", "roi_pool", "roi_score_reshape"}
-OTHERS = {
-    operator.sample().name: operator for operator in OPERATORS if {"boxes", "boxes1"} & operator.sample().tensors.keys()
-}
+def test_every_operator_is_translated_but_for_the_derivatives():
+    defined = {
+        schema.name.removeprefix("roi_ops::")
+        for schema in torch._C._jit_get_all_schemas()
+        if schema.name.startswith("roi_ops::")
+    }
+    # roi_score_reshape is made of torch's operators and roi_score_slots.
+    forward = {name for name in defined if not name.endswith(("_backward", "_tangent"))} - {"roi_score_reshape"}
+    assert forward == roi_ops._onnx._TRANSLATIONS.keys()
 
 
-@pytest.mark.parametrize("name", sorted(OTHERS.keys() - EXPORTED))
-def test_the_other_operators_are_refused_by_name(name):
-    call = OTHERS[name].sample()
-    with pytest.raises(torch.onnx.OnnxExporterError, match=f"{name} cannot be exported to ONNX, because"):
-        export(OTHERS[name].module(**call.options), call.tensors.values())
-
-
-@pytest.mark.parametrize(("name", "columns"), [("roi_align", 5), ("roi_pool", 5), ("roi_align_rotated", 6)])
+@pytest.mark.parametrize(
+    ("name", "columns"), [("roi_align", 5), ("roi_pool", 5), ("roi_align_rotated", 6), ("precise_roi_pool", 5)]
+)
 def test_a_dynamic_output_size_is_refused(name, columns):
     def crop(input, boxes):
         return getattr(roi_ops, name)(input, boxes, input.shape[2:])
