@@ -10,13 +10,16 @@ from typing import Any
 import torch
 
 from roi_ops import _library  # noqa: F401 (defines the operators)
-from roi_ops._onnx import align, deform, iou, nms, paste, pool, rotated, scores, windows
+from roi_ops._onnx import align, bezier, deform, iou, nms, paste, pool, rotated, scores, windows
 from roi_ops._onnx.refusal import refusal
 
 _TRANSLATIONS: dict[str, Callable[..., Any]] = {
+    "align_orientations": rotated.align_orientations,
+    "bezier_align": bezier.bezier_align,
     "box_iou": iou.box_iou,
     "deform_ps_roi_pool": deform.deform_ps_roi_pool,
     "deform_roi_pool": deform.deform_roi_pool,
+    "multiscale_roi_align_rotated": rotated.multiscale_roi_align_rotated,
     "nms": nms.nms,
     "padded_nms": nms.padded_nms,
     "paste_masks": paste.paste_masks,

@@ -25,14 +25,17 @@ def _halves(values: Tensor) -> tuple[Tensor, Tensor]:
     return head, values - head
 
 
-def quotient(dividend: Tensor, count: Tensor) -> Tensor:
-    """The correctly rounded quotient by a positive whole number: an estimate, mended by its exact remainder."""
+def quotient(dividend: Tensor, count: Tensor, excess: float = 0) -> Tensor:
+    """The correctly rounded quotient by a positive number: an estimate, mended by its exact remainder.
+
+    `excess` is the part of the divisor that a float32 `count` cannot hold.
+    """
     if dividend.dtype == torch.float64:  # which OpenVINO lacks
         return dividend / count
     estimate = unfused(dividend / count)
     (head, tail), (count_head, count_tail) = _halves(estimate), _halves(count)
     remainder = dividend - head * count_head - head * count_tail - tail * count_head - tail * count_tail
-    return estimate + remainder / count
+    return estimate + (remainder - estimate * excess if excess else remainder) / count
 
 
 def whole_quotient(dividend: Tensor, divisor: Tensor) -> Tensor:

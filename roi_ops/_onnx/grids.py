@@ -118,7 +118,7 @@ def bin_starts(start: Tensor | None, bin: Tensor, bins: Sequence[int]) -> list[T
     return starts if start is None else [first + own for first, own in zip(for_axes(start), starts, strict=True)]
 
 
-def samples_in_bins(bin: Tensor, ratios: Sequence[int], pooled: Tensor) -> tuple[Grids, Sequence[Tensor]]:
+def _samples_in_bins(bin: Tensor, ratios: Sequence[int], pooled: Tensor) -> tuple[Grids, Sequence[Tensor]]:
     """RoIAlign's grids in bins of the sizes (K, axes), and along each axis how far into its bin a sample lies."""
     given = constants(ratios, bin)
     if min(ratios) > 0:
@@ -132,7 +132,7 @@ def samples_in_bins(bin: Tensor, ratios: Sequence[int], pooled: Tensor) -> tuple
 
 
 def sample_grids(
-    start: Tensor,
+    start: Tensor | None,
     extent: Tensor,
     bins: Sequence[int],
     ratios: Sequence[int],
@@ -147,5 +147,5 @@ def sample_grids(
     origins = bin_starts(start, bin, bins)
     if shifts:
         origins = [origin + shift for origin, shift in zip(origins, shifts, strict=True)]
-    grids, in_bin = samples_in_bins(bin, ratios, pooled)
+    grids, in_bin = _samples_in_bins(bin, ratios, pooled)
     return grids, [grids.spread(origin) + sample for origin, sample in zip(origins, in_bin, strict=True)]

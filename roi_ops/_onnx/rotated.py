@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from roi_ops._onnx.arithmetic import unfused, whole_quotient
+from roi_ops._onnx.arithmetic import quotient, unfused, whole_quotient
 from roi_ops._onnx.grids import sample_grids, without_vast
 from roi_ops._onnx.levels import assign_levels
 from roi_ops._onnx.maps import Maps
-from roi_ops._onnx.rows import Rows, compute_dtype, constant, constants, saturated
+from roi_ops._onnx.rows import Rows, as_float32, compute_dtype, constant, constants, saturated
 from roi_ops._onnx.taps import Table, Tap
 
 
@@ -75,17 +75,21 @@ def multiscale_roi_align_rotated(
 
 def align_orientations(input: Tensor, boxes: Tensor, orientations: int, degrees: bool) -> Tensor:
     count, channels, *bins = input.shape
-    angle = boxes[:, 5].double()
-    turns = torch.where(angle.abs() < torch.inf, angle, 0) * constant(1 / (360 if degrees else 2 * math.pi), angle)
-    steps = unfused(turns - turns.floor()) * orientations  # from 0 to `orientations`, both included
+    angle, dtype = boxes[:, 5].to(torch.promote_types(boxes.dtype, compute_dtype(input))), compute_dtype(input)
+    angle = saturated(torch.where(angle.abs() < torch.inf, angle, 0)).to(dtype)
+    # The kernels' roundings: the result jumps at whole steps, where right angles lie.
+    turn = 360 if degrees else 2 * math.pi
+    steps = quotient(saturated(angle * orientations), constant(turn, angle), turn - as_float32(turn))[:, None, None]
     whole = steps.floor()
-    share = (steps - whole).to(compute_dtype(input))[:, None, None]
+    share = steps - whole
+    # OpenVINO's remainder of a huge number can be anything.
+    turned = whole.fmod(constant(orientations, whole)).clamp(-orientations, orientations).long()
 
     period = input.new_full((1,), orientations, dtype=torch.int64)
-    ahead = torch.arange(orientations + 1, device=input.device) + (orientations - whole.long())[:, None, None]
+    ahead = torch.arange(orientations + 1, device=input.device) + (orientations - turned)
     source = ahead - whole_quotient(ahead, period) * period
     groups = channels // orientations
     starts = torch.arange(count * groups, device=input.device).view(count, groups, 1) * orientations + Table.FIRST
-    table = Table([input.to(share.dtype).reshape(count * channels, math.prod(bins))])
-    turned = table.blend([Tap(starts + source[:, :, :-1], 1 - share), Tap(starts + source[:, :, 1:], share)])
-    return turned.reshape(input.shape).to(input.dtype)
+    table = Table([input.to(dtype).reshape(count * channels, math.prod(bins))])
+    mixed = table.blend([Tap(starts + source[:, :, :-1], 1 - share), Tap(starts + source[:, :, 1:], share)])
+    return mixed.reshape(input.shape).to(input.dtype)

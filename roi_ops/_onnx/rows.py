@@ -15,9 +15,14 @@ def compute_dtype(values: Tensor) -> torch.dtype:
     return torch.promote_types(values.dtype, torch.float32)
 
 
+def as_float32(value: float) -> float:
+    rounded: float = struct.unpack("f", struct.pack("f", value))[0]
+    return rounded
+
+
 def constant(value: float, like: Tensor) -> Tensor:
     """The exporter rounds Python numbers to float32, so a float64 is added up from parts that survive that."""
-    (head,) = struct.unpack("f", struct.pack("f", max(min(value, _FAR_AWAY), -_FAR_AWAY)))
+    head = as_float32(max(min(value, _FAR_AWAY), -_FAR_AWAY))
     part = like.new_full((1,), head)
     exact = like.dtype != torch.float64 or head == value or abs(head) in (0, _FAR_AWAY)
     return part if exact else part + constant(value - head, like)

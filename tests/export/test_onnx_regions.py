@@ -14,7 +14,7 @@ import roi_ops
 
 pytestmark = exports
 
-SIZE = (2, 3)
+SIZE, PAIR = (2, 3), (0.5, 0.6)
 AWKWARD = [
     [-1, 2, 2, 9, 9],
     [-1, math.nan, 0, math.inf, 0],
@@ -39,8 +39,8 @@ def align(**options):
     return lambda input, boxes: roi_ops.roi_align(input, boxes, SIZE, 0.5, **options)
 
 
-def pool(**options):
-    return lambda input, boxes: roi_ops.roi_pool(input, boxes, SIZE, 0.5, **options)
+def pool(scale=0.5, **options):
+    return lambda input, boxes: roi_ops.roi_pool(input, boxes, SIZE, scale, **options)
 
 
 def pool_rotated(angle, **options):
@@ -49,11 +49,10 @@ def pool_rotated(angle, **options):
     )
 
 
-def pyramid(given_levels=False, **options):
+def pyramid(given_levels=False, scales=(0.25, 0.5, 0.07, 0.5), **options):
     def function(input, boxes):
         maps = [input[:, :, ::2, ::2], input, -input[:, :, ::4, ::4], 2 * input]
         levels = (boxes[:, 1] > 1).int() + 2 * (boxes[:, 2] > 3).int() if given_levels else None
-        scales = [0.25, 0.5, 0.07, 0.5]
         return roi_ops.multiscale_roi_align(
             maps, boxes, SIZE, scales, canonical_size=12, canonical_level=2, levels=levels, **options
         )
@@ -68,7 +67,7 @@ def layers(input, count, dim=1):
 
 
 def position_sensitive(function, **options):
-    return lambda input, boxes: function(layers(input, 4).flatten(1, 2), boxes, SIZE, 0.5, **options)
+    return lambda input, boxes: function(layers(input, 4).flatten(1, 2), boxes, SIZE, PAIR, **options)
 
 
 def offsets_for(boxes, *shape):
@@ -77,19 +76,33 @@ def offsets_for(boxes, *shape):
 
 
 def deform(input, boxes):
-    return roi_ops.deform_roi_pool(input, boxes, offsets_for(boxes, 2, *SIZE), SIZE, 0.5)
+    return roi_ops.deform_roi_pool(input, boxes, offsets_for(boxes, 2, *SIZE), SIZE, PAIR)
 
 
 def volume(input, boxes):
     return roi_ops.roi_align_3d(layers(input, 5, 2), as_deep_as_wide(boxes), (3, *SIZE), (0.25, 0.5, 0.6), (0, 2, 0))
 
 
+def rotated_pyramid(input, boxes):
+    maps, boxes = [input[:, :, ::2, ::2], input], rotated(boxes, boxes[:, 1] * 0.3)
+    return roi_ops.multiscale_roi_align_rotated(
+        maps, boxes, SIZE, [0.25, 0.5], 2, canonical_size=12, canonical_level=2, orientations=3
+    )
+
+
+def curves(boxes):
+    """The upper and lower edges of the boxes, bent and slanted."""
+    bends = torch.tensor([0, 0, 0, 3, -4, -2, 5, 0, 3, 1, 7, -3, 2, 4, -1, 0, 0])
+    return boxes[:, [0, 1, 2, 1, 2, 3, 2, 3, 2, 3, 4, 3, 4, 1, 4, 1, 4]] + bends
+
+
 NATIVE = {
     "aligned": align(sampling_ratio=2, aligned=True),
     "aligned adaptive": align(aligned=True),
     "unaligned adaptive with offset": align(offset=0.3),
-    "deform_roi_pool without offsets": lambda input, boxes: roi_ops.deform_roi_pool(input, boxes, None, SIZE, 0.4),
+    "deform_roi_pool without offsets": lambda input, boxes: roi_ops.deform_roi_pool(input, boxes, None, SIZE, PAIR),
     "pyramid": pyramid(sampling_ratio=2),
+    "pyramid of pairs": pyramid(scales=[(0.5, 0.125), (0.4, 0.6), (0.125, 0.03), 0.5]),
     "pyramid with levels": pyramid(given_levels=True, aligned=True),
 }
 GATHERED = {
@@ -100,20 +113,30 @@ GATHERED = {
 ROTATED = {
     "rotated adaptive": pool_rotated(0.3),
     "rotated degrees": pool_rotated(17, sampling_ratio=(2, 3), aligned=False, degrees=True, clockwise=True),
+    "rotated pyramid": rotated_pyramid,
 }
 POOLED = {
     "roi_pool": pool(),
-    "roi_pool mmcv": pool(convention="mmcv"),
+    "roi_pool mmcv": pool(PAIR, convention="mmcv"),
     "ps_roi_pool": position_sensitive(roi_ops.ps_roi_pool),
-    "precise_roi_pool": lambda input, boxes: roi_ops.precise_roi_pool(input, boxes, SIZE, 0.5),
+    "precise_roi_pool": lambda input, boxes: roi_ops.precise_roi_pool(input, boxes, SIZE, PAIR),
 }
 VARIANTS = {
     "ps_roi_align": position_sensitive(roi_ops.ps_roi_align),
     "deform_roi_pool": deform,
-    "deform_ps_roi_pool": lambda input, boxes: roi_ops.deform_ps_roi_pool(input, boxes, None, SIZE, 0.5),
+    "deform_ps_roi_pool": lambda input, boxes: roi_ops.deform_ps_roi_pool(input, boxes, None, SIZE, PAIR),
     "roi_align_3d": volume,
+    "bezier_align": lambda input, boxes: roi_ops.bezier_align(input, curves(boxes), SIZE, PAIR),
 }
-WITHOUT_ADAPTIVE_GRID = ["aligned", "pyramid", "max rectangular", "rotated degrees", "deform_ps_roi_pool", *POOLED]
+WITHOUT_ADAPTIVE_GRID = [
+    "aligned",
+    "pyramid",
+    "max rectangular",
+    "rotated degrees",
+    "rotated pyramid",
+    "deform_ps_roi_pool",
+    *POOLED,
+]
 
 
 def features(images=2, channels=3, size=(11, 13)):
@@ -134,7 +157,7 @@ def cases(request):
 
 
 def test_onnx_s_roi_align_serves_where_it_is_exact(cases):
-    assert cases.runtime.operators.count("RoiAlign") == (12 if cases.functions is NATIVE else 0)
+    assert cases.runtime.operators.count("RoiAlign") == (16 if cases.functions is NATIVE else 0)
 
 
 @pytest.mark.parametrize("count", [0, 1, 40])
@@ -264,6 +287,33 @@ def test_deformable_classes_parts_and_counts_of_any_shape():
                 assert_close(actual, expected)
 
 
+def test_no_rounding_moves_a_right_angle_to_another_orientation():
+    turn = torch.ops.roi_ops.align_orientations
+    functions = {
+        "radians": lambda input, radians, degrees: turn(input, radians, 12, False),
+        "degrees": lambda input, radians, degrees: turn(input, degrees, 12, True),
+    }
+    degrees = torch.cat([15 * torch.arange(-100.0, 100), torch.tensor([-1e-20, 1e6, math.nan, math.inf])])
+    input, degrees = features(len(degrees), 24, (1, 2)), degrees[:, None].repeat(1, 6)
+    input[:, 5] = math.inf  # which a weight of 0 must not read
+    arguments = input, degrees.double().deg2rad().float(), degrees
+    cases = Cases(functions, arguments, None)
+    cases.check(assert_close, *arguments)
+    cases.in_openvino().check(assert_close, *arguments)
+
+
+def test_uint8_and_bool_maps_pool_to_float32():
+    functions = {
+        "native": lambda frames, masks, boxes: align(sampling_ratio=2)(frames, boxes),
+        "samples": lambda frames, masks, boxes: roi_ops.bezier_align(masks, curves(boxes), SIZE, 0.5, 1, False),
+        "pixels": lambda frames, masks, boxes: pool()(frames, boxes),
+    }
+    arguments = torch.randint(256, (2, 3, 11, 13), dtype=torch.uint8), features() > 0, some_boxes()
+    cases = Cases(functions, arguments, None)
+    cases.check(assert_close, *arguments)
+    cases.in_openvino().check(assert_close, *arguments)
+
+
 def test_a_bad_level_gives_nan_in_its_row():
     module = roi_ops.MultiScaleRoIAlign(SIZE, [0.5, 0.25], 2)
     maps, boxes, levels = [features(), features(size=(6, 7))], some_boxes(5), torch.tensor([1, 0, 9, 2, -1])
@@ -323,7 +373,7 @@ def test_every_operator_is_translated_but_for_the_derivatives():
 
 
 @pytest.mark.parametrize(
-    ("name", "columns"), [("roi_align", 5), ("roi_pool", 5), ("roi_align_rotated", 6), ("precise_roi_pool", 5)]
+    ("name", "columns"), [("roi_align", 5), ("roi_pool", 5), ("roi_align_rotated", 6), ("bezier_align", 17)]
 )
 def test_a_dynamic_output_size_is_refused(name, columns):
     def crop(input, boxes):
