@@ -124,6 +124,14 @@ ROWS = {
     "rotated adaptive, many channels": rotated(
         many(samples.roi_align_rotated, **ADAPTIVE), "rotated/packed rotated_or_3d/wide rotated/direct_packed rotated"
     ),
+    "orientations": Row(
+        samples.roi_align_rotated(channels=1, count=40, orientations=3),
+        f"{PANELS} shifts",
+        "rotated/strided rotated_or_3d/few_channels rotated/table_strided rotated shifts",
+        (*POOLING, "turn"),
+        torch.float64,
+    ),
+    "curves": Row(many(samples.bezier_align), "panels tiles", "general_average/packed average/wide"),
     "3d": Row(
         few(samples.roi_align_3d), PANELS, "general_average/strided rotated_or_3d/few_channels 3d/direct_strided 3d"
     ),

@@ -86,6 +86,15 @@ def test_a_pair_of_scales_has_the_level_of_its_geometric_mean(device):
     assert roi_ops.multiscale_roi_align(features, boxes, 1, scales, 1).flatten().tolist() == [0, 1, 1, 2]
 
 
+@pytest.mark.parametrize("level", range(-1, 7))
+def test_pairs_half_a_level_to_either_side_tie(device, level):
+    features = [torch.full((1, 1, 2, 2), float(index), device=device) for index in range(2)]
+    scales = [(2.0 ** (1 - own), 2.0**-own) for own in (level, level + 1)]
+    boxes = 2.0**level * torch.tensor([[0, -1, -1, 1, 1], [0, -2, -2, 2, 2]], device=device)
+    pooled = roi_ops.multiscale_roi_align(features, boxes, 1, scales, 1, canonical_size=2, canonical_level=0)
+    assert pooled.flatten().tolist() == [0, 1]
+
+
 def sample_with_levels(levels, **options):
     sample = samples.multiscale_roi_align(count=len(levels), **options)
     return Call(sample.name, sample.tensors | {"levels": torch.tensor(levels)}, sample.options)

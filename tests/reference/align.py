@@ -91,12 +91,12 @@ def roi_align(
 def choose_level(corners, spatial_scales, canonical_size=224, canonical_level=4):
     x1, y1, x2, y2 = corners
     area = (x2 - x1) * (y2 - y1)
-    scales = [math.sqrt(math.prod(per_axis(scale))) for scale in spatial_scales]
-    finest_first = sorted(range(len(scales)), key=lambda index: -scales[index])
+    levels = [-sum(map(math.log2, per_axis(scale))) / 2 for scale in spatial_scales]
+    finest_first = sorted(range(len(levels)), key=levels.__getitem__)
     if area <= 0:
         return finest_first[0]
     level = math.floor(canonical_level + math.log2(math.sqrt(area) / canonical_size) + 1e-6)
-    return min(finest_first, key=lambda index: abs(-math.log2(scales[index]) - level))
+    return min(finest_first, key=lambda index: abs(levels[index] - level))
 
 
 def multiscale_roi_align(
