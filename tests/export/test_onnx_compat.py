@@ -29,8 +29,8 @@ def torchvision_pyramid(names):
     return lambda maps, boxes: module(dict(zip("abc", maps, strict=True)), boxes, [(32, 40)] * 2)
 
 
-def detectron2_pyramid(kind):
-    module = compat.detectron2.ROIPooler(SIZE, [0.5, 0.25], 0, kind, canonical_box_size=16, canonical_level=2)
+def detectron2_pyramid(kind, ratio=0):
+    module = compat.detectron2.ROIPooler(SIZE, [0.5, 0.25], ratio, kind, canonical_box_size=16, canonical_level=2)
     return lambda maps, boxes: module(maps[:2], [SimpleNamespace(tensor=own) for own in boxes])
 
 
@@ -42,6 +42,16 @@ def on_a_table(module):
     return lambda maps, boxes: module(maps[0], nn.functional.pad(boxes[0], [1, 0], value=1.0))
 
 
+def mmdet_pyramid():
+    module = compat.mmdet.SingleRoIExtractor({"type": "RoIAlign", "output_size": SIZE}, 3, [2, 4], finest_scale=8)
+    return lambda maps, boxes: module(maps[:2], nn.functional.pad(boxes[0], [1, 0], value=1.0), 1.3)
+
+
+def rotated(function):
+    """The corners serve as centres and sides."""
+    return lambda maps, boxes: function(maps, [nn.functional.pad(own.abs() + 0.3, [0, 1], value=0.7) for own in boxes])
+
+
 def test_lists_of_any_length():
     functions = {
         "MultiScaleRoIAlign": roi_ops.MultiScaleRoIAlign(SIZE, [0.5, 0.25, 0.125], 2, canonical_size=64),
@@ -49,6 +59,8 @@ def test_lists_of_any_length():
         "torchvision.MultiScaleRoIAlign with a gap": torchvision_pyramid("ac"),
         "detectron2.ROIPooler": detectron2_pyramid("ROIAlignV2"),
         "mmcv.RoIAlign": on_a_table(compat.mmcv.RoIAlign(SIZE, 0.5, 2)),
+        "detectron2.ROIPooler of rotated boxes": rotated(detectron2_pyramid("ROIAlignRotated", 2)),
+        "mmdet.SingleRoIExtractor": mmdet_pyramid(),
     }
     cases = Cases(functions, arguments((4, 5)), [[None] * 3, [dynamic(0)] * 2])
     for counts in [(17, 12), (0, 1), (0, 0)]:
