@@ -29,7 +29,9 @@ def roi_score_pool(inputs: Tensor | Sequence[Tensor], num_classes: int) -> Tenso
     return sums
 
 
-def roi_score_reshape(scores: Tensor, boxes: Boxes, num_images: int, max_boxes: int | None = None) -> Tensor:
+def roi_score_reshape(
+    scores: Tensor, boxes: Boxes, num_images: int, max_boxes: int | None = None, fill_value: float = 0.0
+) -> Tensor:
     """Sorts the scores of boxes into a table for each image, which :func:`roi_score_pool` takes.
 
     Args:
@@ -38,17 +40,19 @@ def roi_score_reshape(scores: Tensor, boxes: Boxes, num_images: int, max_boxes: 
         num_images: B.
         max_boxes: Room for each image. By default the most that any has, for which a CUDA stream must wait.
             A box with no room or a bad image index is an error on the CPU, and is left out on CUDA.
+        fill_value: For the empty places. With ``-math.inf``, a softmax over the boxes ignores them.
 
     Returns:
-        (B, classes, max_boxes, 1): each image's boxes in order, then zeros.
+        (B, classes, max_boxes, 1): each image's boxes in order, then ``fill_value``.
     """
     if not is_scripting():
         check.tensor(scores, "scores")
         num_images = check.integer(num_images, "num_images")
         max_boxes = None if max_boxes is None else check.integer(max_boxes, "max_boxes")
+        fill_value = check.number(fill_value, "fill_value")
     table = check.box_table(boxes, scores, num_images)
     room = _most_boxes(table, num_images) if max_boxes is None else max_boxes
-    tables: Tensor = torch.ops.roi_ops.roi_score_reshape(scores, table, num_images, room)
+    tables: Tensor = torch.ops.roi_ops.roi_score_reshape(scores, table, num_images, room, fill_value)
     return tables
 
 
@@ -89,18 +93,23 @@ class RoIScorePool(ScriptableModule):
 class RoIScoreReshape(OperatorModule):
     """:func:`roi_score_reshape` as a module, called with ``(scores, boxes)``."""
 
-    _settings = ("num_images", "max_boxes")
+    _settings = ("num_images", "max_boxes", "fill_value")
+    fill_value = 0.0
+    __constants__ = ("fill_value",)  # or TorchScript would not find the default
 
-    def __init__(self, num_images: int, max_boxes: int | None = None) -> None:
+    def __init__(self, num_images: int, max_boxes: int | None = None, *, fill_value: float = 0.0) -> None:
         super().__init__()
         self.num_images = num_images
         self.max_boxes = max_boxes
+        self.fill_value = fill_value
         _trial.check_settings(self, self._slots, _trial.BOXES)
 
     def _slots(self, boxes: Tensor) -> None:
         """The part of a call that checks the settings. The rest is slow to start on meta tensors."""
+        check.number(self.fill_value, "fill_value")
         room = 0 if self.max_boxes is None else check.integer(self.max_boxes, "max_boxes")
         torch.ops.roi_ops.roi_score_slots(boxes, check.integer(self.num_images, "num_images"), room)
 
     def forward(self, scores: Tensor, boxes: Boxes) -> Tensor:
-        return roi_score_reshape(scores, boxes, self.num_images, self.max_boxes)
+        fill_value = float(self.fill_value) if is_scripting() else self.fill_value
+        return roi_score_reshape(scores, boxes, self.num_images, self.max_boxes, fill_value)

@@ -1,4 +1,7 @@
-"""Sliding windows in both result layouts, against the two ways that PyTorch has to make them."""
+"""Sliding windows in both result layouts, against the two ways that PyTorch has to make them.
+
+Their padding modes, means and weights are measured against our own plain call on the same shapes.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,9 +12,16 @@ from torch.nn import functional
 import roi_ops
 
 from ..case import Case, Contender, Setting
+from ..workloads import WINDOWS
 
 Windows = tuple[tuple[int, ...], int, int, int]  # input shape, kernel, stride, padding
 Way = Callable[..., torch.Tensor]
+
+PADDED = {name: load for name, load in WINDOWS.items() if load[3] > 0} | {
+    "conv7": ((4, 32, 56, 56), 7, 1, 3),
+    "one_image": ((1, 1, 512, 512), 8, 1, 4),
+    "tiles": ((1, 3, 2048, 2048), 256, 192, 32),
+}
 
 
 def _window_view(input: torch.Tensor, kernel: int, *, stride: int, padding: int) -> torch.Tensor:
@@ -52,3 +62,35 @@ def unfold(load: Windows, setting: Setting) -> Case:
 
 def sliding_window(load: Windows, setting: Setting) -> Case:
     return _case(load, setting, roi_ops.sliding_window, _windows_from_columns, _windows_from_view)
+
+
+def padded(load: Windows, setting: Setting, take: Way, padding_mode: str) -> Case:
+    shape, kernel, stride, padding = load
+    input = setting.leaf(torch.randn(shape, device=setting.device))
+    plain = partial(take, input, kernel, stride=stride, padding=padding)
+    ours = Contender("roi_ops", partial(plain, padding_mode=padding_mode), [input])
+    return Case(ours, [Contender("own zeros", plain, [input])], input.nbytes, comparable=False)
+
+
+def blended(load: Windows, setting: Setting, *, columns: bool, weighted: bool) -> Case:
+    """A mean by `fold` if `columns`, or else by `sliding_window_transpose`."""
+    shape, kernel, stride, padding = load
+    take: Way = roi_ops.unfold if columns else roi_ops.sliding_window
+    add: Way = partial(roi_ops.fold, kernel_size=kernel) if columns else roi_ops.sliding_window_transpose
+    windows = setting.leaf(take(torch.randn(shape, device=setting.device), kernel, stride=stride, padding=padding))
+    bell = torch.hann_window(kernel + 2, periodic=False)[1:-1]
+    weight = setting.coordinates(bell.outer(bell)) if weighted else None
+    plain = partial(add, windows, shape[2:], stride=stride, padding=padding)
+    ours = Contender("roi_ops", partial(plain, reduce="mean", weight=weight), [windows])
+    return Case(ours, [Contender("own sum", plain, [windows])], windows.nbytes, comparable=False)
+
+
+OPTIONS: dict[str, Callable[[Windows, Setting], Case]] = {
+    "unfold_reflect": partial(padded, take=roi_ops.unfold, padding_mode="reflect"),
+    "unfold_replicate": partial(padded, take=roi_ops.unfold, padding_mode="replicate"),
+    "unfold_circular": partial(padded, take=roi_ops.unfold, padding_mode="circular"),
+    "sliding_window_reflect": partial(padded, take=roi_ops.sliding_window, padding_mode="reflect"),
+    "fold_mean": partial(blended, columns=True, weighted=False),
+    "fold_weighted": partial(blended, columns=True, weighted=True),
+    "transpose_weighted": partial(blended, columns=False, weighted=True),
+}

@@ -7,6 +7,8 @@ namespace roi_ops {
 
 constexpr int kWindowAxes = 3;
 
+enum class PaddingMode : int8_t { Zeros, Reflect, Replicate, Circular };
+
 // Windows that read a pixel: `count` of them, the first through `tap`. See WindowAxis::cover_step for the next.
 template <class Index>
 struct Cover {
@@ -33,6 +35,7 @@ struct WindowAxis {
 
   ROI_OPS_INLINE Index pixel(Index window, Index tap) const { return window * stride + tap * dilation - padding; }
   ROI_OPS_INLINE bool holds(Index position) const { return position >= 0 && position < size; }
+  ROI_OPS_INLINE Index last_position() const { return pixel(windows - 1, kernel - 1); }
   ROI_OPS_INLINE Index offset(Index window, Index tap) const { return window * window_stride + tap * tap_stride; }
   ROI_OPS_INLINE Index cover_step() const { return offset(-window_step, tap_step); }
 
@@ -81,6 +84,10 @@ struct Windows {
   bool mean;
   void* image;
   void* windows;
+  PaddingMode padding_mode;  // Zeros where there is a mean or a weight
+  // These two are in the type of sums, and have the image's depth.
+  const void* weight;  // of each tap, or null for 1
+  const void* totals;  // see window_totals.h; unfold needs them for a mean
 };
 
 }  // namespace roi_ops

@@ -4,6 +4,8 @@
 #include <ATen/ops/where.h>
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <numeric>
 #include <utility>
 
@@ -11,6 +13,7 @@
 #include "binding/checks.h"
 #include "binding/engines.h"
 #include "binding/linear.h"
+#include "common/dtype.h"
 #include "geometry/box.h"
 #include "ops/common/boxes.h"
 
@@ -81,11 +84,20 @@ at::Tensor roi_score_slots(const at::Tensor& boxes, c10::SymInt num_images, c10:
   return slots_on_cpu(held, images, width).to(boxes.device());
 }
 
+void check_fill_value(double value, const at::Tensor& scores) {
+  with_float_type(scores.scalar_type(), [&](auto stored) {
+    const auto most = static_cast<double>(std::numeric_limits<decltype(stored)>::max());
+    TORCH_CHECK_VALUE(!std::isfinite(value) || std::abs(value) <= most, "fill_value must be infinite or fit in the ",
+                      dtype_name(scores.scalar_type()), " of scores, but is ", value);
+  });
+}
+
 // Made of differentiable operators.
 at::Tensor roi_score_reshape(const at::Tensor& scores, const at::Tensor& boxes, c10::SymInt num_images,
-                             c10::SymInt max_boxes) {
+                             c10::SymInt max_boxes, double fill_value) {
   check_rank(scores, "scores", 2, "(K, classes)");
   check_floating(scores, "scores");
+  check_fill_value(fill_value, scores);
   check_arguments(boxes, num_images, max_boxes);
   check_same_device(boxes, "boxes", scores, "scores");
   const c10::SymInt classes = scores.sym_size(1);
@@ -93,10 +105,10 @@ at::Tensor roi_score_reshape(const at::Tensor& scores, const at::Tensor& boxes, 
   const at::Tensor slots = call_by_name("roi_ops::roi_score_slots", {boxes.detach(), num_images, max_boxes});
   // The last row takes the boxes that have no place.
   const c10::SymInt places = num_images * max_boxes;
-  const at::Tensor zeros = scores.new_zeros_symint({places + 1, classes});
+  const at::Tensor blank = scores.new_full_symint({places + 1, classes}, fill_value);
   // vmap cannot copy in place where only the boxes are batched.
   const at::Tensor rows =
-      transforms_active() ? zeros.index_copy(0, slots, scores) : zeros.index_copy_(0, slots, scores);
+      transforms_active() ? blank.index_copy(0, slots, scores) : blank.index_copy_(0, slots, scores);
   // A single view needs a single copy of the gradient, but as_strided has none for sizes that depend on data.
   const at::Tensor tables =
       places.has_hint() && classes.has_hint()
@@ -110,7 +122,9 @@ at::Tensor roi_score_reshape(const at::Tensor& scores, const at::Tensor& boxes, 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   define_operator(library, "roi_score_slots(Tensor boxes, SymInt num_images, SymInt max_boxes) -> Tensor",
                   TORCH_FN(roi_score_slots), torch::CppFunction::makeFallthrough());
-  library.def("roi_score_reshape(Tensor scores, Tensor boxes, SymInt num_images, SymInt max_boxes) -> Tensor");
+  library.def(
+      "roi_score_reshape(Tensor scores, Tensor boxes, SymInt num_images, SymInt max_boxes, float fill_value=0.0) -> "
+      "Tensor");
   implement_composite(library, "roi_score_reshape", TORCH_FN(roi_score_reshape));
 }
 

@@ -14,6 +14,7 @@ pytestmark = exports
 
 SETTINGS = {"padding": (1, 2), "stride": (2, 1), "dilation": (1, 2)}
 SAME = {"padding": "same", "stride": 3}
+UNEVEN = {"padding": ((2, 0), (1, 3)), "stride": (1, 2)}
 
 
 def packed(input):
@@ -27,6 +28,14 @@ def volume(input):
 def refolded(input, kernel_size, reduce="sum", **settings):
     columns = roi_ops.unfold(input, kernel_size, **settings)
     return roi_ops.fold(columns, input.shape[-len(kernel_size) :], kernel_size, reduce=reduce, **settings)
+
+
+def blended(input, reduce, **settings):
+    """The weight has a row of zeros, which leaves some pixels with none."""
+    weight = torch.tensor([[0, 0], [0.5, 1], [2, 0.25]])
+    windows = roi_ops.images2neibs(input, (3, 2), **settings)
+    size = input.shape[1:4:2] if input.dim() == 5 else input.shape[2:]
+    return roi_ops.sliding_window_transpose(windows * windows, size, reduce=reduce, weight=weight, **settings)
 
 
 def added_back(input, reduce="sum", **settings):
@@ -46,6 +55,14 @@ WINDOWS = {
     "fold": lambda input: refolded(input, (3, 2), **SETTINGS),
     "fold mean": lambda input: refolded(input, (3, 2), "mean", **SETTINGS),
     "fold mean with gaps": lambda input: refolded(input, (2, 2), "mean", **SAME),
+    "reflect": roi_ops.Unfold(3, **UNEVEN, padding_mode="reflect"),
+    "replicate": roi_ops.SlidingWindow(4, **SAME, padding_mode="replicate"),
+    "circular": roi_ops.Images2Neibs(3, **UNEVEN, padding_mode="circular"),
+    "weighted mean": lambda input: blended(input, "mean", **SAME),
+    "weighted sum packed": lambda input: blended(packed(input), "sum", **UNEVEN),
+    "weighted fold": lambda input: roi_ops.fold(
+        roi_ops.unfold(input, 3, **UNEVEN) ** 2, (9, 13), 3, **UNEVEN, reduce="mean", weight=input[0, 0, :3, :3].abs()
+    ),
     "transpose volume": lambda input: added_back(volume(input), "mean", padding=1),
     "transpose packed": lambda input: roi_ops.sliding_window_transpose(
         roi_ops.images2neibs(packed(input), (3, 2), **SETTINGS), input.shape[2:], reduce="mean", **SETTINGS
@@ -61,7 +78,8 @@ def test_windows():
 
 
 def test_windows_of_any_size():
-    functions = {name: WINDOWS[name] for name in ("unfold same", "sliding_window", "fold mean")}
+    names = ("unfold same", "sliding_window", "fold mean", "reflect", "replicate", "circular", "weighted mean")
+    functions = {name: WINDOWS[name] for name in names}
     functions["long stride"] = roi_ops.Unfold(1, stride=(1, 41))  # in float32, 41 * (1 / 41) < 1
     cases = Cases(functions, [exact_values(2, 3, 14, 97)], [dynamic(0, 2, 3)])
     for runtime in (cases, cases.in_openvino()):
@@ -108,6 +126,7 @@ def score_cases():
     functions = {
         "given room": roi_ops.RoIScoreReshape(3, 8),
         "counted room": roi_ops.RoIScoreReshape(3),
+        "filled": roi_ops.RoIScoreReshape(3, 8, fill_value=-math.inf),
         "pool": pooled,
         "pool counted room": lambda scores, boxes: roi_ops.RoIScorePool(5)(roi_ops.roi_score_reshape(scores, boxes, 3)),
     }

@@ -16,6 +16,7 @@ from harness.checks import (
 )
 from harness.devices import on_cpu, on_cuda
 from harness.inputs import exact_values
+from scripting import script_save_and_load
 
 import roi_ops
 
@@ -142,3 +143,22 @@ def test_a_narrow_number_of_images_does_not_overflow():
     assert torch.equal(
         roi_ops.roi_score_reshape(scores, boxes, np.uint8(2)), roi_ops.roi_score_reshape(scores, boxes, 2)
     )
+
+
+@pytest.mark.parametrize("fill_value", [-math.inf, math.nan, -3])
+def test_empty_places_take_the_fill_value(device, fill_value):
+    assert_every_variant_matches_reference(reshaping([2, 0, -1, 2, 2]).replace(fill_value=fill_value), device)
+
+
+def test_a_softmax_over_boxes_ignores_places_of_minus_infinity(device):
+    call = reshaping([0, 1, 1, 0, 1], num_images=2, max_boxes=4).to(device)
+    module = roi_ops.RoIScoreReshape(2, 4, fill_value=-math.inf)
+    for form in (module, script_save_and_load(module)):
+        shares = form(*call.tensors.values()).softmax(2)[0, :, :, 0].T
+        assert_close(shares[:2], call.features[0][[0, 3]].double().softmax(0))
+        assert not shares[2:].any()
+
+
+def test_a_fill_value_that_overflows_is_refused(device):
+    with pytest.raises(ValueError, match=r"fill_value must .* float16"):
+        reshaping([0]).replace(fill_value=-1e9).to(device, torch.float16).forward()

@@ -1,19 +1,28 @@
 """images2neibs, sliding_window, unfold and their transposes."""
 
+import copy
+import math
+import pickle
+from functools import partial
+
+import numpy as np
 import pytest
 import reference
 import torch
 from harness import samples
-from harness.calls import Call, incoming_gradient
+from harness.calls import Call, as_function_of, incoming_gradient
 from harness.checks import (
     assert_close,
     assert_every_variant_matches_reference,
     assert_identical,
+    assert_matches_reference,
     assert_results_close,
     assert_results_identical,
     fast_variants,
 )
 from harness.inputs import FAST_LAYOUTS, FLOAT_DTYPES, every_other, exact_values, misaligned, ramp, seeded
+from scripting import save_and_load, script_save_and_load, trace
+from torch import nn
 from torch.nn import functional
 
 import roi_ops
@@ -64,6 +73,9 @@ OTHERS = {
     "same_plane": window((7, 9), (2, 3), padding="same", dilation=(3, 2)),
     "same_with_strides": window((8, 11), (4, 2), padding="same", stride=(3, 4)),
     "same_volume": window((4, 5, 6), (2, 3, 4), padding="same"),
+    "uneven_padding": window((9, 11), (3, 4), padding=((2, 0), (1, 5)), stride=(1, 2)),
+    "uneven_line": window((9,), (4,), padding=((0, 3),)),
+    "uneven_volume": window((4, 5, 6), (2, 3, 2), padding=(1, (0, 2), (3, 1))),
 }
 
 GEOMETRIES = PLANES | OTHERS
@@ -263,3 +275,270 @@ def test_results_are_contiguous_and_never_alias_the_input(device):
 def test_parameters_at_their_limit(device, name, huge):
     call = Call(name, {"input": exact_values(2, 3, 5, 6)}, {"kernel_size": 2} | huge).to(device)
     assert_results_close(call.results(), call.expected())
+
+
+MODES = ["reflect", "replicate", "circular"]
+every_mode = pytest.mark.parametrize("mode", MODES)
+
+PADDED = {
+    name: GEOMETRIES[name]
+    for name in (
+        *("3x3", "3x3_on_a_large_plane", "3x3_on_many_tiny_planes", "7x7_stride_2", "padded_patches", "dilation"),
+        *("dilation_and_stride_with_a_common_factor", "dilation_beyond_the_stride", "a_sequence_as_one_column"),
+        *("line", "volume", "3x3x3", "same_with_strides", "uneven_padding", "uneven_volume"),
+    )
+} | {
+    "nearly_as_wide_as_the_image": window((4, 5), (5, 6), padding=(3, 4)),
+    "windows_wholly_in_the_padding": window((7, 8), 2, padding=5),
+    "few_taps_in_a_large_image": window((9, 13), 2, padding=2, stride=5, channels=9),
+    "few_taps_in_a_large_volume": window((5, 6, 7), 2, padding=1, stride=3),
+    "tiles": window((70, 90), 32, stride=24, padding="same", images=1, channels=3),
+    "long_sums": window((20, 20), 17, padding=8, images=1, channels=1),
+    "a_row_in_two_segments": window((70000,), (3,), padding=((2, 3),), images=1, channels=1),
+}
+
+
+def assert_two_dtypes_match_reference(call, device):
+    expected = call.expected()
+    for dtype in (torch.float32, torch.bfloat16):
+        assert_results_close(call.to(device, dtype).results(), expected, dtype)
+
+
+@both_forms
+@every_mode
+@pytest.mark.parametrize("geometry", PADDED)
+def test_padding_modes_match_reference(device, name, mode, geometry):
+    assert_two_dtypes_match_reference(samples.windows(name, padding_mode=mode, **PADDED[geometry]), device)
+
+
+@every_mode
+def test_padding_modes_of_packed_images_in_every_dtype(device, mode):
+    sample = samples.packed_images2neibs(padding_mode=mode, **PADDED["uneven_padding"])
+    assert_every_variant_matches_reference(sample, device)
+
+
+@every_mode
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128, torch.uint8], ids=str)
+def test_padding_is_that_of_torch(device, mode, dtype):
+    input = (exact_values(2, 3, 5, 6) * 64).abs().to(dtype)
+    padded = functional.pad(input.to(torch.promote_types(dtype, torch.float32)), (4, 1, 0, 3), mode).to(dtype)
+    windows = roi_ops.sliding_window(input.to(device), 3, padding=((0, 3), (4, 1)), padding_mode=mode)
+    assert_identical(windows, padded.unfold(2, 3, 1).unfold(3, 3, 1))
+
+
+@both_forms
+@pytest.mark.parametrize(
+    ("mode", "geometry"),
+    [
+        ("circular", window((3, 4), 3, padding=(3, 4))),
+        ("circular", window((1, 1), 3, padding=1)),
+        ("replicate", window((1, 2), 5, padding=(6, 9), dilation=2)),
+        ("replicate", window((5, 6), 2, padding=2**30, stride=2**30)),
+        ("replicate", window((5, 6), 2, padding=2**29, dilation=2**30)),
+        ("reflect", window((5, 6), 3, padding=2, stride=2**30)),
+    ],
+    ids=str,
+)
+def test_padding_modes_at_their_limits(device, name, mode, geometry):
+    assert_matches_reference(samples.windows(name, padding_mode=mode, **geometry).to(device))
+
+
+def test_the_gradient_of_a_replicated_corner_does_not_drift(device):
+    input = torch.ones(1, 1, 2, 2, device=device, requires_grad=True)
+    columns = roi_ops.unfold(input, 1, padding=511, padding_mode="replicate")
+    columns.backward(torch.full_like(columns, 0.7))
+    assert_close(input.grad, torch.full((1, 1, 2, 2), 0.7 * 512**2))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"padding": (1, 6), "padding_mode": "reflect"}, "'reflect' needs less padding .* 6 beside 6"),
+        ({"padding": ((0, 6), 0), "padding_mode": "circular"}, "'circular' needs no more padding .* 6 beside 5"),
+        ({"padding": "same", "dilation": (9, 1), "padding_mode": "reflect"}, "'reflect' .* 5 beside 5"),
+        ({"padding_mode": "mirror"}, "padding_mode must be .* 'mirror'"),
+        ({"padding": ((1, 1),)}, "padding must have .* each of the 2 axes"),
+        ({"padding": ((1, 1, 1), 0)}, "padding must have an int or a .* pair"),
+        ({"padding": ((1, -1), 0)}, "padding must be from 0"),
+    ],
+)
+def test_padding_that_cannot_be_met_is_refused(device, options, message):
+    with pytest.raises(ValueError, match=message):
+        roi_ops.unfold(torch.ones(1, 1, 5, 6, device=device), 2, **options)
+
+
+def test_pairs_of_padding_in_every_form():
+    input, pairs = exact_values(1, 2, 5, 6), ((0, 2), (1, 1))
+    expected = reference.sliding_window(input, 3, padding=pairs)
+    for padding in ([[0, 2], [1, 1]], [(0, 2), 1], np.array(pairs), torch.tensor(pairs)):
+        module = roi_ops.SlidingWindow(3, padding=padding)
+        assert_identical(module(input), expected)
+        assert_identical(script_save_and_load(module)(input), expected)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_trace_takes_pairs_of_padding_from_a_shape():
+    def blend(input, weight):
+        padding = ((0, input.shape[2] % 3), (input.shape[0], 1))
+        columns = roi_ops.unfold(input, 3, padding=padding, padding_mode="reflect")
+        return roi_ops.fold(columns, input.shape[2:], 3, padding=padding, reduce="mean", weight=weight)
+
+    traced = save_and_load(trace(blend, (exact_values(1, 2, 6, 7), torch.ones(3, 3))))
+    arguments = exact_values(3, 2, 8, 5), weights(3, 3)
+    assert_identical(traced(*arguments), blend(*arguments))
+
+
+def weights(*shape):
+    return torch.randint(1, 9, shape, generator=seeded(4)) / 8
+
+
+def weighted(name, reduce="mean", **geometry):
+    """The weight is among the tensors, and so its gradient among the results."""
+    taking = samples.packed_images2neibs(**geometry) if name == "packed" else samples.windows(name, **geometry)
+    call = samples.transpose_of(taking, reduce)
+    size = taking.features[0].shape[1:4:2] if name == "packed" else call.options["output_size"]
+    weight = weights(*reference.common.per_axis(taking.options["kernel_size"], len(size)))
+    return Call(call.name, call.tensors | {"weight": weight}, call.options | {"output_size": tuple(size)})
+
+
+def with_fixed_weight(call, device):
+    tensors = call.to(device).tensors
+    return Call(call.name, tensors, call.options | {"weight": tensors.pop("weight")})
+
+
+BLENDED = GEOMETRIES | {
+    "tiles": window((150, 700), (32, 200), stride=(24, 130), padding="same", images=1, channels=2),
+    "tiles_that_leave_a_margin": window((71, 400), (8, 20), stride=(6, 17), images=1, channels=2),
+    "tiles_with_gaps": window((40, 500), (3, 9), stride=(5, 11), padding=(1, 4), images=1, channels=2),
+    "dilated_tiles": window((60, 300), 3, stride=(2, 3), dilation=(4, 2), padding=(5, 3), images=1, channels=2),
+    "a_deep_volume": window((20, 3, 4), (3, 2, 2), stride=(2, 1, 1)),
+    "a_row_in_two_segments": window((70000,), (5,), stride=3, images=1, channels=1),
+    "a_huge_stride": window((5, 6), 2, stride=2**30),
+}
+
+
+@both_forms
+@pytest.mark.parametrize("geometry", BLENDED)
+def test_weighted_mean_matches_reference(device, name, geometry):
+    sample = weighted(name, **BLENDED[geometry])
+    expected = with_fixed_weight(sample, "cpu").expected()
+    for dtype in (torch.float32, torch.bfloat16):
+        assert_results_close(with_fixed_weight(sample, device).to(device, dtype).results(), expected, dtype)
+
+
+every_layout = pytest.mark.parametrize("name", ["sliding_window", "unfold", "packed"])
+sum_and_mean = pytest.mark.parametrize("reduce", ["sum", "mean"])
+
+
+@every_layout
+@sum_and_mean
+@pytest.mark.parametrize("geometry", ["3x3_on_many_tiny_planes", "overlapping_tiles", "uneven_padding"])
+def test_weights_and_their_gradient_in_every_dtype(device, name, reduce, geometry):
+    sample = weighted(name, reduce, **GEOMETRIES[geometry] | {"images": 2, "channels": 8})
+    expected = sample.expected()
+    for dtype in FLOAT_DTYPES:
+        assert_results_close(sample.to(device, dtype).results(), expected, dtype)
+
+
+@every_layout
+@sum_and_mean
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+def test_derivatives_of_every_order_and_mode_reach_the_weight(device, name, reduce, dtype):
+    call = weighted(name, reduce, **window((3, 5), (2, 3), stride=(1, 2), padding=(0, 1), images=1, channels=1))
+    function, (windows, weight) = as_function_of(call.to(device), call.tensors)
+    windows = windows.to(dtype) * (1 + 2j if dtype.is_complex else 1)
+    inputs = windows.requires_grad_(), weight.double().requires_grad_()
+    options = {"fast_mode": True, "check_batched_grad": True}
+    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True, **options)
+    assert torch.autograd.gradgradcheck(function, inputs, check_fwd_over_rev=True, **options)
+
+
+@every_layout
+def test_weights_under_torch_func(device, name):
+    call = weighted(name, **window((3, 5), 2, images=1, channels=2)).to("cpu", torch.float64)
+    twin = partial(getattr(reference, call.name), **call.options)
+    function, (windows, weight) = as_function_of(call.to(device), call.tensors)
+    expected = torch.func.jacrev(lambda weight: twin(call.features[0], weight=weight))(weight.cpu())
+    for jacobian in (torch.func.jacrev, torch.func.jacfwd):
+        assert_close(jacobian(function, 1)(windows, weight), expected)
+    batch = torch.stack([windows, -windows])
+    assert_identical(torch.vmap(function, (0, None))(batch, weight), torch.stack([function(x, weight) for x in batch]))
+
+
+@pytest.mark.slow
+def test_a_compiled_weight_gets_its_gradient(device):
+    call = weighted("unfold").to(device)
+    compiled = torch.compile(roi_ops.fold, fullgraph=True, backend="aot_eager", dynamic=True)
+    assert_results_close(call.results(function=compiled), call.expected())
+
+
+@both_forms
+@sum_and_mean
+@pytest.mark.parametrize("geometry", ["3x3_on_many_tiny_planes", "3x3_on_a_large_plane", "patches"])
+def test_a_weight_of_zero_hides_its_taps(device, name, reduce, geometry):
+    sample = weighted(name, reduce, **GEOMETRIES[geometry])
+    weight, (windows,) = sample.tensors["weight"], sample.features
+    weight[0] = weight[:, -1] = 0
+    expected = with_fixed_weight(sample, "cpu").expected()
+    hidden = (
+        (weight == 0).flatten().repeat(windows.shape[1] // weight.numel())[:, None] if name == "unfold" else weight == 0
+    )
+    windows.masked_fill_(hidden, math.nan)
+    call = with_fixed_weight(sample, device)
+    assert_results_close(call.results(), expected)
+    assert_results_close(call.to(device, torch.float16).results(), expected)
+    assert not call.results(lambda output: output * math.nan)[1].cpu().masked_select(hidden).any()
+
+
+def test_a_mean_is_zero_where_the_weights_cancel(device):
+    windows = torch.tensor([[[[1.0, 2], [4, 8]]]], device=device, requires_grad=True)
+    weight = torch.tensor([1, -1], device=device)
+    mean = roi_ops.sliding_window_transpose(windows, 3, reduce="mean", weight=weight)
+    mean.sum().backward()
+    assert_close(mean, [[[1, 0, 8]]])
+    assert_close(windows.grad, [[[[1, 0], [0, 1]]]])
+
+
+def test_blended_tiles_rebuild_the_image(device):
+    image, bell = exact_values(1, 3, 50, 70).to(device), torch.signal.windows.gaussian(16, std=2, device=device)
+    tiling = {"stride": 12, "padding": "same"}
+    tiles = roi_ops.sliding_window(image, 16, padding_mode="reflect", **tiling)
+    rebuilt = roi_ops.sliding_window_transpose(tiles, (50, 70), reduce="mean", weight=bell.outer(bell), **tiling)
+    assert_close(rebuilt, image)
+
+
+@both_forms
+def test_a_bad_weight_is_refused(device, name):
+    call = weighted(name).to(device)
+    weight = call.tensors["weight"]
+    for bad, error, message in [
+        (weight.T, ValueError, r"weight must have shape \[3, 2\].* \[2, 3\]"),
+        (weight[0], ValueError, "weight must have shape"),
+        (weight.to("meta"), ValueError, "weight must be on the device"),
+        (weight.cfloat(), TypeError, "weight must have a real dtype"),
+        (weight.tolist(), TypeError, "weight must be a Tensor"),
+    ]:
+        with pytest.raises(error, match=message):
+            call.replace(weight=bad).forward()
+    with pytest.raises(TypeError, match="floating-point or complex dtype for a weight"):
+        call.replace(reduce="sum").map_features(torch.Tensor.long).forward()
+    with pytest.raises(ValueError, match="weight must have shape"):
+        roi_ops.Fold(9, 3, weight=weight)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("unfold", roi_ops.Fold), ("sliding_window", roi_ops.SlidingWindowTranspose)]
+)
+def test_a_module_keeps_its_weight_as_a_buffer_or_a_parameter(device, name, kind):
+    call = weighted(name, **GEOMETRIES["uneven_padding"])
+    expected, input = call.to(device).results(), call.features[0].to(device)
+    module = kind(**call.options, weight=call.tensors["weight"]).to(device)
+    assert list(module.state_dict()) == ["weight"]
+    assert "weight of shape (3, 4)" in repr(module)
+    copies = copy.deepcopy(module), pickle.loads(pickle.dumps(module))
+    for form in (*copies, script_save_and_load(module), torch.fx.symbolic_trace(module)):
+        assert_identical(form(input), expected[0])
+    learned = kind(**call.options, weight=nn.Parameter(call.tensors["weight"])).to(device)
+    learned(input).backward(incoming_gradient(expected[0]))
+    assert_identical(next(learned.parameters()).grad, expected[2])
+    assert not hasattr(kind(**call.options), "weight")

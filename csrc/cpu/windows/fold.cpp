@@ -1,52 +1,87 @@
 // The transpose of sliding windows on the CPU. It gathers: a task owns rows of the image, adds up their lines in a
 // fixed order, and writes each row once.
+#include <utility>
+
 #include "common/window_types.h"
-#include "cpu/common/copy.h"
 #include "cpu/common/entry_points.h"
-#include "cpu/windows/lines.h"
+#include "cpu/windows/weights.h"
+#include "geometry/window_padding.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
 
-template <class S, class Sum, class FromStep, class ToStep>
+constexpr std::integral_constant<int64_t, 1> kOne;
+
+// A run's weights are one of these, a number other than 0 for all its terms, or a pointer to one for each.
+struct Unweighted {};
+
+template <class Sum, class S, class Weights>
+ROI_OPS_INLINE Sum added(Sum sum, S value, Weights weights, int64_t k) {
+  if constexpr (std::is_same_v<Weights, Unweighted>) {
+    return roi_ops::added(sum, value);
+  } else if constexpr (std::is_pointer_v<Weights>) {
+    return sum + weighted(weights[k], static_cast<Compute<S>>(value));
+  } else {
+    return sum + weights * static_cast<Compute<S>>(value);
+  }
+}
+
+template <class S, class Sum, class FromStep, class ToStep, class Weights>
 ROI_OPS_INLINE void add_run(const S* __restrict from, FromStep from_step, Sum* __restrict sums, ToStep to_step,
-                            int64_t count) {
+                            int64_t count, Weights weights) {
   int64_t k = 0;
   if constexpr (sizeof(S) == 2 && std::is_same_v<Sum, float>) {  // the compiler does not widen these by itself
     for (; from_step == 1 && to_step == 1 && k + kLanes<float> <= count; k += kLanes<float>) {
-      store_lanes(sums + k, load_lanes(sums + k) + load_lanes(from + k));
+      Vec<float> values = load_lanes(from + k);
+      if constexpr (std::is_pointer_v<Weights>) {
+        values = weighted(load_lanes(weights + k), values);
+      } else if constexpr (std::is_same_v<Weights, float>) {
+        values = values * Vec<float>(weights);
+      }
+      store_lanes(sums + k, load_lanes(sums + k) + values);
     }
   }
   for (; k < count; ++k) {
-    sums[k * to_step] = added(sums[k * to_step], from[k * from_step]);
+    sums[k * to_step] = added(sums[k * to_step], from[k * from_step], weights, k);
   }
 }
 
-template <class S, class Sum>
-ROI_OPS_INLINE void add_transposed_line(Axis x, const S* line, Sum* sums) {
+// Calls `body` with the weight of an element of a line's taps, unless that is 0.
+template <class Weights, class Body>
+ROI_OPS_INLINE void with_weight(Weights weights, int64_t element, const Body& body) {
+  if constexpr (std::is_same_v<Weights, Unweighted>) {
+    body(weights);
+  } else if (weights[element] != 0) {
+    body(weights[element]);
+  }
+}
+
+template <class S, class Sum, class Weights>
+ROI_OPS_INLINE void add_transposed_line(Axis x, const S* line, Sum* sums, Weights weights) {
   for (int64_t tap = 0; tap < x.kernel; ++tap) {
-    const S* from = line + tap * x.tap_stride;
-    Sum* to = sums + x.pixel(0, tap);
+    with_weight(weights, tap, [&](auto weight) C10_ALWAYS_INLINE_ATTRIBUTE {
+      const S* from = line + tap * x.tap_stride;
+      Sum* to = sums + x.pixel(0, tap);
 #pragma GCC unroll 4
-    for (int64_t window = 0; window < x.windows; ++window, to += x.stride) {
-      *to = added(*to, from[window]);
-    }
+      for (int64_t window = 0; window < x.windows; ++window, to += x.stride) {
+        *to = added(*to, from[window], weight, 0);
+      }
+    });
   }
 }
 
-template <class S, class Sum>
-void add_line(const LineLayout& layout, const S* line, Sum* sums) {
-  constexpr std::integral_constant<int64_t, 1> kOne;
+template <class S, class Sum, class Weights>
+void add_line(const LineLayout& layout, const S* line, Sum* sums, Weights weights) {
   const Axis& x = layout.x;
   const int64_t depth = layout.depth;
   if (layout.borderless) {
-    return add_transposed_line(x, line, sums);
+    return add_transposed_line(x, line, sums, weights);
   }
   Span done = {x.windows, x.windows};
   if (layout.by_window) {
     done = layout.whole;
     for (int64_t window = done.begin; window < done.end; ++window) {
-      add_run(line + x.offset(window, 0), kOne, sums + x.pixel(window, 0) * depth, kOne, x.kernel * depth);
+      add_run(line + x.offset(window, 0), kOne, sums + x.pixel(window, 0) * depth, kOne, x.kernel * depth, weights);
     }
   }
   for (const Span rest : {Span{0, done.begin}, Span{done.end, x.windows}}) {
@@ -60,134 +95,248 @@ void add_line(const LineLayout& layout, const S* line, Sum* sums) {
       }
       const S* from = line + x.offset(begin, tap);
       Sum* to = sums + x.pixel(begin, tap) * depth;
-      if (x.stride == 1 && x.window_stride == depth) {
-        add_run(from, kOne, to, kOne, count * depth);
-      } else if (x.stride == 1 && depth == 1) {
-        add_run(from, x.window_stride, to, kOne, count);
-      } else {
-        for (int64_t k = 0; k < depth; ++k) {
-          add_run(from + k, x.window_stride, to + k, x.stride * depth, count);
+      with_weight(weights, tap * depth, [&](auto weight) C10_ALWAYS_INLINE_ATTRIBUTE {
+        if (x.stride == 1 && x.window_stride == depth) {
+          add_run(from, kOne, to, kOne, count * depth, weight);
+        } else if (x.stride == 1 && depth == 1) {
+          add_run(from, x.window_stride, to, kOne, count, weight);
+        } else {
+          for (int64_t k = 0; k < depth; ++k) {
+            add_run(from + k, x.window_stride, to + k, x.stride * depth, count, weight);
+          }
+        }
+      });
+    }
+  }
+}
+
+// Each of these adds up the lines on a row, for some of its columns.
+
+template <bool kWeighted>
+class DirectLines {
+ public:
+  DirectLines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, Span columns)
+      : call_(call), layout_(call, plan, columns) {}
+
+  template <class S, class Sum>
+  ROI_OPS_INLINE void add(const S* plane, int64_t pz, int64_t py, Sum* sums) const {
+    const Axis& z = call_.axes[0];
+    const Axis& y = call_.axes[1];
+    const Cover<int64_t> slabs = z.cover(pz);
+    const Cover<int64_t> rows = y.cover(py);
+    const S* first = plane + z.offset(slabs.window, slabs.tap) + y.offset(rows.window, rows.tap);
+    for (int64_t slab = 0; slab < slabs.count; ++slab) {
+      for (int64_t row = 0; row < rows.count; ++row) {
+        const S* line = first + slab * z.cover_step() + row * y.cover_step();
+        if constexpr (kWeighted) {
+          add_line(layout_, line, sums,
+                   line_weights<Compute<S>>(call_, slabs.tap + slab * z.tap_step, rows.tap + row * y.tap_step));
+        } else {
+          add_line(layout_, line, sums, Unweighted{});
         }
       }
     }
   }
-}
 
-// Calls body(columns, counts) for runs of the last axis that are short enough for a thread to keep their sums. With
-// `call.mean`, each element of a run has a count of the windows on its column.
-template <class Sum, class Body>
-void for_each_segment(const Windows<int64_t>& call, const Body& body) {
-  constexpr int64_t kMostElements = 1 << 16;
-  const Axis& x = call.axes[2];
-  const int64_t width = kMostElements / call.depth;
-  std::vector<Sum> counts;
-  for (int64_t first = 0; first < x.size; first += width) {
-    const Span columns = {first, std::min(first + width, x.size)};
-    counts.clear();
-    for (int64_t column = columns.begin; call.mean && column < columns.end; ++column) {
-      counts.insert(counts.end(), call.depth, static_cast<Sum>(x.cover(column).count));
+ private:
+  const Windows<int64_t>& call_;
+  LineLayout layout_;
+};
+
+class PaddedLines {
+ public:
+  PaddedLines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, Span columns)
+      : call_(call), layout_(call, plan, columns), padding_(call) {
+    for (int64_t column = columns.begin; column < columns.end; ++column) {
+      const RunNumbers<int64_t> runs = padding_.axes[2].runs(call.axes[2], column);
+      for (int64_t run = runs.begin; run < runs.end; ++run) {
+        const TermRun<int64_t> terms = padding_.axes[2].run(call.axes[2], column, run);
+        for (int64_t k = 0; terms.count > 0 && k < call.depth; ++k) {
+          copies_.push_back({(column - columns.begin) * call.depth + k, {terms.first + k, terms.step, terms.count}});
+        }
+      }
     }
-    body(columns, counts);
   }
-}
 
-// `lines` is the number of windows on the row along the other axes.
-template <class Sum>
-ROI_OPS_INLINE void divide_by_counts(std::vector<Sum>& sums, const std::vector<Sum>& counts, int64_t lines) {
-  if constexpr (!std::is_integral_v<Sum>) {
-    for (size_t k = 0; k < counts.size(); ++k) {
-      sums[k] /= std::max<Sum>(static_cast<Sum>(lines) * counts[k], 1);
-    }
+  template <class S, class Sum>
+  ROI_OPS_INLINE void add(const S* plane, int64_t pz, int64_t py, Sum* sums) const {
+    along(0, pz, [&](int64_t slab) C10_ALWAYS_INLINE_ATTRIBUTE {
+      along(1, py, [&](int64_t row) C10_ALWAYS_INLINE_ATTRIBUTE {
+        const S* line = plane + slab + row;
+        add_line(layout_, line, sums, Unweighted{});
+        for (const auto& [element, terms] : copies_) {
+          Sum sum = sums[element];
+          for (int64_t k = 0; k < terms.count; ++k) {
+            sum = roi_ops::added(sum, line[terms.at(k)]);
+          }
+          sums[element] = sum;
+        }
+      });
+    });
+  }
+
+ private:
+  // Taps in the padding of a line, with the element of the row that they go to.
+  struct Copy {
+    int64_t element;
+    TermRun<int64_t> terms;
+  };
+
+  template <class Body>
+  ROI_OPS_INLINE void along(int a, int64_t pixel, const Body& body) const {
+    const Axis& axis = call_.axes[a];
+    const AxisPadding<int64_t>& padding = padding_.axes[a];
+    for_each_term(axis, padding, pixel, terms_of(axis, axis.cover(pixel)), padding.runs(axis, pixel), body);
+  }
+
+  const Windows<int64_t>& call_;
+  LineLayout layout_;
+  WindowPadding<int64_t> padding_;
+  std::vector<Copy> copies_;
+};
+
+template <class S, class Sum, class Lines>
+void sum_lines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
+  using Sums = std::vector<Sum>;
+  const Axis& z = call.axes[0];
+  const Axis& y = call.axes[1];
+  const WindowTotals totals(call);
+  constexpr int64_t kMostElements = 1 << 16;  // of a row, whose sums a thread keeps
+  const int64_t width = kMostElements / call.depth;
+  for (int64_t first = 0; first < call.axes[2].size; first += width) {
+    const Span columns = {first, std::min(first + width, call.axes[2].size)};
+    const Lines lines(call, plan, columns);
+    const int64_t length = (columns.end - columns.begin) * call.depth;
+    S* image = static_cast<S*>(call.image) + columns.begin * call.depth;
+    // Rows that are a stride apart have the same taps, and so read lines that lie together.
+    const int64_t phases = call.taps_outermost ? std::min(y.stride, y.size) : 1;
+    const int64_t per_phase = ceil_div(y.size, phases);
+    for_each_row<Sums>(
+        call.planes, z.size, phases * per_phase, length, [&](int64_t plane, int64_t pz, int64_t turn, Sums& sums) {
+          const int64_t py = phases == 1 ? turn : turn % per_phase * phases + turn / per_phase;
+          if (py >= y.size) {
+            return;
+          }
+          sums.assign(length, 0);
+          lines.add(static_cast<const S*>(call.windows) + plane * call.windows_plane, pz, py, sums.data());
+          if constexpr (!std::is_integral_v<S>) {
+            if (call.mean) {
+              divide_row<Compute<S>>(call, totals, pz, py, columns, sums.data(), sums.data());
+            }
+          }
+          const int64_t offset = plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride;
+          copy_run(sums.data(), image + offset, length);
+        });
   }
 }
 
 template <class S, class Sum>
 void sum_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
-  using Sums = std::vector<Sum>;
-  const Axis& z = call.axes[0];
-  const Axis& y = call.axes[1];
-  for_each_segment<Sum>(call, [&](Span columns, const Sums& counts) {
-    const LineLayout layout(call, plan, columns);
-    const int64_t length = layout.x.size * call.depth;
-    S* image = static_cast<S*>(call.image) + columns.begin * call.depth;
-    // Rows that are a stride apart have the same taps, and so read lines that lie together.
-    const int64_t phases = call.taps_outermost ? std::min(y.stride, y.size) : 1;
-    const int64_t per_phase = ceil_div(y.size, phases);
-    for_each_row<Sums>(call.planes, z.size, phases * per_phase, length,
-                       [&](int64_t plane, int64_t pz, int64_t turn, Sums& sums) {
-                         const int64_t py = phases == 1 ? turn : turn % per_phase * phases + turn / per_phase;
-                         if (py >= y.size) {
-                           return;
-                         }
-                         sums.assign(length, 0);
-                         const Cover<int64_t> slabs = z.cover(pz);
-                         const Cover<int64_t> rows = y.cover(py);
-                         const S* first = static_cast<const S*>(call.windows) + plane * call.windows_plane +
-                                          z.offset(slabs.window, slabs.tap) + y.offset(rows.window, rows.tap);
-                         for (int64_t slab = 0; slab < slabs.count; ++slab) {
-                           for (int64_t row = 0; row < rows.count; ++row) {
-                             add_line(layout, first + slab * z.cover_step() + row * y.cover_step(), sums.data());
-                           }
-                         }
-                         divide_by_counts(sums, counts, slabs.count * rows.count);
-                         const int64_t offset = plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride;
-                         copy_run(sums.data(), image + offset, length);
-                       });
-  });
+  if constexpr (!std::is_integral_v<S>) {
+    if (call.weight != nullptr) {
+      return sum_lines<S, Sum, DirectLines<true>>(call, plan);
+    }
+    if (call.padding_mode != PaddingMode::Zeros) {
+      return sum_lines<S, Sum, PaddedLines>(call, plan);
+    }
+  }
+  sum_lines<S, Sum, DirectLines<false>>(call, plan);
 }
 
-template <class S, class T = Compute<S>>
-void divide_pixels(const Windows<int64_t>& call, S* result) {
-  using Values = std::vector<T>;
-  const Axis& z = call.axes[0];
-  const Axis& y = call.axes[1];
-  for_each_segment<T>(call, [&](Span columns, const Values& counts) {
-    const auto length = static_cast<int64_t>(counts.size());
-    for_each_row<Values>(call.planes, z.size, y.size, length, [&](int64_t plane, int64_t pz, int64_t py, Values& row) {
-      const int64_t offset =
-          plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride + columns.begin * call.depth;
-      row.resize(length);
-      copy_run(static_cast<const S*>(call.image) + offset, row.data(), length);
-      divide_by_counts(row, counts, z.cover(pz).count * y.cover(py).count);
-      copy_run(row.data(), result + offset, length);
-    });
-  });
+template <class S, class Sum>
+ROI_OPS_INLINE void scatter(const S* values, const uint32_t* targets, Sum* sums, int64_t count) {
+#pragma GCC unroll 4
+  for (int64_t k = 0; k < count; ++k) {
+    sums[targets[k]] = roi_ops::added(sums[targets[k]], values[k]);
+  }
+}
+
+template <class S, class T>
+ROI_OPS_INLINE void scatter_weighted(const S* values, const T* weights, const uint32_t* targets, T* sums,
+                                     int64_t count) {
+  int64_t k = 0;
+  for (; k + kLanes<T> <= count; k += kLanes<T>) {
+    T products[kLanes<T>];
+    store_lanes(products, load_lanes(values + k) * load_lanes(weights + k));
+    scatter(opaque_pointer(products), targets + k, sums, kLanes<T>);  // loads are cheaper than taking a vector apart
+  }
+  for (; k < count; ++k) {
+    sums[targets[k]] += static_cast<T>(values[k]) * weights[k];
+  }
+}
+
+// For a mean, call.totals must be those of a whole plane.
+template <class S>
+void sum_by_table(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
+  using Sum = WindowSum<S>;
+  std::vector<uint32_t> sources = tabulate_sources(call, plan);
+  const bool mean = std::exchange(call.mean, false);
+  std::vector<Compute<S>> weights;
+  if (call.weight != nullptr) {
+    weights = tabulate_weights<Compute<S>>(call, plan);
+    drop_unweighted(weights, sources);
+  }
+  for_each_row<std::vector<Sum>>(
+      call.planes, 1, 1, call.image_plane, [&](int64_t plane, int64_t, int64_t, std::vector<Sum>& buffer) {
+        buffer.assign(call.image_plane + 1, 0);
+        Sum* sums = buffer.data();
+        const S* values = static_cast<const S*>(call.windows) + plane * call.windows_plane;
+        if (weights.empty()) {
+          scatter(values, sources.data(), sums, call.windows_plane);
+        }
+        if constexpr (!std::is_integral_v<S>) {
+          if (!weights.empty()) {
+            scatter_weighted(values, weights.data(), sources.data(), sums, call.windows_plane);
+          }
+          if (mean) {
+            divide_run(sums + 1, static_cast<const Sum*>(call.totals), sums + 1, call.image_plane);
+          }
+        }
+        copy_run(sums + 1, static_cast<S*>(call.image) + plane * call.image_plane, call.image_plane);
+      });
+}
+
+template <class T>
+void sum_weights(Windows<int64_t> table, T* totals) {
+  const select::CpuWindowsPlan plan = select::cpu_fold(table, c10::CppTypeToScalarType<T>::value, {});
+  std::vector<T> ones;
+  if (table.windows == nullptr) {
+    ones.assign(table.axes[1].tap_stride, 1);  // a line's
+    table.windows = ones.data();
+    table.axes[0].tap_stride = table.axes[1].tap_stride = 0;
+  }
+  table.image = totals;
+  plan.kernel == select::CpuWindowsKernel::Float64Lines ? sum_lines<T, double, DirectLines<false>>(table, plan)
+                                                        : sum_lines<T, T, DirectLines<false>>(table, plan);
 }
 
 template <class S>
-void sum_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
-  using Sums = std::vector<WindowSum<S>>;
-  const std::vector<uint32_t> sources = tabulate_sources(call, plan);
-  for_each_row<Sums>(call.planes, 1, 1, call.image_plane, [&](int64_t plane, int64_t, int64_t, Sums& buffer) {
-    buffer.assign(call.image_plane + 1, 0);
-    WindowSum<S>* sums = buffer.data();
-    const S* value = static_cast<const S*>(call.windows) + plane * call.windows_plane;
-#pragma GCC unroll 4
-    for (const uint32_t source : sources) {
-      sums[source] = added(sums[source], *value++);
+void fold_as(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
+  const bool by_table = plan.kernel == select::CpuWindowsKernel::Table;
+  std::vector<Compute<S>> totals;
+  if (call.mean) {
+    const Windows<int64_t> table = WindowTotals(call, /*shortens=*/!by_table).table;
+    totals.resize(table.image_plane);
+    sum_weights(table, totals.data());
+    call.totals = totals.data();
+  }
+  if constexpr (std::is_same_v<WindowSum<S>, float>) {
+    if (plan.kernel == select::CpuWindowsKernel::Float64Lines) {
+      return sum_windows<S, double>(call, plan);
     }
-    copy_run(sums + 1, static_cast<S*>(call.image) + plane * call.image_plane, call.image_plane);
-  });
+  }
+  by_table ? sum_by_table<S>(call, plan) : sum_windows<S, WindowSum<S>>(call, plan);
 }
 
 }  // namespace
 
 void fold(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype) {
-  with_summable_type(dtype, [&](auto stored) {
-    using S = decltype(stored);
-    if constexpr (std::is_same_v<WindowSum<S>, float>) {
-      if (plan.kernel == select::CpuWindowsKernel::Float64Lines) {
-        return sum_windows<S, double>(call, plan);
-      }
-    }
-    plan.kernel == select::CpuWindowsKernel::Table ? sum_by_table<S>(call, plan)
-                                                   : sum_windows<S, WindowSum<S>>(call, plan);
-  });
+  with_summable_type(dtype, [&](auto stored) { fold_as<decltype(stored)>(call, plan); });
 }
 
 void normalize(const Windows<int64_t>& call, const select::CpuWindowsPlan& /*plan*/, c10::ScalarType dtype,
                void* result) {
-  with_float_type(dtype, [&](auto stored) { divide_pixels(call, static_cast<decltype(stored)*>(result)); });
+  with_float_type(dtype, [&](auto stored) { sum_weights(call, static_cast<Compute<decltype(stored)>*>(result)); });
 }
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

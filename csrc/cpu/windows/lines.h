@@ -5,6 +5,8 @@
 // Many small planes, whose lines are mostly border, go through one table of each tap's pixel instead.
 #pragma once
 
+#include <c10/macros/Macros.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -49,6 +51,22 @@ class LineLayout {
                : inside_[tap];
   }
 
+  // Zeroes a tap in those of the windows where it has no pixel, or in all unless it `reads`. Returns the others.
+  template <class S>
+  ROI_OPS_INLINE Span blank_outside(bool reads, S* line, int64_t tap, Span windows) const {
+    const Span all = inside(tap);
+    const int64_t begin = reads ? std::clamp(all.begin, windows.begin, windows.end) : windows.end;
+    const int64_t end = std::clamp(all.end, begin, windows.end);
+    for (const Span blank : {Span{windows.begin, begin}, Span{end, windows.end}}) {
+      for (int64_t k = 0; k < depth; ++k) {
+        for (int64_t window = blank.begin; window < blank.end; ++window) {
+          line[x.offset(window, tap) + k] = S{};
+        }
+      }
+    }
+    return {begin, end};
+  }
+
   // The taps that can read the image for any of these windows.
   ROI_OPS_INLINE Span taps_near(Span windows) const {
     if (!ROI_OPS_RARELY(x.kernel > x.size)) {
@@ -84,7 +102,71 @@ void for_each_row(int64_t planes, int64_t depth, int64_t height, int64_t element
   });
 }
 
+// A line of unfold.
+struct Line {
+  int64_t plane;
+  int64_t offset;  // in the tensor of windows
+  // Its taps along the outer axes, and their positions.
+  int64_t tz;
+  int64_t ty;
+  int64_t pz;
+  int64_t py;
+};
+
+// Calls body(line, state) in the order of the result, so that each of its cache lines is filled while it is in cache.
+template <class State, class Body>
+void for_each_line(const Windows<int64_t>& call, const Body& body) {
+  const Axis& z = call.axes[0];
+  const Axis& y = call.axes[1];
+  const auto visit = [&](int64_t plane, int64_t wz, int64_t wy, int64_t tz, int64_t ty, State& state)
+                         C10_ALWAYS_INLINE_ATTRIBUTE {
+                           const int64_t offset = plane * call.windows_plane + z.offset(wz, tz) + y.offset(wy, ty);
+                           body(Line{plane, offset, tz, ty, z.pixel(wz, tz), y.pixel(wy, ty)}, state);
+                         };
+  const int64_t elements = call.windows_plane / (z.windows * y.windows);
+  if (call.taps_outermost && z.kernel * z.windows == 1) {
+    for_each_row<State>(
+        call.planes, y.kernel, y.windows, elements / y.kernel,
+        [&](int64_t plane, int64_t ty, int64_t wy, State& state) { visit(plane, 0, wy, 0, ty, state); });
+    return;
+  }
+  for_each_row<State>(call.planes, z.windows, y.windows, elements,
+                      [&](int64_t plane, int64_t wz, int64_t wy, State& state) {
+                        for (int64_t tz = 0; tz < z.kernel; ++tz) {
+                          for (int64_t ty = 0; ty < y.kernel; ++ty) {
+                            visit(plane, wz, wy, tz, ty, state);
+                          }
+                        }
+                      });
+}
+
+// Calls `body` with `step`, as a constant if it is one for which vectors are cheap to gather.
+template <class Body>
+ROI_OPS_INLINE void with_step(int64_t step, const Body& body) {
+  switch (step) {
+    case 1:
+      return body(std::integral_constant<int64_t, 1>{});
+    case 2:
+      return body(std::integral_constant<int64_t, 2>{});
+    case 4:
+      return body(std::integral_constant<int64_t, 4>{});
+    default:
+      return body(step);
+  }
+}
+
+// Copies a row into a line, with zeros in the padding. `row` is null for a row of padding.
+template <class Bits>
+void copy_line(const LineLayout& layout, const Bits* row, Bits* line);
+
 // For each element of a plane of windows, the element of the image that it holds, counted from 1; 0 for padding.
 std::vector<uint32_t> tabulate_sources(Windows<int64_t> call, const select::CpuWindowsPlan& plan);
+
+// The weight of each of those elements, over its total if call.mean.
+template <class T>
+std::vector<T> tabulate_weights(Windows<int64_t> call, const select::CpuWindowsPlan& plan);
+
+// Unfold with a weight or a mean.
+void unfold_weighted(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype);
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -5,24 +5,10 @@
 #include "common/window_types.h"
 #include "cpu/common/entry_points.h"
 #include "cpu/windows/lines.h"
+#include "geometry/window_padding.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
-
-// Calls `body` with `step`, as a constant if it is one for which vectors are cheap to gather.
-template <class Body>
-ROI_OPS_INLINE void with_step(int64_t step, const Body& body) {
-  switch (step) {
-    case 1:
-      return body(std::integral_constant<int64_t, 1>{});
-    case 2:
-      return body(std::integral_constant<int64_t, 2>{});
-    case 4:
-      return body(std::integral_constant<int64_t, 4>{});
-    default:
-      return body(step);
-  }
-}
 
 // Two moves of Bytes cover any run of up to twice that, at less than the cost of a call.
 template <size_t Bytes = 32, class Bits>
@@ -47,16 +33,9 @@ ROI_OPS_INLINE void copy_runs(const Bits* from, int64_t from_step, Bits* to, int
 template <class Bits>
 ROI_OPS_INLINE void copy_tap(const LineLayout& layout, const Bits* row, Bits* line, int64_t tap, Span windows) {
   const Axis& x = layout.x;
-  const Span inside = layout.inside(tap);
-  const int64_t begin = row == nullptr ? windows.end : std::clamp(inside.begin, windows.begin, windows.end);
-  const int64_t end = std::clamp(inside.end, begin, windows.end);
-  for (const Span blank : {Span{windows.begin, begin}, Span{end, windows.end}}) {
-    for (int64_t k = 0; k < layout.depth; ++k) {
-      for (int64_t window = blank.begin; window < blank.end; ++window) {
-        line[x.offset(window, tap) + k] = 0;
-      }
-    }
-  }
+  const Span inside = layout.blank_outside(row != nullptr, line, tap, windows);
+  const int64_t begin = inside.begin;
+  const int64_t end = inside.end;
   if (begin == end) {
     return;
   }
@@ -99,6 +78,66 @@ ROI_OPS_INLINE void transpose_line(Axis x, const Bits* row, Bits* line) {
   });
 }
 
+// Writes over the zeros that copy_line left for the padding of a row.
+template <class Bits>
+ROI_OPS_INLINE void copy_padding(const LineLayout& layout, const AxisPadding<int64_t>& padding,
+                                 const std::vector<TapRun<int64_t>>& overhangs, const Bits* row, Bits* line) {
+  const Axis& x = layout.x;
+  for (const TapRun<int64_t>& taps : overhangs) {
+    for (int64_t tap = taps.tap; tap < taps.tap + taps.count; ++tap) {
+      const Bits* from = row + padding.source(x, x.pixel(taps.window, tap)) * layout.depth;
+      Bits* to = line + x.offset(taps.window, tap);
+      *to = *from;
+      if (layout.depth > 1) {
+        std::copy_n(from, layout.depth, to);
+      }
+    }
+  }
+}
+
+template <class Bits>
+void copy_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
+  struct NoState {};
+  const LineLayout layout(call, plan, {0, call.axes[2].size});
+  const Axis& z = call.axes[0];
+  const Axis& y = call.axes[1];
+  const auto row_at = [&](int64_t plane, int64_t pz, int64_t py) C10_ALWAYS_INLINE_ATTRIBUTE {
+    return static_cast<const Bits*>(call.image) + plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride;
+  };
+  if (call.padding_mode == PaddingMode::Zeros) {
+    return for_each_line<NoState>(call, [&](const Line& line, NoState&) C10_ALWAYS_INLINE_ATTRIBUTE {
+      const Bits* row = z.holds(line.pz) && y.holds(line.py) ? row_at(line.plane, line.pz, line.py) : nullptr;
+      copy_line(layout, row, static_cast<Bits*>(call.windows) + line.offset);
+    });
+  }
+  const WindowPadding<int64_t> padding(call);
+  const AxisPadding<int64_t>& columns = padding.axes[2];
+  std::vector<TapRun<int64_t>> overhangs(columns.windows_before + columns.windows_after);
+  for (size_t k = 0; k < overhangs.size(); ++k) {
+    overhangs[k] = columns.overhang(layout.x, static_cast<int64_t>(k));
+  }
+  for_each_line<NoState>(call, [&](const Line& line, NoState&) C10_ALWAYS_INLINE_ATTRIBUTE {
+    const Bits* row = row_at(line.plane, padding.axes[0].source(z, line.pz), padding.axes[1].source(y, line.py));
+    copy_line(layout, row, static_cast<Bits*>(call.windows) + line.offset);
+    copy_padding(layout, columns, overhangs, row, static_cast<Bits*>(call.windows) + line.offset);
+  });
+}
+
+template <class Bits>
+void copy_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
+  const std::vector<uint32_t> sources = tabulate_sources(call, plan);
+  for_each_row<std::vector<Bits>>(
+      call.planes, 1, 1, call.windows_plane, [&](int64_t plane, int64_t, int64_t, std::vector<Bits>& buffer) {
+        buffer.resize(call.image_plane + 1);
+        std::copy_n(static_cast<const Bits*>(call.image) + plane * call.image_plane, call.image_plane,
+                    buffer.begin() + 1);
+        std::transform(sources.begin(), sources.end(), static_cast<Bits*>(call.windows) + plane * call.windows_plane,
+                       [image = buffer.data()](uint32_t source) { return image[source]; });
+      });
+}
+
+}  // namespace
+
 // Inlined into the loops over rows, it runs out of registers.
 template <class Bits>
 C10_NOINLINE void copy_line(const LineLayout& layout, const Bits* row, Bits* line) {
@@ -119,51 +158,9 @@ C10_NOINLINE void copy_line(const LineLayout& layout, const Bits* row, Bits* lin
   }
 }
 
-template <class Bits>
-void copy_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
-  struct NoState {};
-  const LineLayout layout(call, plan, {0, call.axes[2].size});
-  const Axis& z = call.axes[0];
-  const Axis& y = call.axes[1];
-  const auto copy = [&](int64_t plane, int64_t wz, int64_t wy, int64_t tz, int64_t ty) C10_ALWAYS_INLINE_ATTRIBUTE {
-    const Bits* image = static_cast<const Bits*>(call.image) + plane * call.image_plane;
-    Bits* windows = static_cast<Bits*>(call.windows) + plane * call.windows_plane;
-    const int64_t pz = z.pixel(wz, tz);
-    const int64_t py = y.pixel(wy, ty);
-    const Bits* row = z.holds(pz) && y.holds(py) ? image + pz * z.pixel_stride + py * y.pixel_stride : nullptr;
-    copy_line(layout, row, windows + z.offset(wz, tz) + y.offset(wy, ty));
-  };
-  // Lines go in the order of the result, so that each of its cache lines is filled while it is in cache.
-  const int64_t elements = call.windows_plane / (z.windows * y.windows);
-  if (call.taps_outermost && z.kernel * z.windows == 1) {
-    for_each_row<NoState>(call.planes, y.kernel, y.windows, elements / y.kernel,
-                          [&](int64_t plane, int64_t ty, int64_t wy, NoState&) { copy(plane, 0, wy, 0, ty); });
-    return;
-  }
-  for_each_row<NoState>(call.planes, z.windows, y.windows, elements,
-                        [&](int64_t plane, int64_t wz, int64_t wy, NoState&) {
-                          for (int64_t tz = 0; tz < z.kernel; ++tz) {
-                            for (int64_t ty = 0; ty < y.kernel; ++ty) {
-                              copy(plane, wz, wy, tz, ty);
-                            }
-                          }
-                        });
-}
-
-template <class Bits>
-void copy_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
-  const std::vector<uint32_t> sources = tabulate_sources(call, plan);
-  for_each_row<std::vector<Bits>>(
-      call.planes, 1, 1, call.windows_plane, [&](int64_t plane, int64_t, int64_t, std::vector<Bits>& buffer) {
-        buffer.resize(call.image_plane + 1);
-        std::copy_n(static_cast<const Bits*>(call.image) + plane * call.image_plane, call.image_plane,
-                    buffer.begin() + 1);
-        std::transform(sources.begin(), sources.end(), static_cast<Bits*>(call.windows) + plane * call.windows_plane,
-                       [image = buffer.data()](uint32_t source) { return image[source]; });
-      });
-}
-
-}  // namespace
+template void copy_line(const LineLayout&, const uint16_t*, uint16_t*);
+template void copy_line(const LineLayout&, const uint32_t*, uint32_t*);
+template void copy_line(const LineLayout&, const uint64_t*, uint64_t*);
 
 std::vector<uint32_t> tabulate_sources(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
   std::vector<uint32_t> numbers(call.image_plane);
@@ -177,6 +174,9 @@ std::vector<uint32_t> tabulate_sources(Windows<int64_t> call, const select::CpuW
 }
 
 void unfold(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype) {
+  if (call.mean || call.weight != nullptr) {
+    return unfold_weighted(call, plan, dtype);
+  }
   with_bits_type(c10::elementSize(dtype), [&](auto bits) {
     using Bits = decltype(bits);
     plan.kernel == select::CpuWindowsKernel::Table ? copy_by_table<Bits>(call, plan) : copy_windows<Bits>(call, plan);

@@ -1,28 +1,38 @@
 // Fold on CUDA, as a gather: a thread owns a pixel and adds up the windows on it in a fixed order, with no atomics.
 // All planes have the same geometry, so it works out its offsets once and uses them on several planes.
-#include "common/window_types.h"
 #include "cuda/common/runtime.h"
 #include "cuda/engines.h"
-#include "cuda/windows/indexing.cuh"
+#include "cuda/windows/fold.cuh"
+#include "geometry/window_totals.h"
 
 namespace roi_ops::cuda {
 namespace {
 
-using select::FoldSums;
+struct Unweighted {};
 
-constexpr int kTapsAtOnce = 3;
-
+// Between the weights of neighbouring taps, and of those through which neighbouring windows read a pixel.
 template <class Index>
-struct FoldIndexing {
-  FastDivmod<Index> depth;
-  FastDivmod<Index> sizes[kWindowAxes];
-  PlaneGrid grid;
+struct WeightSteps {
+  Index taps[kWindowAxes];
+  Index covers[kWindowAxes];
+
+  explicit WeightSteps(const Windows<int64_t>& call) {
+    for (int a = 0; a < kWindowAxes; ++a) {
+      taps[a] = static_cast<Index>(weight_stride(call, a));
+      covers[a] = static_cast<Index>(lesser(call.axes[a].tap_step, call.axes[a].kernel)) * taps[a];
+    }
+  }
 };
 
 // A thread adds up several planes at a time, to keep loads in flight.
-template <class S, class Sum, class Index, int FirstAxis, FoldSums Sums, int Planes = planes_at_once(Sums)>
+template <class S, class Index, int FirstAxis, FoldSums Sums, class Weights, int Planes = planes_at_once(Sums)>
 __global__ __launch_bounds__(kWindowThreads) void sum_windows(const __grid_constant__ Windows<Index> call,
-                                                              const __grid_constant__ FoldIndexing<Index> indexing) {
+                                                              const __grid_constant__ FoldIndexing<Index> indexing,
+                                                              const __grid_constant__ Weights weight_steps) {
+  using Sum = FoldSum<S, Sums>;
+  constexpr bool kWeighted = !std::is_same_v<Weights, Unweighted>;
+  // With a weight, the registers that more taps would take are better spent on more threads.
+  constexpr int kTapsAtOnce = kWeighted && Sums == FoldSums::Sparse ? 1 : 3;
   const Index element = static_cast<Index>(piece_of_block(indexing.grid)) * kWindowThreads + threadIdx.x;
   const auto [first_plane, planes] = planes_of_block(indexing.grid, call.planes);
   if constexpr (Sums == FoldSums::Sparse) {
@@ -33,12 +43,16 @@ __global__ __launch_bounds__(kWindowThreads) void sum_windows(const __grid_const
   }
   Index number = element;
   Index first = call.depth == 1 ? 0 : indexing.depth.take(number);
+  Index first_weight = 0;
   Index counts[kWindowAxes] = {1, 1, 1};
 #pragma unroll
   for (int a = kWindowAxes - 1; a >= FirstAxis; --a) {
     const Cover<Index> cover = call.axes[a].cover(a == FirstAxis ? number : indexing.sizes[a].take(number));
     first += call.axes[a].offset(cover.window, cover.tap);
     counts[a] = cover.count;
+    if constexpr (kWeighted) {
+      first_weight += cover.tap * weight_steps.taps[a];
+    }
   }
   const Index steps[kWindowAxes] = {call.axes[0].cover_step(), call.axes[1].cover_step(), call.axes[2].cover_step()};
 
@@ -51,6 +65,7 @@ __global__ __launch_bounds__(kWindowThreads) void sum_windows(const __grid_const
                                   (first_plane + lesser(done + p, planes - 1)) * call.windows_plane + first);
     }
     Sum sums[Planes] = {};
+    Sum total = 0;  // of the weights
 #pragma unroll 1
     for (Index z = 0; z < counts[0]; ++z) {
 #pragma unroll 1
@@ -65,9 +80,30 @@ __global__ __launch_bounds__(kWindowThreads) void sum_windows(const __grid_const
               values[k / Planes][k % Planes] = load_pack<1>(windows[k % Planes] + offset).values[0];
             }
           }
+          if constexpr (kWeighted) {
+            const Index* covers = weight_steps.covers;
+            Compute<S> weights[kTapsAtOnce] = {};
 #pragma unroll
-          for (int k = 0; k < kTapsAtOnce * Planes; ++k) {
-            sums[k % Planes] = added(sums[k % Planes], values[k / Planes][k % Planes]);
+            for (int k = 0; k < kTapsAtOnce; ++k) {
+              if (k == 0 || x + k < counts[2]) {
+                const Index tap = first_weight + z * covers[0] + y * covers[1] + (x + k) * covers[2];
+                weights[k] = __ldg(static_cast<const Compute<S>*>(call.weight) + tap);
+              }
+            }
+#pragma unroll
+            for (int k = 0; k < kTapsAtOnce; ++k) {
+              const Sum weight = weights[k];
+              total += weight;
+#pragma unroll
+              for (int p = 0; p < Planes; ++p) {  // a weight of 0 hides a NaN
+                sums[p] = fma(weight, static_cast<Sum>(weight == 0 ? 0 : widened(values[k][p])), sums[p]);
+              }
+            }
+          } else {
+#pragma unroll
+            for (int k = 0; k < kTapsAtOnce * Planes; ++k) {
+              sums[k % Planes] = added(sums[k % Planes], values[k / Planes][k % Planes]);
+            }
           }
         }
       }
@@ -75,7 +111,11 @@ __global__ __launch_bounds__(kWindowThreads) void sum_windows(const __grid_const
     S* image = static_cast<S*>(call.image) + (first_plane + done) * call.image_plane + element;
 #pragma unroll
     for (int p = 0; p < Planes; ++p, image += call.image_plane) {
-      if constexpr (!std::is_integral_v<S>) {
+      if constexpr (kWeighted) {
+        if (call.mean) {
+          sums[p] = share_of(sums[p], total);
+        }
+      } else if constexpr (!std::is_integral_v<S>) {
         if (call.mean) {
           sums[p] /= static_cast<Sum>(greater<Index>(counts[0] * counts[1] * counts[2], 1));
         }
@@ -87,67 +127,34 @@ __global__ __launch_bounds__(kWindowThreads) void sum_windows(const __grid_const
   }
 }
 
-template <class S>
-__global__ __launch_bounds__(kWindowThreads) void divide_pixels(const __grid_constant__ Windows<int64_t> call,
-                                                                const PlaneGrid grid, S* result) {
-  const int64_t element = int64_t{piece_of_block(grid)} * kWindowThreads + threadIdx.x;
-  if (element >= call.image_plane) {
-    return;
-  }
-  int64_t count = 1;
-  for (const WindowAxis<int64_t>& axis : call.axes) {
-    count *= axis.cover(element / axis.pixel_stride % axis.size).count;
-  }
-  const auto [first_plane, planes] = planes_of_block(grid, call.planes);
-  for (int plane = 0; plane < planes; ++plane) {
-    const int64_t offset = (first_plane + plane) * call.image_plane + element;
-    result[offset] = static_cast<S>(widened(static_cast<const S*>(call.image)[offset]) /
-                                    static_cast<Compute<S>>(greater<int64_t>(count, 1)));
-  }
-}
-
-template <class S, class Index, int FirstAxis, FoldSums Sums, class Sum = WindowSum<S>>
-void launch(const Windows<Index>& call, const PlaneGrid& grid) {
-  FoldIndexing<Index> indexing = {FastDivmod<Index>(call.depth)};
-  for (int a = 0; a < kWindowAxes; ++a) {
-    indexing.sizes[a] = FastDivmod<Index>(call.axes[a].size);
-  }
-  indexing.grid = grid;
-  sum_windows<S, Sum, Index, FirstAxis, Sums><<<grid.blocks, kWindowThreads, 0, current_stream()>>>(call, indexing);
-  check_launch();
-}
-
 }  // namespace
 
 void fold(const Windows<int64_t>& call, const select::CudaFoldPlan& plan, c10::ScalarType dtype) {
+  const bool with_edges = plan.edges.blocks > 0;
+  if (call.padding_mode != PaddingMode::Zeros && !with_edges) {
+    return fold_with_padding(call, plan, dtype);
+  }
   with_summable_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    if constexpr (std::is_same_v<WindowSum<S>, float>) {
-      if (plan.variant == FoldSums::Float64) {
-        return launch<S, int64_t, 0, FoldSums::Float64, double>(call, plan.grid);
-      }
-    }
-    with_indexing(call, plan, [&](const auto& indexed, auto first_axis) {
+    with_fold_variant<S>(call, plan, [&](const auto& indexed, auto first_axis, auto sums) {
       using Index = decltype(indexed.depth);
-      if constexpr (sizeof(Index) == 4) {
-        if (plan.variant == FoldSums::Sparse) {
-          return launch<S, Index, first_axis, FoldSums::Sparse>(indexed, plan.grid);
+      const auto launch = [&](auto weights) {
+        sum_windows<S, Index, decltype(first_axis)::value, decltype(sums)::value>
+            <<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(
+                indexed, FoldIndexing<Index>(indexed, plan.grid), weights);
+        check_launch();
+      };
+      if constexpr (!std::is_integral_v<S>) {
+        if (call.weight != nullptr) {
+          return launch(WeightSteps<Index>(call));
         }
       }
-      if constexpr (sizeof(Index) == 8 || first_axis == 1) {
-        launch<S, Index, first_axis, FoldSums::Dense>(indexed, plan.grid);
-      }
+      launch(Unweighted{});
     });
   });
-}
-
-void normalize(const Windows<int64_t>& call, const select::CudaNormalizePlan& plan, c10::ScalarType dtype,
-               void* result) {
-  with_float_type(dtype, [&](auto stored) {
-    divide_pixels<<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(call, plan.grid,
-                                                                             static_cast<decltype(stored)*>(result));
-    check_launch();
-  });
+  if (with_edges) {
+    fold_edges(call, plan, dtype);
+  }
 }
 
 }  // namespace roi_ops::cuda

@@ -16,6 +16,13 @@ namespace roi_ops::cuda {
 using select::kWindowThreads;
 using select::PlaneGrid;
 
+// That a multiprocessor can hold.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 750
+constexpr int kMostResidentBlocks = 1024 / kWindowThreads;
+#else
+constexpr int kMostResidentBlocks = 1536 / kWindowThreads;
+#endif
+
 // Division by a constant with a multiplication. take() returns the remainder, and leaves the quotient in `number`.
 template <class Index>
 struct FastDivmod {
@@ -31,6 +38,16 @@ struct FastDivmod {
     return split.mod;
   }
 };
+
+// 0 where the total is. In float32 it is within 2 units in the last place, at a third of the cost of a division.
+template <class T>
+__device__ T share_of(T value, T total) {
+  if constexpr (std::is_same_v<T, float>) {
+    return total == 0 ? 0 : __fdividef(value, total);
+  } else {
+    return total == 0 ? 0 : value / total;
+  }
+}
 
 struct PlaneGroup {
   int64_t first;

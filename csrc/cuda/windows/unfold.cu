@@ -7,6 +7,8 @@
 #include "cuda/common/runtime.h"
 #include "cuda/engines.h"
 #include "cuda/windows/indexing.cuh"
+#include "geometry/window_padding.h"
+#include "geometry/window_totals.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -24,15 +26,74 @@ struct UnfoldIndexing {
   PlaneGrid grid;
 };
 
+// A kernel's Options are Plain or WindowPadding, with which it moves bits, or Weighting, for the gradient of a fold.
+struct Plain {};
+
+template <class Index>
+struct Weighting {
+  TotalsAxis<Index> axes[kWindowAxes];
+
+  explicit Weighting(const Windows<int64_t>& call) {
+    const WindowTotals totals(call);
+    for (int a = 0; a < kWindowAxes; ++a) {
+      const TotalsAxis<int64_t>& axis = totals.axes[a];
+      axes[a] = {static_cast<Index>(axis.neighbours), static_cast<Index>(axis.skipped),
+                 static_cast<Index>(axis.padding), static_cast<Index>(axis.pixel_stride),
+                 static_cast<Index>(axis.weight_stride)};
+    }
+  }
+};
+
+// The weight and the total of a tap, with 1 for what the call lacks.
+template <class T>
+struct Share {
+  T weight = 1;
+  T total = 1;
+
+  template <class Index>
+  __device__ void load(const Windows<Index>& call, bool inside, Index weight_offset, Index total_offset) {
+    if (inside && call.weight != nullptr) {
+      weight = __ldg(static_cast<const T*>(call.weight) + weight_offset);
+    }
+    if (inside && call.mean) {
+      total = __ldg(static_cast<const T*>(call.totals) + total_offset);
+    }
+  }
+
+  __device__ T factor() const { return share_of(weight, total); }
+};
+
+template <class S>
+__device__ __forceinline__ S load_element(const S* from) {
+  if constexpr (std::is_class_v<S>) {
+    return load_pack<1>(from).values[0];
+  } else {
+    return __ldg(from);
+  }
+}
+
+// Loading all shares at once would take registers that the loop over planes has no use for. 0 leaves it to the
+// compiler.
+template <class S, class Options>
+constexpr int resident_blocks(int vector) {
+  if (sizeof(S) == 8 || !std::is_same_v<Options, Weighting<int>>) {
+    return 0;
+  }
+  return vector == 1 ? 4 : lesser(5, kMostResidentBlocks);
+}
+
 // A thread writes Vector neighbouring elements at once.
-template <class Bits, class Index, int FirstAxis, int Vector>
-__global__ __launch_bounds__(kWindowThreads) void copy_windows(const __grid_constant__ Windows<Index> call,
-                                                               const __grid_constant__ UnfoldIndexing<Index> indexing) {
+template <class S, class Index, int FirstAxis, int Vector, class Options>
+__global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Vector))) void copy_windows(
+    const __grid_constant__ Windows<Index> call, const __grid_constant__ UnfoldIndexing<Index> indexing,
+    const __grid_constant__ Options options) {
+  constexpr bool kWeighted = std::is_same_v<Options, Weighting<Index>>;
   const Index first = static_cast<Index>(piece_of_block(indexing.grid)) * (kWindowThreads * select::kUnfoldElements);
   const auto [first_plane, planes] = planes_of_block(indexing.grid, call.planes);
-  prefetch_planes<Bits>(indexing.grid, call.image, call.image_plane, {first_plane, planes});
+  prefetch_planes<S>(indexing.grid, call.image, call.image_plane, {first_plane, planes});
   Index sources[select::kUnfoldElements];  // -1 for padding
   Index targets[select::kUnfoldElements];  // -1 past the end
+  Share<Compute<S>> shares[select::kUnfoldElements];
 #pragma unroll
   for (int k = 0; k < select::kUnfoldElements; ++k) {
     Index number = first + (k / Vector * kWindowThreads + threadIdx.x) * Vector + k % Vector;
@@ -47,27 +108,52 @@ __global__ __launch_bounds__(kWindowThreads) void copy_windows(const __grid_cons
     number = number * indexing.group_size + in_group;
     const bool exists = number < indexing.window_count;
     bool inside = exists;
+    Index weight = 0;
+    Index total = 0;
 #pragma unroll
     for (int a = kWindowAxes - 1; a >= FirstAxis; --a) {
       const WindowAxis<Index>& axis = call.axes[a];
       const Index window = a == FirstAxis ? number : indexing.windows[a].take(number);
-      const Index pixel = axis.pixel(exists ? window : 0, taps[a]);
-      inside = inside && axis.holds(pixel);
+      Index pixel = axis.pixel(exists ? window : 0, taps[a]);
+      if constexpr (std::is_same_v<Options, WindowPadding<Index>>) {
+        pixel = options.axes[a].source(axis, pixel);
+      } else {
+        inside = inside && axis.holds(pixel);
+      }
+      if constexpr (kWeighted) {
+        weight += taps[a] * options.axes[a].weight_stride;
+        total += inside ? options.axes[a].offset(axis, window, taps[a]) : 0;
+      }
       source += inside ? pixel * axis.pixel_stride : 0;
       target += exists ? axis.offset(window, taps[a]) : 0;
     }
     sources[k] = inside ? source : -1;
     targets[k] = exists ? target : -1;
+    if constexpr (kWeighted) {
+      shares[k].load(call, inside, weight, total);
+    }
+  }
+  Compute<S> factors[select::kUnfoldElements];
+#pragma unroll
+  for (int k = 0; k < select::kUnfoldElements; ++k) {
+    factors[k] = shares[k].factor();
+    sources[k] = kWeighted && factors[k] == 0 ? -1 : sources[k];  // which hides a NaN
   }
 
-  const Bits* image = static_cast<const Bits*>(call.image) + first_plane * call.image_plane;
-  Bits* windows = static_cast<Bits*>(call.windows) + first_plane * call.windows_plane;
+  const S* image = static_cast<const S*>(call.image) + first_plane * call.image_plane;
+  S* windows = static_cast<S*>(call.windows) + first_plane * call.windows_plane;
 #pragma unroll 1
   for (int plane = 0; plane < planes; ++plane) {
-    Bits values[select::kUnfoldElements];
+    S values[select::kUnfoldElements];
 #pragma unroll
     for (int k = 0; k < select::kUnfoldElements; ++k) {
-      values[k] = sources[k] >= 0 ? __ldg(image + sources[k]) : Bits{};
+      values[k] = sources[k] >= 0 ? load_element(image + sources[k]) : S{};
+    }
+    if constexpr (kWeighted) {
+#pragma unroll
+      for (int k = 0; k < select::kUnfoldElements; ++k) {
+        values[k] = static_cast<S>(widened(values[k]) * factors[k]);
+      }
     }
 #pragma unroll
     for (int k = 0; k < select::kUnfoldElements; k += Vector) {
@@ -82,26 +168,49 @@ __global__ __launch_bounds__(kWindowThreads) void copy_windows(const __grid_cons
 
 // With few planes, nothing repays those offsets. So here a thread takes one window of one plane, and steps through its
 // taps.
-template <class Bits>
-__global__ __launch_bounds__(kWindowThreads) void copy_taps(const __grid_constant__ Windows<int> call, PlaneGrid grid) {
+template <class S, class Options>
+__global__ __launch_bounds__(kWindowThreads) void copy_taps(const __grid_constant__ Windows<int> call, PlaneGrid grid,
+                                                            const __grid_constant__ Options options) {
   constexpr int kTapsAtOnce = 4;
+  constexpr bool kRepeats = std::is_same_v<Options, WindowPadding<int>>;
+  constexpr bool kWeighted = std::is_same_v<Options, Weighting<int>>;
   const WindowAxis<int>& rows = call.axes[1];
   const WindowAxis<int>& columns = call.axes[2];
   const auto window = static_cast<int>(piece_of_block(grid) * kWindowThreads + threadIdx.x);
   const int i = window / columns.windows;
   const int j = window % columns.windows;
   const int64_t plane = planes_of_block(grid, call.planes).first;
-  const Bits* image = static_cast<const Bits*>(call.image) + plane * call.image_plane;
-  Bits* windows = static_cast<Bits*>(call.windows) + plane * call.windows_plane;
+  const S* image = static_cast<const S*>(call.image) + plane * call.image_plane;
+  S* windows = static_cast<S*>(call.windows) + plane * call.windows_plane;
   for (int u = 0; i < rows.windows && u < rows.kernel; ++u) {
-    const int y = rows.pixel(i, u);
+    int y = rows.pixel(i, u);
+    if constexpr (kRepeats) {
+      y = options.axes[1].source(rows, y);
+    }
 #pragma unroll 1
     for (int first = 0; first < columns.kernel; first += kTapsAtOnce) {
-      Bits values[kTapsAtOnce];
+      S values[kTapsAtOnce];
+      Share<Compute<S>> shares[kTapsAtOnce];
 #pragma unroll
       for (int k = 0; k < kTapsAtOnce; ++k) {
-        const int x = columns.pixel(j, lesser(first + k, columns.kernel - 1));
-        values[k] = rows.holds(y) && columns.holds(x) ? __ldg(image + (y * rows.pixel_stride + x)) : Bits{};
+        const int v = lesser(first + k, columns.kernel - 1);
+        const int x = columns.pixel(j, v);
+        if constexpr (kRepeats) {
+          values[k] = load_element(image + (y * rows.pixel_stride + options.axes[2].source(columns, x)));
+        } else {
+          values[k] = rows.holds(y) && columns.holds(x) ? load_element(image + (y * rows.pixel_stride + x)) : S{};
+        }
+        if constexpr (kWeighted) {
+          shares[k].load(call, rows.holds(y) && columns.holds(x), u * columns.kernel + v,
+                         options.axes[1].offset(rows, i, u) + options.axes[2].offset(columns, j, v));
+        }
+      }
+      if constexpr (kWeighted) {
+#pragma unroll
+        for (int k = 0; k < kTapsAtOnce; ++k) {
+          const Compute<S> factor = shares[k].factor();
+          values[k] = static_cast<S>(factor == 0 ? 0 : widened(values[k]) * factor);
+        }
       }
 #pragma unroll
       for (int k = 0; k < kTapsAtOnce && first + k < columns.kernel; ++k) {
@@ -111,8 +220,8 @@ __global__ __launch_bounds__(kWindowThreads) void copy_taps(const __grid_constan
   }
 }
 
-template <class Bits, class Index, int FirstAxis>
-void launch(const Windows<Index>& call, const select::CudaUnfoldPlan& plan) {
+template <class S, int FirstAxis, class Index, class Options>
+void launch(const Windows<Index>& call, const select::CudaUnfoldPlan& plan, const Options& options) {
   UnfoldIndexing<Index> indexing = {FastDivmod<Index>(call.depth), FastDivmod<Index>(plan.group_windows)};
   indexing.group_size = plan.group_windows;
   indexing.window_count = 1;
@@ -122,25 +231,36 @@ void launch(const Windows<Index>& call, const select::CudaUnfoldPlan& plan) {
     indexing.windows[a] = FastDivmod<Index>(call.axes[a].windows);
     indexing.window_count *= call.axes[a].windows;
   }
-  auto* kernel = copy_windows<Bits, Index, FirstAxis, 1>;
+  auto* kernel = copy_windows<S, Index, FirstAxis, 1, Options>;
   if constexpr (sizeof(Index) == 4) {
-    kernel = plan.variant == select::UnfoldStores::Vector ? copy_windows<Bits, Index, FirstAxis, select::kUnfoldVector>
-                                                          : kernel;
+    if (plan.variant == select::UnfoldStores::Taps) {
+      copy_taps<S><<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(call, plan.grid, options);
+      return check_launch();
+    }
+    if (plan.variant == select::UnfoldStores::Vector) {
+      kernel = copy_windows<S, Index, FirstAxis, select::kUnfoldVector, Options>;
+    }
   }
-  kernel<<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(call, indexing);
+  kernel<<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(call, indexing, options);
   check_launch();
 }
 
 }  // namespace
 
 void unfold(const Windows<int64_t>& call, const select::CudaUnfoldPlan& plan, c10::ScalarType dtype) {
-  with_bits_type(c10::elementSize(dtype), [&](auto bits) {
-    if (plan.variant == select::UnfoldStores::Taps) {
-      copy_taps<decltype(bits)><<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(plan.narrow, plan.grid);
-      return check_launch();
+  with_indexing(call, plan, [&](const auto& indexed, auto first_axis) {
+    using Index = decltype(indexed.depth);
+    constexpr int kFirstAxis = decltype(first_axis)::value;
+    if (call.mean || call.weight != nullptr) {
+      return with_float_type(
+          dtype, [&](auto stored) { launch<decltype(stored), kFirstAxis>(indexed, plan, Weighting<Index>(call)); });
     }
-    with_indexing(call, plan, [&](const auto& indexed, auto first_axis) {
-      launch<decltype(bits), decltype(indexed.depth), first_axis>(indexed, plan);
+    with_bits_type(c10::elementSize(dtype), [&](auto bits) {
+      if (call.padding_mode == PaddingMode::Zeros) {
+        launch<decltype(bits), kFirstAxis>(indexed, plan, Plain{});
+      } else {
+        launch<decltype(bits), kFirstAxis>(indexed, plan, WindowPadding<Index>(call));
+      }
     });
   });
 }

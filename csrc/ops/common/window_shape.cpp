@@ -21,6 +21,18 @@ void check_settings(at::IntArrayRef values, std::string_view name, size_t axes, 
   }
 }
 
+PaddingMode padding_mode_of(std::string_view name) {
+  for (const auto& [known, mode] :
+       {std::pair{"zeros", PaddingMode::Zeros}, std::pair{"reflect", PaddingMode::Reflect},
+        std::pair{"replicate", PaddingMode::Replicate}, std::pair{"circular", PaddingMode::Circular}}) {
+    if (name == known) {
+      return mode;
+    }
+  }
+  C10_THROW_ERROR(ValueError,
+                  c10::str("padding_mode must be 'zeros', 'reflect', 'replicate' or 'circular', but is '", name, "'"));
+}
+
 }  // namespace
 
 SymShape spatial_size(const at::Tensor& image, std::string_view layout) {
@@ -41,10 +53,15 @@ WindowShape WindowShape::with_layout(const WindowOptions& options) {
   if (options.padding.has_value()) {
     check_settings(*options.padding, "padding", axes, 0);
   }
+  if (options.padding_after.has_value()) {
+    TORCH_CHECK_VALUE(options.padding.has_value(), "padding_after must be None where padding is, for 'same'");
+    check_settings(*options.padding_after, "padding", axes, 0);
+  }
   uint64_t taps = 0;
   TORCH_CHECK_VALUE(!c10::safe_multiplies_u64(options.kernel_size, &taps) && taps <= kMaxSetting,
                     "kernel_size must have at most ", kMaxSetting, " elements in all, but is ", options.kernel_size);
   WindowShape shape;
+  shape.padding_mode_ = padding_mode_of(options.padding_mode);
   if (layout != "windows") {
     shape.layout_ = layout == "columns" ? Layout::Columns : Layout::Packed;
   }
@@ -52,6 +69,15 @@ WindowShape WindowShape::with_layout(const WindowOptions& options) {
     shape.axes_.push_back({0, 0, 0, options.kernel_size[axis], options.stride[axis], options.dilation[axis]});
   }
   return shape;
+}
+
+void WindowShape::check_padding(const c10::SymInt& padding, const c10::SymInt& size, std::string_view size_name) const {
+  TORCH_CHECK_VALUE(padding_mode_ != PaddingMode::Reflect || holds(padding.sym_lt(size)),
+                    "padding_mode='reflect' needs less padding than the ", size_name,
+                    " has pixels along an axis, but padding is ", padding, " beside ", size);
+  TORCH_CHECK_VALUE(padding_mode_ != PaddingMode::Circular || holds(padding.sym_le(size)),
+                    "padding_mode='circular' needs no more padding than the ", size_name,
+                    " has pixels along an axis, but padding is ", padding, " beside ", size);
 }
 
 void WindowShape::slide(c10::SymIntArrayRef size, std::string_view size_name, const WindowOptions& options) {
@@ -64,14 +90,19 @@ void WindowShape::slide(c10::SymIntArrayRef size, std::string_view size_name, co
     if (!options.padding.has_value()) {
       // As many windows as strides fit; an odd pixel of padding goes at the end.
       axis.windows = (axis.size + (axis.stride - 1)) / axis.stride;
-      axis.padding = ((axis.windows - 1) * axis.stride + span - axis.size).max(0) / 2;
+      const c10::SymInt both = ((axis.windows - 1) * axis.stride + span - axis.size).max(0);
+      axis.padding = both / 2;
+      check_padding(both - axis.padding, axis.size, size_name);
       continue;
     }
-    axis.padding = (*options.padding)[index];
-    const c10::SymInt room = axis.size + axis.padding * 2 - span;
+    const at::IntArrayRef before = *options.padding;
+    const at::IntArrayRef after = options.padding_after.value_or(before);
+    axis.padding = before[index];
+    check_padding(std::max(before[index], after[index]), axis.size, size_name);
+    const c10::SymInt room = axis.size + (before[index] + after[index]) - span;
     TORCH_CHECK_VALUE(holds(room.sym_ge(0)), "the window must fit in the padded ", size_name, ", but kernel_size ",
                       options.kernel_size, " with dilation ", options.dilation, " is larger than ", size,
-                      " with padding ", *options.padding);
+                      " with padding ", before, before == after ? "" : c10::str(" before and ", after, " after"));
     axis.windows = room / axis.stride + 1;
   }
   // Sizes are multiplied before ATen gets to check them.
@@ -183,6 +214,9 @@ Windows<int64_t> WindowShape::geometry(int64_t parts) const {
   call.planes = images_.expect_int() * (packed ? 1 : channels_.expect_int());
   if (packed) {  // the channels lie between the two axes: they are one more, with windows of one tap
     call.axes[1].size = call.axes[1].windows = channels_.expect_int();
+  }
+  for (const WindowAxis<int64_t>& axis : call.axes) {  // the mode matters only if the padding is read
+    call.padding_mode = axis.padding > 0 || axis.last_position() >= axis.size ? padding_mode_ : call.padding_mode;
   }
   call.taps_outermost = layout_ == Layout::Columns;
   call.depth = parts * (packed ? kPack : 1);

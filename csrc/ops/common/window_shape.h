@@ -17,6 +17,8 @@ struct WindowOptions {
   at::IntArrayRef stride;
   at::IntArrayRef dilation;
   std::string_view layout;
+  at::OptionalIntArrayRef padding_after;  // none for as much as before
+  std::string_view padding_mode;
 };
 
 // The sizes of the axes that windows slide along.
@@ -50,10 +52,12 @@ class WindowShape {
   WindowShape() = default;
   static WindowShape with_layout(const WindowOptions& options);
   void slide(c10::SymIntArrayRef size, std::string_view size_name, const WindowOptions& options);
+  void check_padding(const c10::SymInt& padding, const c10::SymInt& size, std::string_view size_name) const;
   size_t axis_count() const { return axes_.size(); }
   int64_t taps() const;
 
   Layout layout_ = Layout::Windows;
+  PaddingMode padding_mode_ = PaddingMode::Zeros;
   c10::SymInt images_ = 1;
   c10::SymInt channels_ = 1;
   c10::SmallVector<Axis, kWindowAxes> axes_;

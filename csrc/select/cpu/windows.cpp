@@ -9,8 +9,9 @@ namespace {
 // Lines whose inner loops are shorter than these spend most of their time on borders.
 constexpr int64_t kMinLineWindows = 16;
 constexpr int64_t kMinWindowTaps = 8;
-constexpr int64_t kMinTablePlanes = 16;         // building the table costs as much as a plane or two
-constexpr int64_t kMaxTableElements = 1 << 15;  // so that the table and a plane stay in cache
+constexpr int64_t kMinTablePlanes = 16;          // building the table costs as much as a plane or two
+constexpr int64_t kMaxTableElements = 1 << 15;   // so that the table and a plane stay in cache
+constexpr int64_t kMaxWeightElements = 1 << 18;  // the same for a table of weights, which is read in order
 
 bool suits_table(const Windows<int64_t>& call) {
   const WindowAxis<int64_t>& x = call.axes[2];
@@ -31,11 +32,13 @@ CpuWindowsPlan lines_or_table(const Windows<int64_t>& call, bool table) {
 }  // namespace
 
 CpuWindowsPlan cpu_unfold(const Windows<int64_t>& call, c10::ScalarType /*dtype*/, const CpuFacts& /*cpu*/) {
-  return lines_or_table(call, suits_table(call));
+  CpuWindowsPlan plan = lines_or_table(call, suits_table(call));
+  plan.tabulates_weights = call.planes >= kMinTablePlanes && call.windows_plane <= kMaxWeightElements;
+  return plan;
 }
 
 CpuWindowsPlan cpu_fold(const Windows<int64_t>& call, c10::ScalarType dtype, const CpuFacts& /*cpu*/) {
-  CpuWindowsPlan plan = lines_or_table(call, suits_table(call) && !call.mean);
+  CpuWindowsPlan plan = lines_or_table(call, suits_table(call));
   // A vector that overlaps the one before would wait for its store.
   const WindowAxis<int64_t>& x = call.axes[2];
   plan.by_window = plan.by_window && std::min(x.kernel, x.stride) * call.depth >= kMinWindowTaps;

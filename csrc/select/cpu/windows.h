@@ -17,7 +17,8 @@ struct CpuWindowsPlan {
   CpuWindowsKernel kernel;
   const char* reason;
   bool serial;
-  bool by_window;  // whether a line goes window by window, rather than tap by tap
+  bool by_window;          // whether a line goes window by window, rather than tap by tap
+  bool tabulates_weights;  // for unfold by lines: whether all planes share a table of each tap's weight over its total
 };
 
 CpuWindowsPlan cpu_unfold(const Windows<int64_t>& call, c10::ScalarType dtype, const CpuFacts& cpu);

@@ -1,6 +1,7 @@
 #include "select/cuda/windows.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "select/long_sums.h"
 
@@ -13,9 +14,8 @@ constexpr int64_t kThreadsPerTap = 128;    // with fewer, threads that step thro
 constexpr int64_t kMaxInt32Value = std::numeric_limits<int>::max() / 2;  // leaves room to add two
 
 // Groups are whole multiples of `unit`, and as large as leaves enough blocks to fill the device.
-PlaneGrid plane_grid(int64_t planes, int64_t pieces, int unit) {
-  const int64_t units =
-      std::clamp<int64_t>(planes * grid_of(pieces) / kEnoughWindowBlocks / unit, 1, kMaxGroupPlanes / unit);
+PlaneGrid plane_grid(int64_t planes, int64_t pieces, int unit, int enough_blocks = kEnoughWindowBlocks) {
+  const int64_t units = std::clamp<int64_t>(planes * grid_of(pieces) / enough_blocks / unit, 1, kMaxGroupPlanes / unit);
   return {grid_of(pieces), static_cast<int>(unit * units), grid_of(ceil_div(planes, unit * units) * pieces)};
 }
 
@@ -34,7 +34,10 @@ WindowIndexing choose_indexing(const Windows<int64_t>& call, Windows<int>& narro
             call.taps_outermost,
             call.mean,
             call.image,
-            call.windows};
+            call.windows,
+            call.padding_mode,
+            call.weight,
+            call.totals};
   for (int a = 0; a < kWindowAxes; ++a) {
     const WindowAxis<int64_t>& axis = call.axes[a];
     narrow.axes[a] = {to_int(axis.size),          to_int(axis.kernel),    to_int(axis.stride),
@@ -64,7 +67,9 @@ CudaUnfoldPlan cuda_unfold(const Windows<int64_t>& call, c10::ScalarType /*dtype
   }
   plan.group_windows = call.taps_outermost ? static_cast<int>(std::min<int64_t>(windows, kWindowThreads)) : 1;
   const int64_t elements = ceil_div<int64_t>(windows, plan.group_windows) * plan.group_windows * taps * call.depth;
-  plan.grid = plane_grid(call.planes, ceil_div<int64_t>(elements, kWindowThreads * kUnfoldElements), 1);
+  // Finding weights and totals adds half to a thread's index arithmetic, so more planes share it.
+  const int blocks = call.mean || call.weight != nullptr ? kEnoughWindowBlocks / 2 : kEnoughWindowBlocks;
+  plan.grid = plane_grid(call.planes, ceil_div<int64_t>(elements, kWindowThreads * kUnfoldElements), 1, blocks);
   const bool by_taps = plan.indexing == WindowIndexing::Int32In2d && call.taps_outermost && call.depth == 1 &&
                        (call.planes == 1 || plan.grid.planes_per_group == 1) && windows >= kWindowThreads &&
                        call.planes * windows >= std::min(kThreadsPerTap * taps, kResidentThreads);
@@ -89,7 +94,19 @@ CudaUnfoldPlan cuda_unfold(const Windows<int64_t>& call, c10::ScalarType /*dtype
   return plan;
 }
 
-CudaFoldPlan cuda_fold(const Windows<int64_t>& call, c10::ScalarType dtype, const CudaFacts& /*device*/) {
+CudaFoldPlan cuda_fold(const Windows<int64_t>& call, c10::ScalarType dtype, const CudaFacts& device) {
+  if (call.padding_mode == PaddingMode::Replicate && has_long_sums(call, c10::kFloat)) {
+    Windows<int64_t> inner = call;
+    inner.padding_mode = PaddingMode::Zeros;
+    CudaFoldPlan plan = cuda_fold(inner, dtype, device);
+    const WindowPadding<int64_t> padding(call);
+    const int64_t warps =
+        std::accumulate(std::begin(padding.edge_elements), std::end(padding.edge_elements), int64_t{0});
+    const unsigned pieces = grid_of(ceil_div<int64_t>(warps, kWindowThreads / kWarp));
+    plan.edges = {pieces, 1, grid_of(call.planes * pieces)};
+    plan.reason = "so many taps read a replicated corner that warps sum the edges afterwards";
+    return plan;
+  }
   CudaFoldPlan plan = {};
   plan.indexing = choose_indexing(call, plan.narrow);
   const bool sparse = call.windows_plane <= call.image_plane;
@@ -111,7 +128,11 @@ CudaFoldPlan cuda_fold(const Windows<int64_t>& call, c10::ScalarType dtype, cons
 }
 
 CudaNormalizePlan cuda_normalize(const Windows<int64_t>& call, c10::ScalarType /*dtype*/, const CudaFacts& /*device*/) {
-  return {plane_grid(call.planes, ceil_div<int64_t>(call.image_plane, kWindowThreads), 1), "there is one kernel"};
+  CudaNormalizePlan plan = {};
+  plan.indexing = choose_indexing(call, plan.narrow);
+  plan.reason = "there is one kernel";
+  plan.grid = plane_grid(1, ceil_div<int64_t>(call.image_plane, kWindowThreads), 1);
+  return plan;
 }
 
 }  // namespace roi_ops::select

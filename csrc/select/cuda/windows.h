@@ -53,14 +53,17 @@ struct CudaWindowsPlan {
   Windows<int> narrow;  // the call, for 32-bit indexing
   PlaneGrid grid;
   int group_windows;  // for unfold: windows whose elements are numbered tap by tap, so that writes are coalesced
+  PlaneGrid edges;    // for fold: a warp for each element on a replicated edge, or no blocks if threads sum those too
 };
 
 using CudaUnfoldPlan = CudaWindowsPlan<UnfoldStores>;
 using CudaFoldPlan = CudaWindowsPlan<FoldSums>;
 
 struct CudaNormalizePlan {
-  PlaneGrid grid;
+  WindowIndexing indexing;
   const char* reason;
+  Windows<int> narrow;
+  PlaneGrid grid;
 };
 
 CudaUnfoldPlan cuda_unfold(const Windows<int64_t>& call, c10::ScalarType dtype, const CudaFacts& device);
