@@ -73,6 +73,7 @@ OPERATORS = {
     "scale_pairs": Operator(map_forms.pair_of_scales, SCALE_PAIRS),
     "unfold": Operator(windows.unfold, WINDOWS, layouts=["contiguous"]),
     "sliding_window": Operator(windows.sliding_window, WINDOWS, layouts=["contiguous"]),
+    **{name: Operator(build, windows.PADDED, layouts=["contiguous"]) for name, build in windows.OPTIONS.items()},
     "roi_score_pool": Operator(roi_score_pool.build, SCORES, layouts=["contiguous"]),
     "padded_nms": _on_boxes(nms.padded, NMS, timing=WALL_TIME),
     "nms_rotated": _on_boxes(nms.rotated, ROTATED_NMS, timing=WALL_TIME),

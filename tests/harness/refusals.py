@@ -267,14 +267,17 @@ def bad_rank(argument, *ranks):
 
 TRANSPOSE = [*PLACEMENT, *bad_values("reduce", "max"), *bad_values("output_size", -1)]
 
+PADDING_MODE = [*bad_values("padding_mode", "mirror"), Refusal("padding_mode", "int", 1, TypeError)]
+
 IMAGES2NEIBS = [
     *PLACEMENT,
     *KERNEL,
+    *PADDING_MODE,
     *bad_rank("input", 3, 6),
     Refusal("input", "packed_by_three", lambda input: input.new_zeros(2, 11, 1, 13, 3), mentions="4"),
 ]
-SLIDING_WINDOW = [*PLACEMENT, *KERNEL, *bad_rank("input", 2, 6)]
-UNFOLD = [*PLACEMENT, *KERNEL, *bad_rank("input", 2, 5)]
+SLIDING_WINDOW = [*PLACEMENT, *KERNEL, *PADDING_MODE, *bad_rank("input", 2, 6)]
+UNFOLD = [*PLACEMENT, *KERNEL, *PADDING_MODE, *bad_rank("input", 2, 5)]
 SLIDING_WINDOW_TRANSPOSE = [
     *TRANSPOSE,
     *bad_rank("windows", 2, 5, 10),
@@ -304,6 +307,7 @@ ROI_SCORE_RESHAPE = [
     *bad_values("max_boxes", -2),
     Refusal("scores", "too_few_rows", lambda scores: scores[:7], mentions="7"),
     Refusal("max_boxes", "float", 2.5, TypeError),
+    Refusal("fill_value", "text", "-inf", TypeError),
 ]
 
 

@@ -71,6 +71,7 @@ PAIR = {"spatial_scale": (0.5, 0.25)}
 PAIRS = {"spatial_scales": [(1.0, 0.5), (0.5, 0.5), (0.25, 0.25)]}
 MEGENGINE = {"convention": "megengine"}
 VOLUME = {"size": (4, 5, 6), "kernel_size": (2, 3, 2), "padding": 1, "stride": (1, 2, 1)}
+REFLECTED = {"kernel_size": (3, 2), "padding": ((2, 1), (0, 3)), "stride": (2, 1), "padding_mode": "reflect"}
 
 OPERATORS = [
     region_row("roi_align", samples.roi_align, roi_ops.RoIAlign, refusals.ROI_ALIGN, sampling_ratio=-1),
@@ -120,6 +121,7 @@ OPERATORS = [
         refusals.SLIDING_WINDOW_TRANSPOSE,
     ),
     Operator("unfold", partial(samples.windows, "unfold"), roi_ops.Unfold, refusals.UNFOLD),
+    Operator("unfold_reflect", partial(samples.windows, "unfold", **REFLECTED), roi_ops.Unfold),
     Operator("fold", partial(samples.transposed_windows, "unfold"), roi_ops.Fold, refusals.FOLD),
     Operator("fold_mean_volume", partial(samples.transposed_windows, "unfold", "mean", **VOLUME), roi_ops.Fold),
     Operator("roi_score_pool", samples.roi_score_pool, roi_ops.RoIScorePool, refusals.ROI_SCORE_POOL),

@@ -10,7 +10,7 @@ from .cases import CHANNELS, SEEDS, cases_of
 
 
 @st.composite
-def window_calls(draw, name):
+def window_calls(draw, name, repeats=True):
     axes = 2 if name == "images2neibs" else draw(st.integers(1, 3))
 
     def per_axis_between(least, most):
@@ -20,10 +20,13 @@ def window_calls(draw, name):
     stride, dilation = per_axis_between(1, [9, 4, 3][axes - 1]), per_axis_between(1, 3)
     size, padding = per_axis_between(1, [200, 24, 6][axes - 1]), "same"
     if draw(st.integers(0, 3)) < 3:
-        padding = per_axis_between(0, 3)
+        padding = tuple(zip(per_axis_between(0, 3), per_axis_between(0, 3), strict=True))
         settings = zip(size, kernel_size, dilation, padding, strict=True)
-        size = tuple(max(side, spread * (taps - 1) + 1 - 2 * pad) for side, taps, spread, pad in settings)
+        size = tuple(max(side, spread * (taps - 1) + 1 - sum(pad)) for side, taps, spread, pad in settings)
     options = {"kernel_size": kernel_size, "padding": padding, "stride": stride, "dilation": dilation}
+    if repeats:
+        wraps_once = padding != "same" and all(max(pad) < side for pad, side in zip(padding, size, strict=True))
+        options["padding_mode"] = draw(st.sampled_from(["zeros", "replicate", *["reflect", "circular"] * wraps_once]))
     shape = {"images": draw(st.sampled_from([1, 2, 3, 0])), "channels": draw(CHANNELS), "size": size}
     if name == "images2neibs" and draw(st.booleans()):
         return samples.packed_images2neibs(**shape, **options)
@@ -31,7 +34,7 @@ def window_calls(draw, name):
 
 
 def transposed_window_calls(name):
-    return st.builds(samples.transpose_of, window_calls(name), st.sampled_from(["sum", "mean"]))
+    return st.builds(samples.transpose_of, window_calls(name, repeats=False), st.sampled_from(["sum", "mean"]))
 
 
 @st.composite

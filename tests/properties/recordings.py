@@ -29,6 +29,8 @@ def sample_calls():
     for shape in SHAPES:
         yield from (operator.sample(**shape) for operator in OPERATORS)
         yield samples.deform_ps_roi_pool(**shape, return_counts=True)
+        blend = samples.transposed_windows("unfold", "mean", **shape)
+        yield Call(blend.name, blend.tensors | {"weight": torch.ones(3, 2)}, blend.options)
         yield ForwardCall(**vars(samples.paste_masks(**shape, threshold=0.5)))
         pyramids = [samples.multiscale_roi_align(**shape, mode=mode) for mode in ("avg", "max")]
         for pyramid in (*pyramids, samples.multiscale_roi_align_rotated(**shape)):
