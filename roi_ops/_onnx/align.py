@@ -139,4 +139,4 @@ def roi_align_3d(
     grids, positions = sample_grids(start, extent, output_size, sampling_ratio, rows.pooled)
     # The slices of bins lie one below the other, so that they reduce as those of a map do.
     values = Maps([input], grids.spread(rows.image)).samples(positions).flatten(1, 2)
-    return rows.finish(grids.mean(values)).unflatten(2, output_size[:2])
+    return torch.unflatten(rows.finish(grids.mean(values)), 2, output_size[:2])

@@ -18,7 +18,7 @@ class _Run(NamedTuple):
     """The pixels of each bin along one axis: (K, PH, 1) or (K, 1, PW)."""
 
     first: Tensor
-    count: Tensor
+    length: Tensor
 
     @classmethod
     def between(cls, begin: Tensor, end: Tensor, size: int) -> "_Run":
@@ -28,10 +28,10 @@ class _Run(NamedTuple):
 
 def _pixel_grids(runs: Sequence[_Run]) -> tuple[Grids, Tensor, Tensor, Tensor]:
     """A grid for each box, as large as its largest bin, with each pixel's y and x and whether its bin holds it."""
-    grids = Grids(torch.stack([run.count.amax((1, 2)) for run in runs], 1).long())
+    grids = Grids(torch.stack([run.length.amax((1, 2)) for run in runs], 1).long())
     places = [place[:, None, None] for place in grids.places]
     y, x = (grids.spread(run.first) + place for run, place in zip(runs, places, strict=True))
-    has_y, has_x = (place < grids.spread(run.count.long()) for run, place in zip(runs, places, strict=True))
+    has_y, has_x = (place < grids.spread(run.length.long()) for run, place in zip(runs, places, strict=True))
     return grids, y, x, has_y & has_x
 
 
@@ -61,7 +61,7 @@ def _mmcv_runs(corners: Tensor, scales: Sequence[float], bins: Sequence[int], si
 
 
 def _areas(runs: Sequence[_Run]) -> Tensor:
-    return (runs[0].count * runs[1].count)[:, None]
+    return (runs[0].length * runs[1].length)[:, None]
 
 
 def roi_pool(
