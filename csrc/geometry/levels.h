@@ -4,22 +4,29 @@
 #include <cmath>
 #include <cstddef>
 
+#include "common/portable.h"
+
 namespace roi_ops {
 
+// For a pair of scales it is the level of their geometric mean.
+inline double level_of(PerAxis<double> scale) {
+  return -(std::log2(scale.y) + std::log2(scale.x)) / 2;
+}
+
 // The FPN formula gives a box of side s = sqrt(area) the level floor(canonical_level + log2(s / canonical_size) +
-// 1e-6), and the box goes to the map whose level, -log2(scale), is nearest; the finer one on a tie.
+// 1e-6), and the box goes to the map whose level is nearest; the finer one on a tie.
 //
 // Returns the least side that goes to map `index`: infinity if none does, as for a repeated scale.
-inline double smallest_side(const double* scales, size_t count, size_t index, double canonical_size,
+inline double smallest_side(const double* levels, size_t count, size_t index, double canonical_size,
                             double canonical_level) {
-  const double level = -std::log2(scales[index]);
+  const double level = levels[index];
   double first = -HUGE_VAL;  // of the formula's levels that this map is nearest to
   double last = INFINITY;
   for (size_t other = 0; other < count; ++other) {
-    const double boundary = std::floor((level - std::log2(scales[other])) / 2);
-    if (scales[other] > scales[index]) {
+    const double boundary = std::floor((level + levels[other]) / 2);
+    if (levels[other] < level) {
       first = std::fmax(first, boundary + 1);
-    } else if (scales[other] < scales[index]) {
+    } else if (levels[other] > level) {
       last = std::fmin(last, boundary);
     } else if (other < index) {
       return INFINITY;

@@ -190,17 +190,17 @@ void set_pyramid(Regions& regions, size_t maps, at::ArrayRef<double> scales,
                       count);
   }
   const char* name = maps == 1 ? "spatial_scale" : "spatial_scales";
-  c10::SmallVector<double, kMaxMaps> means;
+  c10::SmallVector<double, kMaxMaps> levels;
   for (size_t index = 0; index < maps; ++index) {
     const PerAxis<double> scale = {checked_positive(scales[index], name), checked_positive(x_scales[index], name)};
     regions.scales.push_back(scale);
-    means.push_back(scale.y == scale.x ? scale.y : std::sqrt(scale.y * scale.x));
+    levels.push_back(level_of(scale));
   }
   checked_positive(canonical_size, "canonical_size");
   regions.smallest_sides.clear();
   for (size_t index = 0; index < maps; ++index) {
     regions.smallest_sides.push_back(
-        smallest_side(means.data(), maps, index, canonical_size, static_cast<double>(canonical_level)));
+        smallest_side(levels.data(), maps, index, canonical_size, static_cast<double>(canonical_level)));
   }
 }
 

@@ -147,8 +147,9 @@ CudaBackwardPlan plan_within(const Pooling& pooling, c10::ScalarType dtype, int6
   plan_schedule(pooling, size, spare_bytes, plan);
 
   const bool short_blocks = pooling.maps[0].pixels.channel == 1 && pooling.bin_count() <= kFewBins;
+  const bool pairs_sooner = short_blocks || pooling.is(BinKind::Rotated);  // whose search costs more
   const bool pairs_slices =
-      (plan.accumulator == Accumulator::Wide && tiles * plan.slices >= kMinPairedWideBlocks / (short_blocks ? 2 : 1)) ||
+      (plan.accumulator == Accumulator::Wide && tiles * plan.slices >= kMinPairedWideBlocks / (pairs_sooner ? 2 : 1)) ||
       (uses_tensor_cores(plan.accumulator) && tiles * shape.warps * plan.slices >= kMinPairedTensorCoreBlocks);
   plan.slicing.per_block = pairs_slices ? 2 : 1;
   plan.blocks = grid_of(int64_t{plan.max_splits} * plan.slices +

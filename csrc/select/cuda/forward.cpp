@@ -15,6 +15,7 @@ constexpr int kEnoughForwardBlocks = 1024;  // about eight for each multiprocess
 constexpr int kTapTableBytes = 16 << 10;
 constexpr int kStagingBytes = 28 << 10;
 constexpr int kMaxPatchRows = 32;  // leaves each tap list about 30 taps of the table
+constexpr int kShortTapList = 4;   // lets a deformable patch hold twice the bins, for 1.2× on Bezier curves
 // Where channels lie apart, short segments load all rows of a plane at once. That hides more latency than long
 // segments save by reusing rows.
 constexpr int kStridedSegments = 4;
@@ -100,7 +101,11 @@ template <class T>
 void tile_rows(const Pooling& pooling, int element_size, ForwardTiling& tiling) {
   const int rows = pooling.sampling.bins.y;
   const int max_segments = kForwardThreads / (tiling.vectors * tiling.patch.x);
-  int64_t max_rows = pooling.is(BinKind::Deformable) ? kMaxPatchRows / tiling.patch.x : kMaxPatchRows;
+  int64_t max_rows = kMaxPatchRows;
+  if (pooling.is(BinKind::Deformable)) {  // where each bin has lists of its own
+    const bool doubles = pooling.bin_count() >= 2 * kMaxPatchRows && wanted_taps(pooling) <= kShortTapList;
+    max_rows = (doubles ? 2 : 1) * kMaxPatchRows / tiling.patch.x;
+  }
   if (tiling.staged) {
     const int bin_bytes = tiling.slice_width * (element_size + (tiling.stages_argmax ? int{sizeof(int)} : 0));
     max_rows = std::min<int64_t>(max_rows, (kStagingBytes / bin_bytes - 1) / tiling.patch.x);

@@ -43,10 +43,12 @@ __device__ float contributions_on_tile(PerAxis<int> bins, const Footprint& footp
   return along_axis(bins.y, footprint.pixels.y, shared.y) * along_axis(bins.x, footprint.pixels.x, shared.x);
 }
 
-// The sum of that over all block tiles.
+// A bound on the sum of that over all block tiles.
 __device__ float contributions_of_box(PerAxis<int> bins, const Footprint& footprint, int tile_width) {
   const auto along_axis = [](int count, Range whole, int side) {
-    return static_cast<float>(whole.empty() ? 0 : count + (whole.end - 1) / side - whole.begin / side + 1);
+    const auto all = static_cast<float>(count);
+    const auto tiles = static_cast<float>(whole.empty() ? 0 : (whole.end - 1) / side - whole.begin / side + 1);
+    return lesser(all + tiles, all * tiles);
   };
   return along_axis(bins.y, footprint.pixels.y, kTileRows) * along_axis(bins.x, footprint.pixels.x, tile_width);
 }
