@@ -15,7 +15,7 @@ constexpr int kEnoughForwardBlocks = 1024;  // about eight for each multiprocess
 constexpr int kTapTableBytes = 16 << 10;
 constexpr int kStagingBytes = 28 << 10;
 constexpr int kMaxPatchRows = 32;  // leaves each tap list about 30 taps of the table
-constexpr int kShortTapList = 4;   // lets a deformable patch hold twice the bins, for 1.2× on Bezier curves
+constexpr int kShortTapList = 8;   // lets a deformable patch hold twice the bins, for 1.15×
 // Where channels lie apart, short segments load all rows of a plane at once. That hides more latency than long
 // segments save by reusing rows.
 constexpr int kStridedSegments = 4;
@@ -103,7 +103,7 @@ void tile_rows(const Pooling& pooling, int element_size, ForwardTiling& tiling) 
   const int max_segments = kForwardThreads / (tiling.vectors * tiling.patch.x);
   int64_t max_rows = kMaxPatchRows;
   if (pooling.is(BinKind::Deformable)) {  // where each bin has lists of its own
-    const bool doubles = pooling.bin_count() >= 2 * kMaxPatchRows && wanted_taps(pooling) <= kShortTapList;
+    const bool doubles = wanted_taps(pooling) <= kShortTapList;
     max_rows = (doubles ? 2 : 1) * kMaxPatchRows / tiling.patch.x;
   }
   if (tiling.staged) {

@@ -78,12 +78,20 @@ __device__ TileTarget<typename Accumulator::Stored> target_of(const Pooling& poo
           packed};
 }
 
+// A warp keeps this in shared memory. In registers it would spill, and each reload would wait behind the stores.
+struct GatherTask {
+  BlockTile block_tile;
+  TileSplit split;
+  int end_channel;
+};
+
 template <class Accumulator, class Bin, class T = typename Accumulator::T>
 __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtOnce) void gather_gradient(
     const __grid_constant__ Pooling pooling, const __grid_constant__ Schedule<T> schedule, select::Slicing slicing,
     bool packed_gradient) {
   __shared__ typename Accumulator::Shared shared;
   __shared__ BoxQueue<T> queues[Accumulator::kTiles];
+  __shared__ GatherTask tasks[Accumulator::kTiles];
 
   // The blocks of split tiles come first, since they have the most work. A block for each tile follows.
   const unsigned split_blocks = schedule.max_splits * schedule.slices;
@@ -117,24 +125,28 @@ __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtO
                      section_at(pooling, section)};
   const int first_slice = (block - section * blocks_per_section) * per_block;
   const int first = tile.section.channels.begin + first_slice * Accumulator::kChannels;
-  const int end = lesser(tile.section.channels.end, first + per_block * Accumulator::kChannels);
+  GatherTask& task = tasks[warp];
+  if (lane_id() == 0) {
+    task = {block_tile, split, lesser(tile.section.channels.end, first + per_block * Accumulator::kChannels)};
+  }
+  __syncwarp();
 
   typename Accumulator::Spill spill;
   Accumulator accumulator(packed_gradient, shared, spill);
   int slice = section * slicing.per_section + first_slice;
 #pragma unroll 1
-  for (int channel = first; channel < end; channel += Accumulator::kChannels, ++slice) {
-    const Range channels = {channel, lesser(channel + Accumulator::kChannels, end)};
-    if (block_tile.box_count == 0) {
+  for (int channel = first; channel < task.end_channel; channel += Accumulator::kChannels, ++slice) {
+    const Range channels = {channel, lesser(channel + Accumulator::kChannels, task.end_channel)};
+    if (task.block_tile.box_count == 0) {
       set_to_zero(accumulator.values);
     } else {
-      if (accumulator.start(channels, end - channel)) {
-        add_bins<Bin>(pooling, schedule, block_tile, tile, split, queues[warp], accumulator);
+      if (accumulator.start(channels, task.end_channel - channel)) {
+        add_bins<Bin>(pooling, schedule, task.block_tile, tile, task.split, queues[warp], accumulator);
       }
       accumulator.finish(pooling);
     }
-    if (block_tile.splits <= 1 || reduce_splits(schedule, block_tile, split.split, slice, accumulator)) {
-      accumulator.write(target_of<Accumulator>(pooling, block_tile, tile, channels));
+    if (task.block_tile.splits <= 1 || reduce_splits(schedule, task.block_tile, task.split.split, slice, accumulator)) {
+      accumulator.write(target_of<Accumulator>(pooling, task.block_tile, tile, channels));
     }
     if constexpr (!Accumulator::kPairsSlices) {
       break;
