@@ -262,7 +262,7 @@ def test_two_processes_end_with_equal_weights(tmp_path):
 
 @pytest.mark.slow
 def test_the_benchmark_times_both_models_on_the_same_work(capsys):
-    benchmark.main(["--device", "cpu", "--size", "64", "96", "--boxes", "4", "--steps", "1"])
+    benchmark.main(["--device", "cpu", "--size", "64", "96", "--boxes", "4", "--steps", "1", "--detections"])
     printed = capsys.readouterr().out
     before, after = (re.search(rf"{name} +\d+\.\d ms.*last loss (\d+\.\d+)", printed) for name in ("before", "after"))
     assert float(after[1]) == pytest.approx(float(before[1]), abs=2e-4)
