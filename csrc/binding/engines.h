@@ -9,7 +9,7 @@
 #include "geometry/paste.h"
 #include "geometry/pooling.h"
 #include "geometry/scores.h"
-#include "geometry/windows.h"
+#include "geometry/windows/windows.h"
 
 namespace roi_ops::engines {
 

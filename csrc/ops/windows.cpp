@@ -8,7 +8,7 @@
 #include "binding/checks.h"
 #include "binding/engines.h"
 #include "binding/linear.h"
-#include "geometry/window_totals.h"
+#include "geometry/windows/totals.h"
 #include "ops/common/window_shape.h"
 #include "ops/common/window_weight.h"
 

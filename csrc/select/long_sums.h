@@ -4,7 +4,7 @@
 #include <c10/core/ScalarType.h>
 
 #include "common/blocked_sum.h"
-#include "geometry/window_padding.h"
+#include "geometry/windows/padding.h"
 
 namespace roi_ops::select {
 

@@ -5,7 +5,7 @@
 #include "common/window_types.h"
 #include "cpu/common/entry_points.h"
 #include "cpu/windows/weights.h"
-#include "geometry/window_padding.h"
+#include "geometry/windows/padding.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {

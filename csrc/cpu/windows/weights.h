@@ -5,7 +5,7 @@
 
 #include "cpu/common/copy.h"
 #include "cpu/windows/lines.h"
-#include "geometry/window_totals.h"
+#include "geometry/windows/totals.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 

@@ -3,7 +3,7 @@
 #include "cuda/common/runtime.h"
 #include "cuda/engines.h"
 #include "cuda/windows/fold.cuh"
-#include "geometry/window_totals.h"
+#include "geometry/windows/totals.h"
 
 namespace roi_ops::cuda {
 namespace {

@@ -2,7 +2,7 @@
 // thread. So after a fold that drops the padding, a warp adds up each pixel of an edge anew.
 #include "cuda/common/runtime.h"
 #include "cuda/windows/fold.cuh"
-#include "geometry/window_padding.h"
+#include "geometry/windows/padding.h"
 
 namespace roi_ops::cuda {
 namespace {

@@ -2,7 +2,7 @@
 // read its copies in the padding.
 #include "cuda/common/runtime.h"
 #include "cuda/windows/fold.cuh"
-#include "geometry/window_padding.h"
+#include "geometry/windows/padding.h"
 
 namespace roi_ops::cuda {
 namespace {

@@ -7,8 +7,8 @@
 #include "cuda/common/runtime.h"
 #include "cuda/engines.h"
 #include "cuda/windows/indexing.cuh"
-#include "geometry/window_padding.h"
-#include "geometry/window_totals.h"
+#include "geometry/windows/padding.h"
+#include "geometry/windows/totals.h"
 
 namespace roi_ops::cuda {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <string_view>
 
-#include "geometry/windows.h"
+#include "geometry/windows/windows.h"
 
 namespace roi_ops {
 

@@ -1,7 +1,7 @@
 // The plans for unfold and fold on the CPU.
 #pragma once
 
-#include "geometry/windows.h"
+#include "geometry/windows/windows.h"
 #include "select/facts.h"
 
 namespace roi_ops::select {

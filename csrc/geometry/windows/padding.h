@@ -1,7 +1,7 @@
 // Padding that repeats pixels: which pixel a position outside the image stands for, and which taps read a pixel so.
 #pragma once
 
-#include "geometry/windows.h"
+#include "geometry/windows/windows.h"
 
 namespace roi_ops {
 

@@ -4,7 +4,7 @@
 // whose middle most windows are left out.
 #pragma once
 
-#include "geometry/windows.h"
+#include "geometry/windows/windows.h"
 
 namespace roi_ops {
 

@@ -87,7 +87,7 @@ struct Windows {
   PaddingMode padding_mode;  // Zeros where there is a mean or a weight
   // These two are in the type of sums, and have the image's depth.
   const void* weight;  // of each tap, or null for 1
-  const void* totals;  // see window_totals.h; unfold needs them for a mean
+  const void* totals;  // see totals.h; unfold needs them for a mean
 };
 
 }  // namespace roi_ops
