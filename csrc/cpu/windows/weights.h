@@ -50,7 +50,9 @@ ROI_OPS_INLINE void divide_run(const From* from, const T* totals, To* to, int64_
       store_lanes(to + k, (load_lanes(from + k) / total) & (total != Vec<T>(0)));
     }
   }
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
   for (; k < count; ++k) {
     to[k] = converted<To>(zero_unless(totals[k] != 0, static_cast<Compute<From>>(from[k]) / totals[k]));
   }
