@@ -20,7 +20,8 @@ def named_padding(padding: str, axes: int) -> list[int] | None:
 
 
 def _is_sequence(value: object) -> bool:
-    return isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
+    # The compiler of torch 2.11 cannot look for an attribute of a symbolic int.
+    return not isinstance(value, int) and (isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0)
 
 
 def padding_pairs(padding: Any) -> tuple[list[int], list[int]] | None:

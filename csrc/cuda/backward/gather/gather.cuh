@@ -78,20 +78,20 @@ __device__ TileTarget<typename Accumulator::Stored> target_of(const Pooling& poo
           packed};
 }
 
-// A warp keeps this in shared memory. In registers it would spill, and each reload would wait behind the stores.
 struct GatherTask {
   BlockTile block_tile;
   TileSplit split;
   int end_channel;
 };
 
-template <class Accumulator, class Bin, class T = typename Accumulator::T>
+// With SharedTask a warp keeps its task in shared memory. That stops the wide averages from spilling, whose reloads
+// would wait behind the stores. The other kernels spill more with it.
+template <class Accumulator, class Bin, bool SharedTask, class T = typename Accumulator::T>
 __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtOnce) void gather_gradient(
     const __grid_constant__ Pooling pooling, const __grid_constant__ Schedule<T> schedule, select::Slicing slicing,
     bool packed_gradient) {
   __shared__ typename Accumulator::Shared shared;
   __shared__ BoxQueue<T> queues[Accumulator::kTiles];
-  __shared__ GatherTask tasks[Accumulator::kTiles];
 
   // The blocks of split tiles come first, since they have the most work. A block for each tile follows.
   const unsigned split_blocks = schedule.max_splits * schedule.slices;
@@ -125,11 +125,17 @@ __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtO
                      section_at(pooling, section)};
   const int first_slice = (block - section * blocks_per_section) * per_block;
   const int first = tile.section.channels.begin + first_slice * Accumulator::kChannels;
-  GatherTask& task = tasks[warp];
-  if (lane_id() == 0) {
-    task = {block_tile, split, lesser(tile.section.channels.end, first + per_block * Accumulator::kChannels)};
+  const GatherTask own = {block_tile, split,
+                          lesser(tile.section.channels.end, first + per_block * Accumulator::kChannels)};
+  __shared__ GatherTask stored;
+  if constexpr (SharedTask) {
+    static_assert(Accumulator::kTiles == 1);
+    if (lane_id() == 0) {
+      stored = own;
+    }
+    __syncwarp();
   }
-  __syncwarp();
+  const GatherTask& task = SharedTask ? stored : own;
 
   typename Accumulator::Spill spill;
   Accumulator accumulator(packed_gradient, shared, spill);
@@ -161,6 +167,7 @@ void gather(const Pooling& whole, const select::CudaBackwardPlan& plan) {
   constexpr select::AccumulatorShape kShape = shape_of(Kind, sizeof(S));
   static_assert(kShape.warps == Accumulator::kTiles && kShape.channels == Accumulator::kChannels &&
                 kShape.lane_sums() == Accumulator::kValues && kShape.lane_channels % Accumulator::kLaneChannels == 0);
+  constexpr bool kSharedTask = Kind == select::Accumulator::Wide && !Accumulator::kMax;
   Schedule<typename Accumulator::T> schedule;
   const auto memory = make_schedule(whole, plan, schedule);
   const bool follows_schedule = schedule.exists();
@@ -175,8 +182,8 @@ void gather(const Pooling& whole, const select::CudaBackwardPlan& plan) {
     const bool packed_gradient = pooling.class_channels() % kShape.lane_channels == 0 &&
                                  holds_packs(pooling.pooled, kShape.lane_channels, sizeof(S)) &&
                                  (!Accumulator::kMax || holds_packs(pooling.argmax, kShape.lane_channels, sizeof(int)));
-    launch_dependent<gather_gradient<Accumulator, Bin>>(follows_schedule, plan.blocks, kShape.warps * kWarp, pooling,
-                                                        schedule, plan.slicing, packed_gradient);
+    launch_dependent<gather_gradient<Accumulator, Bin, kSharedTask>>(
+        follows_schedule, plan.blocks, kShape.warps * kWarp, pooling, schedule, plan.slicing, packed_gradient);
   }
 }
 
