@@ -90,21 +90,20 @@ struct WideAccumulator {
     if (channel < channels.end && packed) {
       const S* gradient = opaque_pointer(static_cast<const S*>(pooling.pooled.data) + channel);
       const int* argmax = static_cast<const int*>(pooling.argmax.data) + channel;
-      // A load from shared memory would wait for the copies before it, so all offsets come first.
-      int64_t offsets[kBatch][2];
+      // A load from shared memory would wait for the copies before it, so offsets come first where registers allow.
+      int64_t offsets[kBatch];
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) {
-        if (k == 0 || k < count) {
-          offsets[k][0] = contributions[k].offset;
-          offsets[k][1] = argmax_offset(contributions[k]);
+        if (!kMax && (k == 0 || k < count)) {
+          offsets[k] = contributions[k].offset;
         }
       }
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) {
         if (k == 0 || k < count) {
-          fetch_pack(incoming[k].gradient[lane_id()], gradient + offsets[k][0]);
+          fetch_pack(incoming[k].gradient[lane_id()], gradient + (kMax ? contributions[k].offset : offsets[k]));
           if constexpr (kMax) {
-            fetch_pack(incoming[k].argmax[lane_id()], argmax + offsets[k][1]);
+            fetch_pack(incoming[k].argmax[lane_id()], argmax + argmax_offset(contributions[k]));
           }
         }
       }
