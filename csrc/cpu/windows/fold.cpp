@@ -46,6 +46,19 @@ ROI_OPS_INLINE void add_run(const S* __restrict from, FromStep from_step, Sum* _
   }
 }
 
+// Each tap is a stream of its own, and a large window has more than the processor follows by itself.
+template <class S>
+ROI_OPS_INLINE void prefetch_ahead(const S* run, int64_t count) {
+  constexpr uintptr_t kLineBytes = 64;
+  constexpr uintptr_t kBytesAhead = 1024;
+  const uintptr_t bytes = std::min<uintptr_t>(count * sizeof(S), kBytesAhead);
+  const uintptr_t end = reinterpret_cast<uintptr_t>(run + count) + kBytesAhead;
+  for (uintptr_t address = end - bytes; address < end; address += kLineBytes) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the tensor
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  }
+}
+
 // Calls `body` with the weight of an element of a line's taps, unless that is 0.
 template <class Weights, class Body>
 ROI_OPS_INLINE void with_weight(Weights weights, int64_t element, const Body& body) {
@@ -97,6 +110,7 @@ void add_line(const LineLayout& layout, const S* line, Sum* sums, Weights weight
       Sum* to = sums + x.pixel(begin, tap) * depth;
       with_weight(weights, tap * depth, [&](auto weight) C10_ALWAYS_INLINE_ATTRIBUTE {
         if (x.stride == 1 && x.window_stride == depth) {
+          prefetch_ahead(from, count * depth);
           add_run(from, kOne, to, kOne, count * depth, weight);
         } else if (x.stride == 1 && depth == 1) {
           add_run(from, x.window_stride, to, kOne, count, weight);
