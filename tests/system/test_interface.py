@@ -16,7 +16,8 @@ import torch
 import roi_ops
 
 PINNED = Path(__file__).parents[1] / "data/interface.txt"
-NAMESPACES = ["roi_ops", *(f"roi_ops.compat.{name}" for name in ("detectron2", "megengine", "mmcv", "torchvision"))]
+LIBRARIES = ("detectron2", "megengine", "mmcv", "mmdet", "mmrotate", "torchvision")
+NAMESPACES = ["roi_ops", *(f"roi_ops.compat.{name}" for name in LIBRARIES)]
 
 
 def without_annotations(function):
