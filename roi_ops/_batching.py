@@ -132,6 +132,16 @@ def _by_images(call: _Call) -> tuple[Any, Any]:
     return call.unfolded(call.run())
 
 
+def _windows(call: _Call) -> tuple[Any, Any]:
+    """All images of a call share its weight, so a batch of weights takes a call for each."""
+    if call.values.get("weight") is None or not call.is_batched("weight"):
+        return _by_images(call)
+    input, *settings, _ = call.values.values()
+    inputs = call.stacked("input") if call.is_batched("input") else [input] * call.size
+    pairs = zip(inputs, call.stacked("weight"), strict=True)
+    return torch.stack([call.operator(input, *settings, weight) for input, weight in pairs]), 0
+
+
 def _score_slots(call: _Call) -> tuple[Tensor, int]:
     images = call.values["num_images"]
     places = images * call.values["max_boxes"]
@@ -197,7 +207,8 @@ def _register(rule: Callable[[_Call], tuple[Any, Any]], *names: str) -> None:
 _register(_pool, *_REGION_OPERATORS, *(f"{name}_{kind}" for name in _PARAMETERS for kind in ("backward", "tangent")))
 _register(_pool, "roi_align_values", "roi_pool_values")
 _register(_pool_transposed, *(f"{name}_backward" for name in _REGION_OPERATORS))
-_register(_by_images, "windows", "windows_transpose", "roi_score_pool")
+_register(_by_images, "roi_score_pool")
+_register(_windows, "windows", "windows_transpose")
 _register(_score_slots, "roi_score_slots")
 _register(_by_rows, "paste_masks", "paste_masks_backward")
 _register(_by_rows, *(f"align_orientations{kind}" for kind in ("", "_backward", "_boxes_backward", "_boxes_tangent")))

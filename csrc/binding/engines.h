@@ -29,7 +29,7 @@ void turn_channels(const Caller& caller, const TurnCall& call);
 
 void unfold(const Caller& caller, const Windows<int64_t>& call);
 void fold(const Caller& caller, const Windows<int64_t>& call);
-// Divides each pixel of the image by the number of windows that read it. The result may be the image itself.
+// Fills the table of a mean's total weights. `call` is WindowTotals::table.
 void normalize(const Caller& caller, const Windows<int64_t>& call, void* result);
 
 void sum_scores(const Caller& caller, const ScoreSums& sums);

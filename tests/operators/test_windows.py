@@ -463,6 +463,10 @@ def test_weights_under_torch_func(device, name):
         assert_close(jacobian(function, 1)(windows, weight), expected)
     batch = torch.stack([windows, -windows])
     assert_identical(torch.vmap(function, (0, None))(batch, weight), torch.stack([function(x, weight) for x in batch]))
+    batch = torch.stack([weight, weight.flip(0)])
+    assert_identical(
+        torch.vmap(function, (None, 0))(windows, batch), torch.stack([function(windows, w) for w in batch])
+    )
 
 
 @pytest.mark.slow

@@ -41,9 +41,9 @@ def interface():
 
 
 def earlier_forms(line):
-    """A signature may have gained keywords with defaults at its end, and a schema arguments with defaults."""
+    """A signature may have gained parameters with defaults at its end, and a schema arguments with defaults."""
     yield line
-    while re.match(r"roi_ops\.[^(]*\(.*\*, ", line) and (last := re.search(r"(, \*)?, \w+=[^,]*\)$", line)):
+    while re.match(r"roi_ops\.[^(]*\(", line) and (last := re.search(r"(, \*)?, \w+=[^,]*\)$", line)):
         line = f"{line[: last.start()]})"
         yield line
     while line.startswith("roi_ops::") and (last := re.search(r", [^,=]+=[^,]*(\) -> .*)$", line)):
