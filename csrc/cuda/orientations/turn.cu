@@ -31,7 +31,7 @@ __device__ __forceinline__ void for_each_turned(const TurnCall& call, const Turn
 #pragma unroll
   for (int k = 0; k < kAtOnce; ++k) {
     if (k * kThreads < left) {
-      visit(start + k * kThreads, turn.weights[0] * sources[k][0][0] + turn.weights[1] * sources[k][1][0]);
+      visit(start + int64_t{k} * kThreads, turn.weights[0] * sources[k][0][0] + turn.weights[1] * sources[k][1][0]);
     }
   }
 }

@@ -75,8 +75,7 @@ struct SampledWeights {
     float weight[1];
     // A short range skips the search in mean_weights, which the guess has made needless.
     ROI_OPS_RARELY(samples.on_map.size() > kSamplesInBlock)
-        ? own.mean_weights(samples, weight)
-        : own.axis_weights(samples, samples.on_map, samples.scale, weight);
+    ? own.mean_weights(samples, weight) : own.axis_weights(samples, samples.on_map, samples.scale, weight);
     return weight[0];
   }
 };
