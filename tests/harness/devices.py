@@ -72,6 +72,9 @@ def with_scratch_bytes(function, device):
     with steady_resident_memory():
         LIBC.malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        mapped = resident_bytes("RssFile")
         result = function()
         LIBC.malloc_trim(0)
-        return result, resident_bytes("VmHWM") - resident_bytes("VmRSS")
+        # Pages of libraries that the system reclaims meanwhile are not scratch.
+        reclaimed = max(mapped - resident_bytes("RssFile"), 0)
+        return result, resident_bytes("VmHWM") - resident_bytes("VmRSS") - reclaimed
