@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import comparison
+import detections
 import scenes
 import torch
 from backbone import CHANNELS, Backbone
@@ -54,6 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     boxes = scenes.place_boxes(photo)
     strips = scenes.roi_align(photo, pyramid, boxes)
     with torch.no_grad():
+        strips += detections.suppress_and_paste(photo, boxes)
         strips += [scenes.deformable(photo, boxes), scenes.score_pool(photo, boxes), scenes.windows(photo)]
     try:
         save_sheet(strips, options.output)

@@ -1,7 +1,8 @@
 """Lays titled strips of pictures out on one sheet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 
 import torch
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 BOX_COLOURS = ("#ff3b30", "#ffcc00", "#34c759", "#00c7ff", "#d070ff", "#ff8ab4")
+_CANDIDATE_COLOUR = "#00ffd0"
 # In inches.
 _WIDTH = 12.0
 _GAP = 0.12
@@ -24,6 +26,7 @@ class Panel:
     caption: str = ""
     boxes: torch.Tensor | None = None  # (K, 4) in these pixels, outlined in BOX_COLOURS
     frame: str | None = None  # a colour
+    candidates: torch.Tensor | None = None  # (K, 4) too, outlined thinly in one colour
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ class Strip:
         return _TITLE + self.panel_height + (_CAPTION if any(panel.caption for panel in self.panels) else 0)
 
 
+def _outline(axes: Axes, boxes: torch.Tensor, colours: Iterable[str], width: float) -> None:
+    for (x1, y1, x2, y2), colour in zip(boxes.tolist(), colours, strict=False):
+        axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, edgecolor=colour, linewidth=width))
+
+
 def _draw_panel(axes: Axes, panel: Panel) -> None:
     pixels = panel.pixels.detach().cpu()
     extent = (0, pixels.shape[-1], pixels.shape[-2], 0)
@@ -53,8 +61,9 @@ def _draw_panel(axes: Axes, panel: Panel) -> None:
         brightest = float(pixels.quantile(0.998)) or 1.0  # a few outliers would leave the rest black
         axes.imshow(pixels.numpy(), extent=extent, cmap="inferno", vmin=0, vmax=brightest)
     if panel.boxes is not None:
-        for (x1, y1, x2, y2), colour in zip(panel.boxes.tolist(), BOX_COLOURS, strict=False):
-            axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, edgecolor=colour, linewidth=1.6))
+        _outline(axes, panel.boxes, BOX_COLOURS, 1.6)
+    if panel.candidates is not None:
+        _outline(axes, panel.candidates, repeat(_CANDIDATE_COLOUR), 0.6)
     axes.set(xticks=[], yticks=[])
     axes.set_xlabel(panel.caption, fontsize=9, color="0.25")
     axes.spines[:].set(visible=panel.frame is not None, edgecolor=panel.frame, linewidth=3)

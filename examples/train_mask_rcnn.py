@@ -63,7 +63,7 @@ def build_model(size: int) -> nn.Module:
     )
     # The whole switch: the model's modules, and the function that crops its mask targets.
     roi_ops.accelerate(model)
-    roi_heads.roi_align = roi_ops.compat.torchvision.roi_align
+    roi_heads.project_masks_on_boxes = roi_ops.compat.torchvision.project_masks_on_boxes
     return model
 
 

@@ -229,7 +229,7 @@ def test_the_example_runs(device, capsys, caplog):
     assert re.search(r"Mean loss: \d+\.\d+ in the first quarter of the steps, \d+\.\d+ in the last", printed.out)
     assert "2/2" in printed.err
     assert "swapped model.roi_heads.mask_roi_pool" in caplog.text
-    assert roi_heads.roi_align is ours.roi_align
+    assert roi_heads.project_masks_on_boxes is ours.project_masks_on_boxes
     assert all(parameter.isfinite().all() for parameter in model.parameters())
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import ExifTags, Image
+from torchvision.ops import box_iou
 
 
 @pytest.fixture
@@ -41,6 +42,17 @@ def test_the_demo_saves_a_picture_and_agrees_with_torchvision(own_size, example,
     assert re.search(r"speed-up: \d+\.\dx", printed)
     with Image.open(tmp_path / "demo.png") as sheet:
         assert np.asarray(sheet.convert("L")).std() > 30
+
+
+def test_the_demo_keeps_one_candidate_for_each_box_and_pastes_its_mask_there(example):
+    photo = torch.zeros(1, 3, 200, 300)
+    boxes = example("scenes").place_boxes(photo)
+    candidates, kept, pasted = example("detections").suppress_and_paste(photo, boxes)[0].panels
+    assert len(candidates.candidates) > len(kept.boxes) == len(boxes)
+    assert box_iou(kept.boxes, boxes).diagonal().min() > 0.7
+    x, y = ((kept.boxes[:, :2] + kept.boxes[:, 2:]) / 2).long().T
+    assert pasted.pixels[:, y, x].any(0).all()
+    assert not pasted.pixels[:, :60, :60].any()  # no box reaches this corner
 
 
 @pytest.mark.parametrize(
