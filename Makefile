@@ -58,7 +58,7 @@ $(VENV)/.tools:
 	$(RUN) -m pip install $(TORCH) 'setuptools>=77' ninja numpy
 	touch $@
 
-$(VENV)/.built: $(VENV)/.tools setup.py pyproject.toml $(NATIVE)
+$(VENV)/.built: $(VENV)/.tools setup.py $(wildcard build_support/*.py) pyproject.toml $(NATIVE)
 	$(RUN) -m pip install --no-build-isolation -e '.[test]'
 	touch $@
 

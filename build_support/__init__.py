@@ -1,0 +1,1 @@
+"""The parts of setup.py. They are not installed."""
