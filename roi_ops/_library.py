@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ _COMMIT = re.compile(r"[0-9a-f]{7,}")
 
 
 def _source() -> list[str]:
-    """The arguments with which pip finds this package's source again."""
+    """The arguments with which an installer finds this package's source again."""
     if (_PACKAGE.parent / "csrc").is_dir() and (_PACKAGE.parent / "setup.py").is_file():
         return ["-e", str(_PACKAGE.parent)]
     try:
@@ -33,11 +34,21 @@ def _source() -> list[str]:
     return ["PATH_TO_THE_ROI_OPS_SOURCE"]
 
 
-def _refusal(cause: str) -> ImportError:
+def _rebuild_commands() -> list[list[str]]:
+    tools = ["setuptools>=77", "ninja"]
+    build = ["--no-build-isolation", "--no-deps", "--no-cache-dir", "--force-reinstall", *_source()]
     pip = [sys.executable, "-m", "pip", "install"]
-    build = [*pip, "--no-build-isolation", "--no-deps", "--no-cache-dir", "--force-reinstall", *_source()]
-    tools = [*pip, "setuptools>=77", "ninja"]
-    return ImportError(f"{cause}. Build it for this torch with:\n  {shlex.join(tools)}\n  {shlex.join(build)}")
+    if list(importlib.metadata.distributions(name="pip")):
+        return [pip + tools, pip + build]
+    if shutil.which("uv"):
+        uv = ["uv", "pip", "install", "--python", sys.executable]
+        return [uv + tools, [*uv, "--no-config", *build]]  # a project's match-runtime fails under --no-deps
+    return [[sys.executable, "-m", "ensurepip"], pip + tools, pip + build]
+
+
+def _refusal(cause: str) -> ImportError:
+    lines = [f"{cause}. Build it for this torch with:", *map(shlex.join, _rebuild_commands())]
+    return ImportError("\n  ".join(lines))
 
 
 def _other_torch(facts: dict[str, Any]) -> tuple[str, str] | None:

@@ -9,8 +9,9 @@ namespace roi_ops {
 void refuse_cuda(const c10::OperatorHandle& op, torch::jit::Stack* /*stack*/) {
   TORCH_CHECK(
       false, op.schema().name(),
-      " got a CUDA tensor, but this build of roi_ops is CPU-only. Install the CUDA toolkit of the major version "
-      "in torch.version.cuda, then run this in the roi_ops source folder:\n"
+      " got a CUDA tensor, but this build of roi_ops is CPU-only. For an NVIDIA GPU, install the CUDA toolkit of the "
+      "major version in torch.version.cuda, then run this in the roi_ops source folder (with uv, write \"uv pip\" for "
+      "\"python -m pip\"):\n"
       "  FORCE_CUDA=1 python -m pip install --no-build-isolation --no-deps --no-cache-dir --force-reinstall .");
 }
 

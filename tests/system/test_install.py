@@ -43,8 +43,30 @@ def import_error_of_copy(folder, facts):
 def test_an_unusable_build_names_the_command_that_mends_it(tmp_path, facts, cause):
     message = import_error_of_copy(tmp_path, facts)
     assert cause in message
-    assert f"{sys.executable} -m pip install --no-build-isolation --no-deps" in message
+    assert "--no-build-isolation --no-deps" in message
     assert message.strip().endswith(f"-e {tmp_path}")
+
+
+@pytest.mark.parametrize(
+    ("has_pip", "has_uv", "first", "install"),
+    [
+        (True, True, [], "{python} -m pip install"),
+        (False, True, [], "uv pip install --python {python}"),
+        (False, False, ["{python} -m ensurepip"], "{python} -m pip install"),
+    ],
+    ids=["pip", "uv", "neither"],
+)
+def test_the_command_uses_an_installer_that_is_there(has_pip, has_uv, first, install, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    monkeypatch.setenv("PATH", str(tmp_path))
+    if has_pip:
+        (tmp_path / "pip-25.0.dist-info").mkdir()
+    if has_uv:
+        (tmp_path / "uv").touch(0o755)
+    commands = _library._refusal("").msg.replace(sys.executable, "{python}").split("\n  ")[1:]
+    assert commands[:-1] == [*first, f"{install} 'setuptools>=77' ninja"]
+    assert commands[-1].startswith(install)
+    assert " --no-build-isolation --no-deps --no-cache-dir --force-reinstall " in commands[-1]
 
 
 ONE, ANOTHER = "a" * 40, "b" * 40
