@@ -107,13 +107,11 @@ def test_each_cell(name, column, probe):
 class TestOnnx:
     pytestmark = exports
 
-    def test_every_operator_exports_with_static_shapes(self):
-        def case(function, position):
-            return lambda *arguments: flatten([function(*arguments[position])])[0]
-
-        calls = {name: operator_named(name).sample() for name in documented()}
-        functions, arguments = zip(*(as_function_of(call, list(call.tensors)) for call in calls.values()), strict=True)
-        cases = Cases(dict(zip(calls, map(case, functions, range(len(calls))), strict=True)), arguments, None)
+    @pytest.mark.parametrize("name", documented())
+    def test_every_operator_exports_with_static_shapes(self, name):
+        call = operator_named(name).sample()
+        function, arguments = as_function_of(call, list(call.tensors))
+        cases = Cases({name: lambda *tensors: flatten([function(*tensors)])[0]}, arguments, None)
         cases.check(lambda actual, expected, name: assert_close(actual, expected, name, sum_error=5e-6), *arguments)
 
     def test_every_cell_is_ticked(self):
