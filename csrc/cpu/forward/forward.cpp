@@ -65,7 +65,9 @@ void pool_patch(const BoxVisit<S, T>& visit, const BoxTaps<T>& taps, PerAxis<Ran
                 Block<LaneInt<T>> all_argmax) {
   const Pooling& pooling = visit.pooling;
   if (pooling.averages() && !pooling.is(BinKind::Rotated) && !taps.streamed()) {
-    return average_patch<Map>(visit, taps, patch, all_pooled);
+    return std::is_same_v<Map, GatheredMap<S>> && visit.slice.channels.size() == 1
+               ? average_patch<OneChannelMap<S>>(visit, taps, patch, all_pooled)
+               : average_patch<Map>(visit, taps, patch, all_pooled);
   }
   const Map map(visit.map, visit.slice.channels.size());
   const int lanes = Map::lanes(visit.slice.channels.size());

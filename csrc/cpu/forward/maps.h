@@ -1,4 +1,4 @@
-// The two ways in which the forward pass loads a vector of channels from a pixel.
+// The ways in which the forward pass loads a vector of channels from a pixel.
 #pragma once
 
 #include <array>
@@ -34,6 +34,15 @@ ROI_OPS_INLINE Vec<Compute<S>> broadcast(const S* value) {
     return static_cast<Compute<S>>(*value);
   }
 }
+
+// All lanes hold the only channel.
+template <class S>
+struct OneChannelMap : Block<const S> {
+  OneChannelMap(Block<const S> block, int /*channels*/) : Block<const S>(block) {}
+
+  static constexpr int lanes(int /*channels*/) { return kLanes<Compute<S>>; }
+  ROI_OPS_INLINE Vec<Compute<S>> load(const S* pixel) const { return broadcast(pixel); }
+};
 
 // A few channels lie anywhere. The lanes beyond them repeat one.
 template <class S>
