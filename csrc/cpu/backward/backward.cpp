@@ -135,6 +135,24 @@ void prefetch_bin(const Pooling& pooling, int row, const Slice& slice) {
   }
 }
 
+// Counts take half as long to clear as one channel, so a few small boxes clear only their own lines.
+template <class T>
+void clear_counts(const Pooling& pooling, const SortedBoxes<T>& sorted, const Tile& tile, TileBuffer<T>& buffer) {
+  int64_t lines = 0;
+  sorted.for_each_reaching(tile.group, tile.band,
+                           [&](int place) { lines += (sorted.reach(place) & tile.band).size(); });
+  if (2 * lines > tile.band.size()) {
+    return buffer.clear_counts(tile.size());
+  }
+  const bool of_rows = select::band_axis(pooling.maps[tile.group.map].size) == Dim::Y;
+  sorted.for_each_reaching(tile.group, tile.band, [&](int place) {
+    const Range reach = sorted.reach(place) & tile.band;
+    PerAxis<Range> part = {{0, tile.size().y}, {0, tile.size().x}};
+    (of_rows ? part.y : part.x) = {reach.begin - tile.band.begin, reach.end - tile.band.begin};
+    buffer.clear_counts(tile.size(), part);
+  });
+}
+
 template <class S, class T>
 void compute_tile(const Pooling& pooling, const SortedBoxes<T>& sorted, const Tile& tile, TileWorkspace<T>& workspace) {
   const int channels = tile.slice.channels.size();
@@ -155,7 +173,7 @@ void compute_tile(const Pooling& pooling, const SortedBoxes<T>& sorted, const Ti
     if ((result.channel_stride == 1 || channels == 1) && lanes == channels) {
       fill_zeros(result, tile.size(), channels);
       sum_into(result);
-      workspace.tile.clear_counts(tile.size());
+      clear_counts(pooling, sorted, tile, workspace.tile);
       return;
     }
   }

@@ -18,6 +18,12 @@ class TileBuffer {
 
   void clear_counts(PerAxis<int> size) { std::fill_n(counts_, area(size), 0); }
 
+  void clear_counts(PerAxis<int> size, PerAxis<Range> part) {
+    for (int64_t row = part.y.begin; row < part.y.end; ++row) {
+      std::fill_n(counts_ + row * size.x + part.x.begin, part.x.size(), 0);
+    }
+  }
+
   template <class S>
   void move_to(Block<S> result, PerAxis<int> size, int channels) {
     const auto lanes = static_cast<int>(sums_.column_stride);

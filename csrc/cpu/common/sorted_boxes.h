@@ -40,6 +40,7 @@ class SortedBoxes {
   }
 
   int row(int place) const { return entries_[place].row; }
+  Range reach(int place) const { return entries_[place].reach(); }  // along the band axis
   Box<T> box(int place) const { return boxes_.empty() ? decoded(place) : boxes_[place]; }
 
   Group group(int map, int image) const {
