@@ -4,125 +4,12 @@
 
 #include "common/window_types.h"
 #include "cpu/common/entry_points.h"
-#include "cpu/windows/weights.h"
+#include "cpu/memory.h"
+#include "cpu/windows/add_line.h"
 #include "geometry/windows/padding.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
-
-constexpr std::integral_constant<int64_t, 1> kOne;
-
-// A run's weights are one of these, a number other than 0 for all its terms, or a pointer to one for each.
-struct Unweighted {};
-
-template <class Sum, class S, class Weights>
-ROI_OPS_INLINE Sum added(Sum sum, S value, Weights weights, int64_t k) {
-  if constexpr (std::is_same_v<Weights, Unweighted>) {
-    return roi_ops::added(sum, value);
-  } else if constexpr (std::is_pointer_v<Weights>) {
-    return sum + weighted(weights[k], static_cast<Compute<S>>(value));
-  } else {
-    return sum + weights * static_cast<Compute<S>>(value);
-  }
-}
-
-template <class S, class Sum, class FromStep, class ToStep, class Weights>
-ROI_OPS_INLINE void add_run(const S* __restrict from, FromStep from_step, Sum* __restrict sums, ToStep to_step,
-                            int64_t count, Weights weights) {
-  int64_t k = 0;
-  if constexpr (sizeof(S) == 2 && std::is_same_v<Sum, float>) {  // the compiler does not widen these by itself
-    for (; from_step == 1 && to_step == 1 && k + kLanes<float> <= count; k += kLanes<float>) {
-      Vec<float> values = load_lanes(from + k);
-      if constexpr (std::is_pointer_v<Weights>) {
-        values = weighted(load_lanes(weights + k), values);
-      } else if constexpr (std::is_same_v<Weights, float>) {
-        values = values * Vec<float>(weights);
-      }
-      store_lanes(sums + k, load_lanes(sums + k) + values);
-    }
-  }
-  for (; k < count; ++k) {
-    sums[k * to_step] = added(sums[k * to_step], from[k * from_step], weights, k);
-  }
-}
-
-// Each tap is a stream of its own, and a large window has more than the processor follows by itself.
-template <class S>
-ROI_OPS_INLINE void prefetch_ahead(const S* run, int64_t count) {
-  constexpr uintptr_t kLineBytes = 64;
-  constexpr uintptr_t kBytesAhead = 1024;
-  const uintptr_t bytes = std::min<uintptr_t>(count * sizeof(S), kBytesAhead);
-  const uintptr_t end = reinterpret_cast<uintptr_t>(run + count) + kBytesAhead;
-  for (uintptr_t address = end - bytes; address < end; address += kLineBytes) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the tensor
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-  }
-}
-
-// Calls `body` with the weight of an element of a line's taps, unless that is 0.
-template <class Weights, class Body>
-ROI_OPS_INLINE void with_weight(Weights weights, int64_t element, const Body& body) {
-  if constexpr (std::is_same_v<Weights, Unweighted>) {
-    body(weights);
-  } else if (weights[element] != 0) {
-    body(weights[element]);
-  }
-}
-
-template <class S, class Sum, class Weights>
-ROI_OPS_INLINE void add_transposed_line(Axis x, const S* line, Sum* sums, Weights weights) {
-  for (int64_t tap = 0; tap < x.kernel; ++tap) {
-    with_weight(weights, tap, [&](auto weight) C10_ALWAYS_INLINE_ATTRIBUTE {
-      const S* from = line + tap * x.tap_stride;
-      Sum* to = sums + x.pixel(0, tap);
-#pragma GCC unroll 4
-      for (int64_t window = 0; window < x.windows; ++window, to += x.stride) {
-        *to = added(*to, from[window], weight, 0);
-      }
-    });
-  }
-}
-
-template <class S, class Sum, class Weights>
-void add_line(const LineLayout& layout, const S* line, Sum* sums, Weights weights) {
-  const Axis& x = layout.x;
-  const int64_t depth = layout.depth;
-  if (layout.borderless) {
-    return add_transposed_line(x, line, sums, weights);
-  }
-  Span done = {x.windows, x.windows};
-  if (layout.by_window) {
-    done = layout.whole;
-    for (int64_t window = done.begin; window < done.end; ++window) {
-      add_run(line + x.offset(window, 0), kOne, sums + x.pixel(window, 0) * depth, kOne, x.kernel * depth, weights);
-    }
-  }
-  for (const Span rest : {Span{0, done.begin}, Span{done.end, x.windows}}) {
-    const Span taps = rest.begin < rest.end ? layout.taps_near(rest) : Span{0, 0};
-    for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
-      const Span inside = layout.inside(tap);
-      const int64_t begin = std::max(rest.begin, inside.begin);
-      const int64_t count = std::min(rest.end, inside.end) - begin;
-      if (count <= 0) {
-        continue;
-      }
-      const S* from = line + x.offset(begin, tap);
-      Sum* to = sums + x.pixel(begin, tap) * depth;
-      with_weight(weights, tap * depth, [&](auto weight) C10_ALWAYS_INLINE_ATTRIBUTE {
-        if (x.stride == 1 && x.window_stride == depth) {
-          prefetch_ahead(from, count * depth);
-          add_run(from, kOne, to, kOne, count * depth, weight);
-        } else if (x.stride == 1 && depth == 1) {
-          add_run(from, x.window_stride, to, kOne, count, weight);
-        } else {
-          for (int64_t k = 0; k < depth; ++k) {
-            add_run(from + k, x.window_stride, to + k, x.stride * depth, count, weight);
-          }
-        }
-      });
-    }
-  }
-}
 
 // Each of these adds up the lines on a row, for some of its columns.
 
@@ -211,7 +98,6 @@ class PaddedLines {
 
 template <class S, class Sum, class Lines>
 void sum_lines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
-  using Sums = std::vector<Sum>;
   const Axis& z = call.axes[0];
   const Axis& y = call.axes[1];
   const WindowTotals totals(call);
@@ -225,22 +111,23 @@ void sum_lines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan)
     // Rows that are a stride apart have the same taps, and so read lines that lie together.
     const int64_t phases = call.taps_outermost ? std::min(y.stride, y.size) : 1;
     const int64_t per_phase = ceil_div(y.size, phases);
-    for_each_row<Sums>(
-        call.planes, z.size, phases * per_phase, length, [&](int64_t plane, int64_t pz, int64_t turn, Sums& sums) {
-          const int64_t py = phases == 1 ? turn : turn % per_phase * phases + turn / per_phase;
-          if (py >= y.size) {
-            return;
-          }
-          sums.assign(length, 0);
-          lines.add(static_cast<const S*>(call.windows) + plane * call.windows_plane, pz, py, sums.data());
-          if constexpr (!std::is_integral_v<S>) {
-            if (call.mean) {
-              divide_row<Compute<S>>(call, totals, pz, py, columns, sums.data(), sums.data());
-            }
-          }
-          const int64_t offset = plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride;
-          copy_run(sums.data(), image + offset, length);
-        });
+    for_each_row<Scratch>(call.planes, z.size, phases * per_phase, length,
+                          [&](int64_t plane, int64_t pz, int64_t turn, Scratch& scratch) {
+                            const int64_t py = phases == 1 ? turn : turn % per_phase * phases + turn / per_phase;
+                            if (py >= y.size) {
+                              return;
+                            }
+                            Sum* sums = scratch.reserve<Sum>(length);
+                            std::fill_n(sums, length, 0);
+                            lines.add(static_cast<const S*>(call.windows) + plane * call.windows_plane, pz, py, sums);
+                            S* row = image + plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride;
+                            if constexpr (!std::is_integral_v<S>) {
+                              if (call.mean) {
+                                return divide_row<Compute<S>>(call, totals, pz, py, columns, sums, row);
+                              }
+                            }
+                            copy_run(sums, row, length);
+                          });
   }
 }
 
@@ -268,11 +155,14 @@ ROI_OPS_INLINE void scatter(const S* values, const uint32_t* targets, Sum* sums,
 template <class S, class T>
 ROI_OPS_INLINE void scatter_weighted(const S* values, const T* weights, const uint32_t* targets, T* sums,
                                      int64_t count) {
+  constexpr int kTogether = 4 * kLanes<T>;
   int64_t k = 0;
-  for (; k + kLanes<T> <= count; k += kLanes<T>) {
-    T products[kLanes<T>];
-    store_lanes(products, load_lanes(values + k) * load_lanes(weights + k));
-    scatter(opaque_pointer(products), targets + k, sums, kLanes<T>);  // loads are cheaper than taking a vector apart
+  for (; k + kTogether <= count; k += kTogether) {
+    T products[kTogether];
+    for (int lane = 0; lane < kTogether; lane += kLanes<T>) {
+      store_lanes(products + lane, load_lanes(values + k + lane) * load_lanes(weights + k + lane));
+    }
+    scatter(opaque_pointer(products), targets + k, sums, kTogether);  // loads are cheaper than taking a vector apart
   }
   for (; k < count; ++k) {
     sums[targets[k]] += static_cast<T>(values[k]) * weights[k];
@@ -295,6 +185,7 @@ void sum_by_table(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
         buffer.assign(call.image_plane + 1, 0);
         Sum* sums = buffer.data();
         const S* values = static_cast<const S*>(call.windows) + plane * call.windows_plane;
+        S* image = static_cast<S*>(call.image) + plane * call.image_plane;
         if (weights.empty()) {
           scatter(values, sources.data(), sums, call.windows_plane);
         }
@@ -303,10 +194,10 @@ void sum_by_table(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
             scatter_weighted(values, weights.data(), sources.data(), sums, call.windows_plane);
           }
           if (mean) {
-            divide_run(sums + 1, static_cast<const Sum*>(call.totals), sums + 1, call.image_plane);
+            return divide_run(sums + 1, static_cast<const Sum*>(call.totals), image, call.image_plane);
           }
         }
-        copy_run(sums + 1, static_cast<S*>(call.image) + plane * call.image_plane, call.image_plane);
+        copy_run(sums + 1, image, call.image_plane);
       });
 }
 

@@ -11,12 +11,16 @@
 #include <vector>
 
 #include "cpu/threads.h"
+#include "geometry/windows/padding.h"
 #include "select/cpu/threads.h"
 #include "select/cpu/windows.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
 using Axis = WindowAxis<int64_t>;
+
+using One = std::integral_constant<int64_t, 1>;
+constexpr One kOne;
 
 struct Span {
   int64_t begin;
@@ -31,9 +35,15 @@ class LineLayout {
   Span whole = {};  // the windows that lie wholly in the image
   bool by_window;
   bool borderless;  // a line is a plain transposition: it has no padding, and its windows lie together
+  bool repeats;     // whether the padding holds pixels, which `padding` finds in a whole row
+  AxisPadding<int64_t> padding;
 
   LineLayout(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, Span columns)
-      : x(call.axes[2]), depth(call.depth), by_window(plan.by_window) {
+      : x(call.axes[2]),
+        depth(call.depth),
+        by_window(plan.by_window),
+        repeats(call.padding_mode != PaddingMode::Zeros),
+        padding(x, call.padding_mode) {
     x.padding += columns.begin;
     x.size = columns.end - columns.begin;
     constexpr int64_t kMostTabulated = 4096;
@@ -51,20 +61,10 @@ class LineLayout {
                : inside_[tap];
   }
 
-  // Zeroes a tap in those of the windows where it has no pixel, or in all unless it `reads`. Returns the others.
-  template <class S>
-  ROI_OPS_INLINE Span blank_outside(bool reads, S* line, int64_t tap, Span windows) const {
-    const Span all = inside(tap);
-    const int64_t begin = reads ? std::clamp(all.begin, windows.begin, windows.end) : windows.end;
-    const int64_t end = std::clamp(all.end, begin, windows.end);
-    for (const Span blank : {Span{windows.begin, begin}, Span{end, windows.end}}) {
-      for (int64_t k = 0; k < depth; ++k) {
-        for (int64_t window = blank.begin; window < blank.end; ++window) {
-          line[x.offset(window, tap) + k] = S{};
-        }
-      }
-    }
-    return {begin, end};
+  // The taps of a window that read the image, if there is no dilation.
+  ROI_OPS_INLINE Span taps_inside(int64_t window) const {
+    const int64_t first = x.pixel(window, 0);
+    return {clamped<int64_t>(-first, 0, x.kernel), clamped<int64_t>(x.size - first, 0, x.kernel)};
   }
 
   // The taps that can read the image for any of these windows.
@@ -82,7 +82,9 @@ class LineLayout {
   std::vector<Span> inside_;
 };
 
-// Calls body(plane, z, y) for each of planes by depth by height items, given the elements that one item writes.
+struct NoState {};
+
+// Calls body(plane, z, y, state) for each of planes by depth by height items, given the elements that one item writes.
 template <class State, class Body>
 void for_each_row(int64_t planes, int64_t depth, int64_t height, int64_t elements, const Body& body) {
   const int64_t grain = std::max<int64_t>(1, select::kGrain / elements);
@@ -144,8 +146,6 @@ void for_each_line(const Windows<int64_t>& call, const Body& body) {
 template <class Body>
 ROI_OPS_INLINE void with_step(int64_t step, const Body& body) {
   switch (step) {
-    case 1:
-      return body(std::integral_constant<int64_t, 1>{});
     case 2:
       return body(std::integral_constant<int64_t, 2>{});
     case 4:

@@ -1,211 +1,154 @@
 // The gradient of a fold with a weight or a mean, on the CPU.
+#include <utility>
+
 #include "common/window_types.h"
 #include "cpu/common/entry_points.h"
-#include "cpu/windows/weights.h"
+#include "cpu/memory.h"
+#include "cpu/windows/write_line.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
 
-// Up to a vector.
-template <int Count, class T, class S>
-ROI_OPS_INLINE void store_few(const T (&values)[Count], S* to) {
-  if constexpr (std::is_same_v<S, T>) {
-    std::memcpy(to, values, sizeof(values));
-  } else if constexpr (Count == 1) {
-    *to = values[0];
-  } else {
-    S narrow[kLanes<T>];
-    store_lanes(narrow, Vec<T>::loadu(values, Count));
-    std::memcpy(static_cast<void*>(to), narrow, Count * sizeof(S));
+// The rows of the image as Row, divided by their totals for a mean. Those in a buffer have a vector to spare.
+template <class S, class Row>
+class DividedRows {
+ public:
+  using T = Compute<S>;
+
+  // What a thread divided last.
+  struct Buffer {
+    std::vector<Row> values;
+    int64_t plane = -1;
+  };
+
+  DividedRows(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan)
+      : call_(call), totals_(call), by_plane_(plan.mean_divides == select::CpuMeanDivides::Planes) {
+    if (by_plane_ && call.mean) {
+      plane_totals_.resize(call.image_plane);
+      for (int64_t pz = 0; pz < call.axes[0].size; ++pz) {
+        for (int64_t py = 0; py < call.axes[1].size; ++py) {
+          T* row = plane_totals_.data() + offset(pz, py);
+          for_each_totals_run<T>(
+              call, totals_, pz, py, {0, call.axes[2].size},
+              [row](int64_t first, const T* own, int64_t count) { std::copy_n(own, count, row + first); });
+        }
+      }
+    }
   }
-}
 
-// Stands for the weights of a run that all have one, which is not 0.
-template <class T>
-struct SameWeight {
-  T value;
+  // Null in the padding.
+  ROI_OPS_INLINE const Row* of(const Line& line, Buffer& buffer) const {
+    if (!call_.axes[0].holds(line.pz) || !call_.axes[1].holds(line.py)) {
+      return nullptr;
+    }
+    const S* plane = static_cast<const S*>(call_.image) + line.plane * call_.image_plane;
+    const int64_t row = offset(line.pz, line.py);
+    if (std::is_same_v<S, Row> && !call_.mean) {
+      return reinterpret_cast<const Row*>(plane + row);
+    }
+    if (!by_plane_) {
+      return divide_line(line, plane + row, buffer.values);
+    }
+    if (std::exchange(buffer.plane, line.plane) != line.plane) {
+      divide_plane(plane, buffer.values);
+    }
+    return buffer.values.data() + row;
+  }
 
-  ROI_OPS_INLINE SameWeight operator+(int64_t /*offset*/) const { return *this; }
+ private:
+  int64_t offset(int64_t pz, int64_t py) const {
+    return pz * call_.axes[0].pixel_stride + py * call_.axes[1].pixel_stride;
+  }
+
+  C10_NOINLINE const Row* divide_line(const Line& line, const S* pixels, std::vector<Row>& values) const {
+    values.resize(call_.axes[1].pixel_stride + kLanes<T>);
+    call_.mean ? divide_row<T>(call_, totals_, line.pz, line.py, {0, call_.axes[2].size}, pixels, values.data())
+               : copy_run(pixels, values.data(), call_.axes[1].pixel_stride);
+    return values.data();
+  }
+
+  C10_NOINLINE void divide_plane(const S* pixels, std::vector<Row>& values) const {
+    values.resize(call_.image_plane + kLanes<T>);
+    call_.mean ? divide_run(pixels, plane_totals_.data(), values.data(), call_.image_plane)
+               : copy_run(pixels, values.data(), call_.image_plane);
+  }
+
+  const Windows<int64_t>& call_;
+  WindowTotals totals_;
+  bool by_plane_;
+  std::vector<T> plane_totals_;
 };
 
-template <class T>
-ROI_OPS_INLINE T weighted_at(const T* weights, int k, T value) {
-  return weighted(weights[k], value);
-}
-
-template <class T>
-ROI_OPS_INLINE T weighted_at(SameWeight<T> weight, int /*k*/, T value) {
-  return weight.value * value;
-}
-
-template <int Count, class T, class Weights, class S>
-ROI_OPS_INLINE void weigh(const T* __restrict from, Weights weights, S* __restrict to) {
-  T values[Count];
-#pragma GCC unroll 1  // or it would be unrolled before it is turned into vectors
-  for (int k = 0; k < Count; ++k) {
-    values[k] = weighted_at(weights, k, from[k]);
-  }
-  store_few(values, to);
-}
-
-// Calls `body` with the greatest power of two, up to a vector, that fits in `length`.
-template <int Count, class Body>
-ROI_OPS_INLINE void with_piece(int64_t length, const Body& body) {
-  if constexpr (Count > 1) {
-    if (length < Count) {
-      return with_piece<Count / 2>(length, body);
-    }
-  }
-  body(std::integral_constant<int, Count>{});
-}
-
-// The last piece overlaps the one before.
-template <int Piece, class T, class Weights, class S>
-ROI_OPS_INLINE void weigh_run(const T* from, Weights weights, S* to, int64_t length) {
-  const int64_t last = length - Piece;
-  for (int64_t k = 0; Piece == kLanes<T> ? k < last : k == 0; k += Piece) {
-    weigh<Piece>(from + k, weights + k, to + k);
-  }
-  weigh<Piece>(from + last, weights + last, to + last);
-}
-
-template <class T, class Step, class S>
-ROI_OPS_INLINE void weigh_strided(const T* __restrict from, Step step, T weight, S* __restrict to, int64_t count) {
-  constexpr int kTogether = 4;  // in one store
-  int64_t first = 0;
-  for (; first + kTogether <= count; first += kTogether) {
-    T values[kTogether];
-    for (int k = 0; k < kTogether; ++k) {
-      values[k] = from[(first + k) * step] * weight;
-    }
-    store_few(values, to + first);
-  }
-  for (; first < count; ++first) {
-    to[first] = from[first * step] * weight;
-  }
-}
-
-// As copy_tap.
-template <class S, class T>
-ROI_OPS_INLINE void weigh_tap(const LineLayout& layout, const T* row, T weight, S* line, int64_t tap, Span windows) {
-  const Axis& x = layout.x;
-  const Span inside = layout.blank_outside(row != nullptr && weight != 0, line, tap, windows);
-  const int64_t count = inside.end - inside.begin;
-  if (count == 0) {
-    return;
-  }
-  const T* from = row + x.pixel(inside.begin, tap) * layout.depth;
-  S* to = line + x.offset(inside.begin, tap);
-  if (x.window_stride == layout.depth && x.stride == 1) {
-    return with_piece<kLanes<T>>(count * layout.depth, [&](auto piece) C10_ALWAYS_INLINE_ATTRIBUTE {
-      weigh_run<piece>(from, SameWeight<T>{weight}, to, count * layout.depth);
-    });
-  }
-  if (x.window_stride == 1) {
-    return with_step(x.stride,
-                     [&](auto step) C10_ALWAYS_INLINE_ATTRIBUTE { weigh_strided(from, step, weight, to, count); });
-  }
-  for (int64_t k = 0; k < layout.depth; ++k) {
-    for (int64_t window = 0; window < count; ++window) {
-      to[window * x.window_stride + k] = weight * from[window * x.stride * layout.depth + k];
-    }
-  }
-}
-
-// As copy_line.
-template <class S, class T>
-C10_NOINLINE void weigh_line(const LineLayout& layout, const T* row, const T* weights, S* line) {
-  const Axis x = layout.x;
-  const int64_t depth = layout.depth;
-  if (layout.borderless && row != nullptr) {
-    for (int64_t tap = 0; tap < x.kernel; ++tap) {
-      if (ROI_OPS_RARELY(weights[tap] == 0)) {
-        std::fill_n(line + tap * x.tap_stride, x.windows, S{});
-      } else {
-        weigh_strided(row + x.pixel(0, tap), x.stride, weights[tap], line + tap * x.tap_stride, x.windows);
-      }
-    }
-    return;
-  }
-  Span done = {x.windows, x.windows};
-  if (layout.by_window && row != nullptr && layout.whole.begin < layout.whole.end) {
-    done = layout.whole;
-    with_piece<kLanes<T>>(x.kernel * depth, [&](auto piece) C10_ALWAYS_INLINE_ATTRIBUTE {
-      for (int64_t window = done.begin; window < done.end; ++window) {
-        weigh_run<piece>(row + x.pixel(window, 0) * depth, weights, line + x.offset(window, 0), x.kernel * depth);
-      }
-    });
-  }
-  for (const Span rest : {Span{0, done.begin}, Span{done.end, x.windows}}) {
-    for (int64_t tap = 0; rest.begin < rest.end && tap < x.kernel; ++tap) {
-      weigh_tap(layout, row, weights[tap * depth], line, tap, rest);
-    }
-  }
-}
-
-// Calls write(layout, row, line, its elements) with each line's row as Row, divided by its totals for a mean.
+// Calls write(layout, row, line, its elements).
 template <class S, class Row, class Write>
 void for_each_divided_row(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, const Write& write) {
-  const Span columns = {0, call.axes[2].size};
-  const LineLayout layout(call, plan, columns);
-  const WindowTotals totals(call);
-  const Axis& z = call.axes[0];
-  const Axis& y = call.axes[1];
-  for_each_line<std::vector<Row>>(call, [&](const Line& line, std::vector<Row>& buffer) C10_ALWAYS_INLINE_ATTRIBUTE {
-    const Row* row = nullptr;
-    if (z.holds(line.pz) && y.holds(line.py)) {
-      const S* pixels = static_cast<const S*>(call.image) + line.plane * call.image_plane + line.pz * z.pixel_stride +
-                        line.py * y.pixel_stride;
-      if (call.mean || !std::is_same_v<S, Row>) {
-        buffer.resize(y.pixel_stride);
-        call.mean ? divide_row<Compute<S>>(call, totals, line.pz, line.py, columns, pixels, buffer.data())
-                  : copy_run(pixels, buffer.data(), y.pixel_stride);
-        row = buffer.data();
-      } else {
-        row = reinterpret_cast<const Row*>(pixels);
-      }
-    }
-    write(layout, row, line, static_cast<S*>(call.windows) + line.offset);
+  using Buffer = typename DividedRows<S, Row>::Buffer;
+  const LineLayout layout(call, plan, {0, call.axes[2].size});
+  const DividedRows<S, Row> rows(call, plan);
+  for_each_line<Buffer>(call, [&](const Line& line, Buffer& buffer) C10_ALWAYS_INLINE_ATTRIBUTE {
+    write(layout, rows.of(line, buffer), line, static_cast<S*>(call.windows) + line.offset);
   });
 }
 
 template <class S, class T = Compute<S>>
-void weigh_lines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
+void weigh_lines(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
   if (call.weight == nullptr) {
     using Bits = std::conditional_t<sizeof(S) == 2, uint16_t, std::make_unsigned_t<LaneInt<T>>>;
     return for_each_divided_row<S, S>(call, plan, [](const LineLayout& layout, const S* row, const Line&, S* to) {
       copy_line(layout, reinterpret_cast<const Bits*>(row), reinterpret_cast<Bits*>(to));
     });
   }
+  std::vector<T> weights;
+  if constexpr (!std::is_same_v<S, T>) {  // see move_runs
+    const int64_t count = call.axes[0].kernel * weight_stride(call, 0);
+    weights.resize(count + kLanes<T>);
+    std::copy_n(static_cast<const T*>(call.weight), count, weights.data());
+    call.weight = weights.data();
+  }
   for_each_divided_row<S, T>(call, plan, [&](const LineLayout& layout, const T* row, const Line& line, S* to) {
-    weigh_line(layout, row, line_weights<T>(call, line.tz, line.ty), to);
+    write_line(layout, row, line_weights<T>(call, line.tz, line.ty), to);
   });
 }
 
-// Each plane is copied, and then multiplied while it is in cache.
+// A mean that divides the weights in place of the image. All but the outer windows of a line have the same totals.
 template <class S, class T = Compute<S>>
-void weigh_planes(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
-  const std::vector<T> weights = tabulate_weights<T>(call, plan);
-  Windows<int64_t> plain = call;
-  plain.planes = 1;
-  plain.mean = false;
-  plain.weight = nullptr;
-  parallel_for(call.planes, std::max<int64_t>(1, select::kGrain / call.windows_plane), [&](int64_t begin, int64_t end) {
-    const SerialScope scope(true);
-    Windows<int64_t> one = plain;
-    const T* weight = weights.data();
-    const int64_t count = call.windows_plane;
-    for (int64_t plane = begin; plane < end; ++plane) {
-      S* values = static_cast<S*>(call.windows) + plane * count;
-      one.image = static_cast<S*>(call.image) + plane * call.image_plane;
-      one.windows = values;
-      unfold(one, plan, c10::CppTypeToScalarType<S>::value);
-      int64_t k = 0;
-      for (; k + kLanes<T> <= count; k += kLanes<T>) {
-        store_lanes(values + k, weighted(load_lanes(weight + k), load_lanes(values + k)));
+void weigh_by_shares(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
+  const LineLayout layout(call, plan, {0, call.axes[2].size});
+  const WindowTotals totals(call);
+  const Axis& z = call.axes[0];
+  const Axis& y = call.axes[1];
+  const int64_t neighbours = totals.axes[2].neighbours;
+  const Span middle = {std::max(neighbours, layout.whole.begin),
+                       std::min(layout.x.windows - neighbours, layout.whole.end)};
+  const std::vector<T> ones(call.weight == nullptr ? layout.x.kernel * call.depth : 0, 1);
+  for_each_line<Scratch>(call, [&](const Line& line, Scratch& scratch) {
+    S* elements = static_cast<S*>(call.windows) + line.offset;
+    if (!z.holds(line.pz) || !y.holds(line.py)) {
+      return write_blank_line(layout, elements);
+    }
+    const Axis x = layout.x;
+    const int64_t depth = layout.depth;
+    const S* row = static_cast<const S*>(call.image) + line.plane * call.image_plane + line.pz * z.pixel_stride +
+                   line.py * y.pixel_stride;
+    const T* row_totals =
+        static_cast<const T*>(call.totals) + totals.run(call, 0, line.pz).offset + totals.run(call, 1, line.py).offset;
+    const T* weights = ones.empty() ? line_weights<T>(call, line.tz, line.ty) : ones.data();
+    T* shares = scratch.reserve<T>(x.kernel * depth);
+    for (int64_t window = 0, end = 0; window < x.windows; window = end) {
+      end = window >= middle.begin && window < middle.end ? middle.end : window + 1;
+      const Span taps = layout.taps_inside(window);
+      const int64_t first = taps.begin * depth;
+      const int64_t count = taps.end * depth - first;
+      S* to = elements + x.offset(window, 0);
+      std::fill(to, to + first, S(0));
+      std::fill(to + first + count, to + x.kernel * depth, S(0));
+      if (count == 0) {
+        continue;
       }
-      for (; k < count; ++k) {
-        values[k] = weighted(weight[k], static_cast<T>(values[k]));
+      divide_run(weights + first, row_totals + totals.axes[2].offset(x, window, taps.begin), shares, count);
+      for (; window < end; ++window, to += x.window_stride) {
+        map_run<T>(row + x.pixel(window, taps.begin) * depth, to + first, count,
+                   [shares](int64_t k, auto value) C10_ALWAYS_INLINE_ATTRIBUTE { return weighted(shares, k, value); });
       }
     }
   });
@@ -262,7 +205,7 @@ void unfold_weighted(const Windows<int64_t>& call, const select::CpuWindowsPlan&
     if (plan.kernel == select::CpuWindowsKernel::Table) {
       return weigh_by_table<S>(call, plan);
     }
-    plan.tabulates_weights ? weigh_planes<S>(call, plan) : weigh_lines<S>(call, plan);
+    plan.mean_divides == select::CpuMeanDivides::Weights ? weigh_by_shares<S>(call, plan) : weigh_lines<S>(call, plan);
   });
 }
 

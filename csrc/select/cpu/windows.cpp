@@ -9,9 +9,9 @@ namespace {
 // Lines whose inner loops are shorter than these spend most of their time on borders.
 constexpr int64_t kMinLineWindows = 16;
 constexpr int64_t kMinWindowTaps = 8;
-constexpr int64_t kMinTablePlanes = 16;          // building the table costs as much as a plane or two
-constexpr int64_t kMaxTableElements = 1 << 15;   // so that the table and a plane stay in cache
-constexpr int64_t kMaxWeightElements = 1 << 18;  // the same for a table of weights, which is read in order
+constexpr int64_t kMinTablePlanes = 16;         // building the table costs as much as a plane or two
+constexpr int64_t kMaxTableElements = 1 << 15;  // so that the table and a plane stay in cache
+constexpr int64_t kMaxDividedPixels = 1 << 15;  // the same for a plane and its totals
 
 bool suits_table(const Windows<int64_t>& call) {
   const WindowAxis<int64_t>& x = call.axes[2];
@@ -29,11 +29,21 @@ CpuWindowsPlan lines_or_table(const Windows<int64_t>& call, bool table) {
           !call.taps_outermost && x.dilation == 1 && x.kernel * call.depth > 1};
 }
 
+CpuMeanDivides mean_divides(const Windows<int64_t>& call, bool by_window) {
+  const WindowAxis<int64_t>& x = call.axes[2];
+  const int64_t unlike_windows = 2 * ((x.kernel - 1) / x.stride) + 1;
+  if (call.windows_plane > call.image_plane && call.image_plane <= kMaxDividedPixels) {
+    return CpuMeanDivides::Planes;
+  }
+  const bool few_weights = by_window && x.kernel * call.depth >= kMinWindowTaps && unlike_windows <= x.size / x.kernel;
+  return call.mean && few_weights ? CpuMeanDivides::Weights : CpuMeanDivides::Rows;
+}
+
 }  // namespace
 
 CpuWindowsPlan cpu_unfold(const Windows<int64_t>& call, c10::ScalarType /*dtype*/, const CpuFacts& /*cpu*/) {
   CpuWindowsPlan plan = lines_or_table(call, suits_table(call));
-  plan.tabulates_weights = call.planes >= kMinTablePlanes && call.windows_plane <= kMaxWeightElements;
+  plan.mean_divides = mean_divides(call, plan.by_window);
   return plan;
 }
 

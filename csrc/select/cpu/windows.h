@@ -13,12 +13,19 @@ enum class CpuWindowsKernel : int8_t {
   Count
 };
 
+// What unfold by lines divides by the totals of a mean.
+enum class CpuMeanDivides : int8_t {
+  Rows,     // for each line that reads them
+  Planes,   // once
+  Weights,  // for the outer windows of a line, and once for all the others
+};
+
 struct CpuWindowsPlan {
   CpuWindowsKernel kernel;
   const char* reason;
   bool serial;
-  bool by_window;          // whether a line goes window by window, rather than tap by tap
-  bool tabulates_weights;  // for unfold by lines: whether all planes share a table of each tap's weight over its total
+  bool by_window;  // whether a line goes window by window, rather than tap by tap
+  CpuMeanDivides mean_divides;
 };
 
 CpuWindowsPlan cpu_unfold(const Windows<int64_t>& call, c10::ScalarType dtype, const CpuFacts& cpu);

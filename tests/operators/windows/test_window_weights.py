@@ -73,6 +73,19 @@ def test_weights_and_their_gradient_in_every_dtype(device, name, reduce, geometr
         assert_results_close(sample.to(device, dtype).results(), expected, dtype)
 
 
+@pytest.mark.parametrize("name", ["sliding_window", "packed"])
+@pytest.mark.parametrize("weighs", [False, True])
+def test_a_mean_of_long_rows_whose_outer_windows_lie_in_the_padding(device, name, weighs):
+    geometry = window((9, 3700), (2, 24), stride=(2, 10), padding=(3, 40), images=1, channels=4)
+    sample = weighted(name, **geometry)
+    sample.tensors["weight"][0, 5] = 0
+    options = {} if weighs else {"weight": None}
+    expected = with_fixed_weight(sample, "cpu").replace(**options).expected()
+    for dtype in (torch.float32, torch.bfloat16):
+        call = with_fixed_weight(sample, device).replace(**options)
+        assert_results_close(call.to(device, dtype).results(), expected, dtype)
+
+
 @every_layout
 @sum_and_mean
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
