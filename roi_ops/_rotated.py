@@ -7,16 +7,9 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops import _scripting, _trial
+from roi_ops import _trial
 from roi_ops._arguments import Boxes, PerAxis, Tensors, is_scripting
 from roi_ops._module import SamplingModule
-
-
-def _align_orientations(pooled: Tensor, table: Tensor, orientations: int, degrees: bool) -> Tensor:
-    orientations = check.integer(orientations, "orientations")
-    if orientations != 1:
-        pooled = torch.ops.roi_ops.align_orientations.default(pooled, table, orientations, degrees)
-    return pooled
 
 
 def roi_align_rotated(
@@ -46,19 +39,19 @@ def roi_align_rotated(
     The other arguments are those of :func:`roi_align`.
     """
     table = check.box_table(boxes, check.tensor(input, "input"), values=5)
-    degrees = check.flag(degrees, "degrees")
-    pooled = torch.ops.roi_ops.roi_align_rotated.default(
+    pooled: Tensor = torch.ops.roi_ops.roi_align_rotated.default(
         input,
         table,
         check.per_axis(output_size, "output_size"),
         check.rotated_scale(spatial_scale),
         check.per_axis(sampling_ratio, "sampling_ratio"),
         check.flag(aligned, "aligned"),
-        degrees,
+        check.flag(degrees, "degrees"),
         check.flag(clockwise, "clockwise"),
         check.memory_format(memory_format),
+        check.integer(orientations, "orientations"),
     )
-    return _align_orientations(pooled, table, orientations, degrees)
+    return pooled
 
 
 def multiscale_roi_align_rotated(
@@ -84,8 +77,7 @@ def multiscale_roi_align_rotated(
     """
     features = check.tensors(features, "features")
     table = check.box_table(boxes, check.first_map(features), values=5)
-    degrees = check.flag(degrees, "degrees")
-    pooled = torch.ops.roi_ops.multiscale_roi_align_rotated.default(
+    pooled: Tensor = torch.ops.roi_ops.multiscale_roi_align_rotated.default(
         features,
         table,
         check.optional(check.tensor, levels, "levels"),
@@ -93,20 +85,19 @@ def multiscale_roi_align_rotated(
         check.per_axis(output_size, "output_size"),
         check.per_axis(sampling_ratio, "sampling_ratio"),
         check.flag(aligned, "aligned"),
-        degrees,
+        check.flag(degrees, "degrees"),
         check.flag(clockwise, "clockwise"),
         check.number(canonical_size, "canonical_size"),
         check.integer(canonical_level, "canonical_level"),
         check.memory_format(memory_format),
+        check.integer(orientations, "orientations"),
     )
-    return _align_orientations(pooled, table, orientations, degrees)
+    return pooled
 
 
 class _RotatedModule(SamplingModule):
     """The settings that both forms have."""
 
-    __constants__ = (*SamplingModule.__constants__, "_orientation_operands")
-    __jit_unused_properties__ = [*SamplingModule.__jit_unused_properties__, "_orientation_operands"]  # noqa: RUF012
     orientations = 1  # which older pickles lack
 
     def __init__(
@@ -124,17 +115,6 @@ class _RotatedModule(SamplingModule):
         self.degrees = degrees
         self.clockwise = clockwise
         self.orientations = orientations
-
-    @property
-    def _orientation_operands(self) -> tuple[Any, ...] | None:
-        if check.integer(self.orientations, "orientations") == 1:
-            return None
-        return _scripting.operands("align_orientations", self._keywords())
-
-    def _scripted_orientations(self, pooled: Tensor, table: Tensor) -> Tensor:
-        if self._orientation_operands is not None:
-            pooled = torch.ops.roi_ops.align_orientations(pooled, table, *self._orientation_operands)
-        return pooled
 
 
 class RoIAlignRotated(_RotatedModule):
@@ -169,7 +149,8 @@ class RoIAlignRotated(_RotatedModule):
         if not is_scripting():
             return self._call(roi_align_rotated, input, boxes)
         table = check.box_table(boxes, input, values=5)
-        return self._scripted_orientations(torch.ops.roi_ops.roi_align_rotated(input, table, *self._operands), table)
+        pooled: Tensor = torch.ops.roi_ops.roi_align_rotated(input, table, *self._operands)
+        return pooled
 
 
 class MultiScaleRoIAlignRotated(_RotatedModule):
@@ -208,5 +189,5 @@ class MultiScaleRoIAlignRotated(_RotatedModule):
         if not is_scripting():
             return self._call(multiscale_roi_align_rotated, features, boxes, levels=levels)
         table = check.box_table(boxes, check.first_map(features), values=5)
-        pooled = torch.ops.roi_ops.multiscale_roi_align_rotated(features, table, levels, *self._operands)
-        return self._scripted_orientations(pooled, table)
+        pooled: Tensor = torch.ops.roi_ops.multiscale_roi_align_rotated(features, table, levels, *self._operands)
+        return pooled

@@ -163,7 +163,10 @@ struct Pooling {
   int images;
   int channels;  // of `pooled`; the maps have as many for each plane
   int map_count;
-  Map maps[kMaxMaps];  // the features, or their gradients
+  Map maps[kMaxMaps];     // the features, or their gradients
+  int64_t scratch_bytes;  // that the backward pass may take on CUDA
+  // `pooled` is float32 and channels_last, beside 16-bit maps. Only for rotated boxes, and not for their derivatives.
+  bool wide_pooled;
 
   ROI_OPS_INLINE bool averages() const { return sampling.reduction == Reduction::Average; }
   ROI_OPS_INLINE bool has_argmax() const { return argmax.data != nullptr; }
@@ -242,10 +245,14 @@ struct Section {
   PerAxis<Range> bins;
 };
 
+ROI_OPS_INLINE Section only_section(const Pooling& pooling) {
+  return {0, 0, {0, pooling.channels}, {{0, pooling.sampling.bins.y}, {0, pooling.sampling.bins.x}}};
+}
+
 ROI_OPS_INLINE Section section_at(const Pooling& pooling, int index) {
   const PerAxis<int> bins = pooling.sampling.bins;
   if (!ROI_OPS_RARELY(pooling.sections() > 1)) {
-    return {0, 0, {0, pooling.channels}, {{0, bins.y}, {0, bins.x}}};
+    return only_section(pooling);
   }
   const int offset_class = ROI_OPS_RARELY(index >= pooling.planes()) ? index / pooling.planes() : 0;
   const int plane = index - offset_class * pooling.planes();

@@ -3,15 +3,24 @@
 #include "select/cpu/threads.h"
 
 namespace roi_ops::select {
+namespace {
 
+// Two buffers of so many values stay in the L1 cache.
+constexpr int kTurnedValues = 4096;
+constexpr int kTurnedChannels = 64;
+
+}  // namespace
+
+// A piece holds whole groups.
 TurnPlan cpu_turn(const TurnCall& call, c10::ScalarType /*dtype*/, const CpuFacts& /*cpu*/) {
-  return {"it has one kernel", is_serial(0, call.boxes.count * call.box_elements)};
+  const int count = call.orientations.count;
+  const int channels = ceil_div(std::min(kTurnedChannels, call.channels.size()), count) * count;
+  return {"it has one kernel", is_serial(0, int64_t{call.boxes.count} * call.channels.size() * call.bins), channels,
+          std::clamp(kTurnedValues / channels, 1, call.bins)};
 }
 
-// The gradient of an angle is one sum, so one block takes all of its box.
-TurnPlan cuda_turn(const TurnCall& call, c10::ScalarType /*dtype*/, const CudaFacts& /*device*/) {
-  const int64_t blocks = ceil_div(call.box_elements, int64_t{kTurnThreads} * kTurnedPerThread);
-  return {"it has one kernel", false, call.pass == TurnPass::Gradient ? 1 : blocks};
+TurnPlan cuda_turn(const TurnCall& /*call*/, c10::ScalarType /*dtype*/, const CudaFacts& /*device*/) {
+  return {"it has one kernel", false, kTurnSide, kTurnSide};
 }
 
 }  // namespace roi_ops::select

@@ -6,13 +6,15 @@
 
 namespace roi_ops::select {
 
+constexpr int kTurnSide = 64;  // channels and bins of a CUDA block
 constexpr int kTurnThreads = 256;
-constexpr int kTurnedPerThread = 8;  // loads in flight, which hide the latency of finding a box's turn
 
+// A task or block takes a piece of one box.
 struct TurnPlan {
   const char* reason;
   bool serial;
-  int64_t blocks_per_box;
+  int piece_channels;
+  int piece_bins;
 };
 
 TurnPlan cpu_turn(const TurnCall& call, c10::ScalarType dtype, const CpuFacts& cpu);

@@ -14,7 +14,6 @@ from roi_ops._onnx import align, bezier, deform, iou, nms, paste, pool, rotated,
 from roi_ops._onnx.refusal import refusal
 
 _TRANSLATIONS: dict[str, Callable[..., Any]] = {
-    "align_orientations": rotated.align_orientations,
     "bezier_align": bezier.bezier_align,
     "box_iou": iou.box_iou,
     "deform_ps_roi_pool": deform.deform_ps_roi_pool,

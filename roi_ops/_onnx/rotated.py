@@ -30,8 +30,9 @@ def roi_align_rotated(
     degrees: bool,
     clockwise: bool,
     memory_format: torch.memory_format | None,
+    orientations: int = 1,
 ) -> Tensor:
-    settings = (output_size, sampling_ratio, aligned, degrees, clockwise, 1.0, 0, memory_format)
+    settings = (output_size, sampling_ratio, aligned, degrees, clockwise, 1.0, 0, memory_format, orientations)
     return multiscale_roi_align_rotated([input], boxes, None, [spatial_scale], *settings)
 
 
@@ -48,6 +49,7 @@ def multiscale_roi_align_rotated(
     canonical_size: float,
     canonical_level: int,
     memory_format: torch.memory_format | None,
+    orientations: int = 1,
 ) -> Tensor:
     rows = Rows.of(boxes, features[0])
     area = rows.coordinates[:, 2] * rows.coordinates[:, 3]
@@ -70,10 +72,11 @@ def multiscale_roi_align_rotated(
     cos, sin, x, y = (grids.spread(value)[:, None, None] for value in (_cos(angle), angle.sin(), *centre.unbind(1)))
     maps = Maps(features, grids.spread(rows.image), grids.spread(level))
     down, across = unfused(v * cos) - unfused(u * sin), unfused(v * sin) + unfused(u * cos)
-    return rows.finish(grids.mean(maps.samples([down + y, across + x])))
+    pooled = grids.mean(maps.samples([down + y, across + x]))
+    return rows.finish(pooled if orientations == 1 else _turned(pooled, boxes, orientations, degrees))
 
 
-def align_orientations(input: Tensor, boxes: Tensor, orientations: int, degrees: bool) -> Tensor:
+def _turned(input: Tensor, boxes: Tensor, orientations: int, degrees: bool) -> Tensor:
     count, channels, *bins = input.shape
     angle, dtype = boxes[:, 5].to(torch.promote_types(boxes.dtype, compute_dtype(input))), compute_dtype(input)
     angle = saturated(torch.where(angle.abs() < torch.inf, angle, 0)).to(dtype)

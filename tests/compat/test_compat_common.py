@@ -18,8 +18,6 @@ from roi_ops.compat import detectron2, megengine, mmcv, mmdet, mmrotate, torchvi
 SIZE = (2, 3)
 UPRIGHT = [[0, 2.5, 3, 20, 27], [0, -4, 6, 9, 13], [1, 1, 2, 37, 35]]
 ROTATED = [[0, 12, 14, 20, 9, 0.5], [0, 3, 6, 9, 7, -1], [1, 15, 16, 37, 35, 2]]
-# Between two orientations a 16-bit result is rounded twice: when it is pooled, and when it is blended.
-QUARTER_TURNS = [[*row[:5], turns * torch.pi / 2] for row, turns in zip(ROTATED, (1, -1, 2), strict=True)]
 CURVES = [[image, *(2.0 * point + image * point % 5 for point in range(16))] for image in (0, 0, 1)]
 
 
@@ -68,7 +66,7 @@ CASES = {
     "mmcv.RoIAlign": (lambda: mmcv.RoIAlign(SIZE, 0.5), on_one_map, UPRIGHT),
     "mmcv.RoIPool": (lambda: mmcv.RoIPool(SIZE, 0.5), on_one_map, UPRIGHT),
     "mmcv.RoIAlignRotated": (lambda: mmcv.RoIAlignRotated(SIZE, 0.5), on_one_map, ROTATED),
-    "mmcv.RiRoIAlignRotated": (lambda: mmcv.RiRoIAlignRotated(SIZE, 0.5, 2, 4), on_one_map, QUARTER_TURNS),
+    "mmcv.RiRoIAlignRotated": (lambda: mmcv.RiRoIAlignRotated(SIZE, 0.5, 2, 4), on_one_map, ROTATED),
     "mmcv.BezierAlign": (lambda: mmcv.BezierAlign(SIZE, 0.5, 2), on_one_map, CURVES),
     "mmcv.PrRoIPool": (lambda: mmcv.PrRoIPool(SIZE, 0.5), on_one_map, UPRIGHT),
     "mmcv.DeformRoIPool": (lambda: mmcv.DeformRoIPool(SIZE, 0.5), on_one_map, UPRIGHT),

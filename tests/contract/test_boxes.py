@@ -12,7 +12,6 @@ from harness.checks import (
     assert_matches_reference,
     assert_results_close,
     fast_variants,
-    rounded_once,
 )
 from harness.devices import on_cpu, on_cuda
 from harness.inputs import FLOAT_DTYPES
@@ -79,7 +78,7 @@ def test_boxes_as_one_tensor_an_image(operator, device, container):
 def test_image_index_never_passes_through_16_bits(operator, device, dtype):
     last = 2049  # the first integer that float16 lacks
     call = operator.sample(images=last + 1, channels=1, count=1)
-    call = call.to(device, *rounded_once(call, [dtype]))
+    call = call.to(device, dtype)
     call = call.replace(boxes=operator.box_form.boxes([[last, 2.0, 3, 14, 13]], device=device))
     expected = call.expected_output()
     with torch.autocast(device, dtype):

@@ -126,9 +126,9 @@ ROWS = {
     ),
     "orientations": Row(
         samples.roi_align_rotated(channels=1, count=40, orientations=3),
-        f"{PANELS} shifts",
-        "rotated/strided rotated_or_3d/few_channels rotated/table_strided rotated shifts",
-        (*POOLING, "turn"),
+        f"{PANELS} shifts rows",
+        "rotated/strided rotated_or_3d/few_channels rotated/table_strided rotated shifts thread",
+        (*POOLING, "turn", "sum"),
         torch.float64,
     ),
     "curves": Row(many(samples.bezier_align), "panels tiles", "general_average/packed average/wide"),

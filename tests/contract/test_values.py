@@ -13,7 +13,6 @@ from harness.checks import (
     assert_results_close,
     assert_results_identical,
     fast_variants,
-    rounded_once,
 )
 from harness.devices import deterministic_algorithms
 from harness.inputs import FAST_LAYOUTS, FLOAT_DTYPES, ODD_LAYOUTS, contiguous, noise_like
@@ -74,7 +73,7 @@ def test_arguments_are_left_unchanged(operator, device):
 @linear_operators
 @pytest.mark.parametrize("autocast_dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_autocast_passes_features_through(operator, device, autocast_dtype):
-    for dtype in rounded_once(operator.sample(), [torch.float32, autocast_dtype]):
+    for dtype in (torch.float32, autocast_dtype):
         call = operator.sample().to(device, dtype)
         with torch.autocast(device, autocast_dtype):
             results = call.results()
@@ -99,7 +98,7 @@ def test_autocast_leaves_boxes_and_scores_alone(operator, device, autocast_dtype
 def test_any_strides_of_the_arguments(operator, device):
     sample = operator.sample(channels=8)
     expected = sample.expected()
-    for dtype in rounded_once(sample, [torch.float32, torch.float16]):
+    for dtype in (torch.float32, torch.float16):
         for layout in ODD_LAYOUTS:
             assert_results_close(sample.to(device, dtype).map(layout).results(), expected, f"{dtype} {layout.__name__}")
 
@@ -151,7 +150,7 @@ def test_memory_format_sets_the_layout_of_the_output_alone(operator, device, wan
     expected = sample.expected()
     for layout in FAST_LAYOUTS:
         input_format, output_format = format_of(layout, operator), format_of(wanted or layout, operator)
-        for dtype in rounded_once(sample, FLOAT_DTYPES):
+        for dtype in FLOAT_DTYPES:
             call = sample.to(device, dtype).map_features(layout).replace(memory_format=memory_format)
             output, *gradients = call.results()
             assert output.is_contiguous(memory_format=output_format)
@@ -232,7 +231,7 @@ def test_non_finite_incoming_gradient_is_passed_on(operator, device, value):
 
 
 @pytest.mark.slow
-@for_operators(lambda operator: not operator.sample().rounds_twice)
+@every_operator
 def test_strides_past_32_bits(operator, device):
     def spread_out(features):
         strides = (2**31 + 8, *features.stride()[1:])

@@ -288,15 +288,19 @@ def test_deformable_classes_parts_and_counts_of_any_shape():
 
 
 def test_no_rounding_moves_a_right_angle_to_another_orientation():
-    turn = torch.ops.roi_ops.align_orientations
+    turn = partial(roi_ops.roi_align_rotated, output_size=1, sampling_ratio=1, orientations=12)
     functions = {
-        "radians": lambda input, radians, degrees: turn(input, radians, 12, False),
-        "degrees": lambda input, radians, degrees: turn(input, degrees, 12, True),
+        "radians": lambda input, radians, degrees: turn(input, radians),
+        "degrees": lambda input, radians, degrees: turn(input, degrees, degrees=True),
     }
     degrees = torch.cat([15 * torch.arange(-100.0, 100), torch.tensor([-1e-20, 1e6, math.nan, math.inf])])
-    input, degrees = features(len(degrees), 24, (1, 2)), degrees[:, None].repeat(1, 6)
+    input = features(1, 24, (1, 1))
     input[:, 5] = math.inf  # which a weight of 0 must not read
-    arguments = input, degrees.double().deg2rad().float(), degrees
+    places = torch.tensor([0, 0.5, 0.5, 1, 1]).expand(len(degrees), -1)
+    arguments = (
+        input,
+        *(torch.column_stack([places, angles]) for angles in (degrees.double().deg2rad().float(), degrees)),
+    )
     cases = Cases(functions, arguments, None)
     cases.check(assert_close, *arguments)
     cases.in_openvino().check(assert_close, *arguments)

@@ -70,11 +70,6 @@ class Call:
         return self.name.endswith("roi_align_rotated")
 
     @property
-    def rounds_twice(self):
-        """Orientations mix pooled values, which in 16 bits are already rounded."""
-        return self.options.get("orientations", 1) > 1
-
-    @property
     def features_name(self):
         return next(iter(self.tensors))
 

@@ -72,13 +72,8 @@ def assert_matches_reference(call):
     assert_results_close(call.results(), call.expected())
 
 
-def rounded_once(call, dtypes):
-    """The dtypes, with float32 for those in which the call rounds twice. test_orientations.py judges them by steps."""
-    return dict.fromkeys(torch.promote_types(dtype, torch.float32) if call.rounds_twice else dtype for dtype in dtypes)
-
-
 def fast_variants(call, device, dtypes):
-    for dtype, layout in itertools.product(rounded_once(call, dtypes), FAST_LAYOUTS):
+    for dtype, layout in itertools.product(dtypes, FAST_LAYOUTS):
         yield call.to(device, dtype).map_features(layout), f"{dtype} {layout.__name__}"
 
 
@@ -128,7 +123,6 @@ def assert_scratch_under_inputs_plus_output(call, device, label):
         output, scratch = with_scratch_bytes(call.forward, device)
     bound = output.nbytes + sum(tensor.nbytes for tensor in flatten(call.tensors.values()))
     bound += CPU_THREADS * BYTES_PER_CPU_THREAD if device == "cpu" else 0
-    bound += output.nbytes if call.rounds_twice else 0
     if call.name == "bezier_align":
         bound += 2 * torch.float32.itemsize * output[:, 0].numel()  # the centre of each bin
     assert scratch < bound, f"{label} inference"

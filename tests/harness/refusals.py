@@ -200,7 +200,7 @@ ROTATED = [
     *OUTPUT_SIZE,
     *SAMPLING_RATIO,
     MEMORY_FORMAT,
-    *bad_values("orientations", 0, -1, 3),
+    *bad_values("orientations", 0, -1, 3, 4097),
     Refusal("orientations", "float", 2.5, TypeError),
 ]
 

@@ -85,12 +85,10 @@ def test_the_gradient_has_the_dtype_of_the_boxes(operator, device, dtype):
     call = call.replace(boxes=call.boxes.round().to(dtype))
     gradient = call.results()[-1]
     assert gradient.dtype == dtype
-    # Each of two steps gives the angle a gradient, and autograd adds them in the dtype of the boxes.
-    error = max(torch.finfo(dtype).eps, torch.finfo(torch.float32).eps) if call.rounds_twice else 0
-    assert_close(gradient, call.replace(boxes=call.boxes.float()).results()[-1], sum_error=error)
+    assert_close(gradient, call.replace(boxes=call.boxes.float()).results()[-1])
 
 
-@for_operators(lambda operator: operator.sample().differentiates_boxes and not operator.sample().rounds_twice)
+@with_box_gradient
 def test_only_the_wanted_gradients_are_computed(operator, device):
     def backward_calls(call, leaves):
         output = call.forward()

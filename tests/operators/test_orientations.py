@@ -1,15 +1,12 @@
 """`orientations` of the rotated operators, which turns the channels with the box."""
 
-import itertools
 import math
 
 import pytest
-import reference
 import torch
 from harness import samples
-from harness.calls import call_on, incoming_gradient
-from harness.checks import assert_close, assert_identical, assert_results_close
-from harness.inputs import FAST_LAYOUTS, FLOAT_DTYPES
+from harness.calls import call_on
+from harness.checks import assert_close, assert_every_variant_matches_reference, assert_identical, assert_results_close
 
 pytestmark = pytest.mark.kernels
 
@@ -52,22 +49,28 @@ def test_a_huge_angle_still_keeps_the_sum(device, angle, degrees):
 
 @pytest.mark.parametrize(
     ("orientations", "groups", "bins"),
-    [(2, 1, 1), (3, 5, (3, 5)), (4, 8, 2), (8, 1, 7), (8, 33, 7), (12, 6, 2), (70, 2, 3)],
+    [(2, 1, 1), (3, 5, (3, 5)), (4, 8, 2), (8, 1, 7), (8, 33, 7), (12, 6, 2), (70, 2, 3), (4, 3, (5, 15))],
 )
-def test_each_step_rounds_once_in_every_dtype_and_layout(device, orientations, groups, bins):
-    """The second step is judged on what the first gave, and the first step's gradient on what the second gave."""
+def test_groups_of_any_size_in_every_dtype_and_layout(device, orientations, groups, bins):
     sample = samples.roi_align_rotated(channels=groups, output_size=bins, orientations=orientations, degrees=True)
     # Angles that float32 turns into steps with no rounding.
     sample.boxes[:, 5] = (sample.boxes[:, 5] / 45 * 8).round() * 45 / 8
-    for dtype, layout in itertools.product(FLOAT_DTYPES, FAST_LAYOUTS):
-        call = sample.to(device, dtype).map_features(layout).with_fixed_boxes()
-        plain = call.replace(orientations=1)
-        pooled, angles = plain.forward().cpu().double().requires_grad_(), sample.boxes[:, 5].double()
-        rows = zip(pooled, angles, strict=True)
-        expected = torch.stack([reference.align_orientations(*row, orientations, degrees=True) for row in rows])
-        (between,) = torch.autograd.grad(expected, pooled, incoming_gradient(expected))
-        expected_gradient = plain.results(between.to)[1]
-        assert_results_close(call.results(), [expected, expected_gradient], f"{dtype} {layout.__name__}")
+    assert_every_variant_matches_reference(sample, device)
+
+
+@pytest.mark.parametrize(("orientations", "groups"), [(2, 1), (3, 1), (3, 11), (8, 40)])
+def test_a_gradient_too_large_to_turn_at_once(device, orientations, groups):
+    sample = samples.roi_align_rotated(
+        images=1, channels=groups, count=41, output_size=9, sampling_ratio=1, orientations=orientations
+    )
+    assert_every_variant_matches_reference(sample, device)
+
+
+def test_a_bad_row_is_named_by_its_place_among_all():
+    call = samples.roi_align_rotated(count=41, orientations=2).to("cpu", torch.bfloat16)
+    call.boxes[40, 0] = 7
+    with pytest.raises(IndexError, match="row 40 "):
+        call.forward()
 
 
 def test_a_pyramid_turns_as_each_of_its_maps(device):

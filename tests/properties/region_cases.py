@@ -64,7 +64,7 @@ def arguments(draw, name, exact):
     if exact and name == "bezier_align":  # a curve is cubic in the number of a bin
         bins = [2, 1, 4]
     drawn["output_size"] = draw(per_axis_of(bins if axes == 2 else bins[:3], axes))
-    if is_rotated and not exact:  # exact cases also run in 16 bits, where orientations round twice
+    if is_rotated and not exact:  # a turn weighs channels by a fraction that is not exact
         drawn["orientations"] = draw(st.sampled_from([1, 1, 2, 3, 8]))
         drawn["channels"] = math.ceil(drawn["channels"] / drawn["orientations"])
     if "sampling_ratio" in getattr(samples, name)(count=0).options:

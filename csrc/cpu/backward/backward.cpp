@@ -112,7 +112,10 @@ void scatter_box(const Pooling& pooling, const SortedBoxes<T>& sorted, int place
     const auto argmax = argmax_in_place ? bins_block<LaneInt<T>>(pooling.argmax, box.row, slice, patch)
                                         : channels_last_block(numbers, columns, lanes);
     if (!in_place) {
-      copy_block(bins_block<S>(pooling.pooled, box.row, slice, patch), gradient, rows, columns, channels);
+      with_pooled_type<S>(pooling, [&](auto type) {
+        copy_block(bins_block<decltype(type)>(pooling.pooled, box.row, slice, patch), gradient, rows, columns,
+                   channels);
+      });
     }
     if (!pooling.averages() && !argmax_in_place) {
       copy_block(bins_block<int32_t>(pooling.argmax, box.row, slice, patch), argmax, rows, columns, channels);

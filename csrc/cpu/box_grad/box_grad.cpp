@@ -273,8 +273,10 @@ void write_tangent(const BoxVisit<S, T>& visit, const T* tangent) {
                           argmax.at(i, j), values.at(i, j));
       }
     }
-    copy_block(values, bins_block<S>(visit.pooling.pooled, visit.box.row, slice, patch), patch.y.size(), patch.x.size(),
-               slice.channels.size());
+    with_pooled_type<S>(visit.pooling, [&](auto type) {
+      copy_block(values, bins_block<decltype(type)>(visit.pooling.pooled, visit.box.row, slice, patch), patch.y.size(),
+                 patch.x.size(), slice.channels.size());
+    });
   });
 }
 

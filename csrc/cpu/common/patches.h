@@ -34,6 +34,12 @@ Block<S> bins_block(const Strided& bins, int row, const Slice& slice, PerAxis<Ra
   return {bins.at<S>(row, slice.channels.begin, patch.y.begin, patch.x.begin), bins.row, bins.column, bins.channel};
 }
 
+// Calls body with a value of the type of `pooling.pooled`, for maps stored as S.
+template <class S, class Body>
+ROI_OPS_INLINE void with_pooled_type(const Pooling& pooling, const Body& body) {
+  pooling.wide_pooled ? body(Compute<S>{}) : body(Pooled<S>{});
+}
+
 // Whether vectors of `lanes` can use these bins where they lie, with no buffer.
 template <class T, class S>
 bool holds_vectors(const Strided& bins, const Slice& slice, int lanes) {

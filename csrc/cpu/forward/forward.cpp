@@ -108,7 +108,10 @@ void pool_box(const BoxVisit<S, T>& visit, bool gathered) {
     const int rows = patch.y.size();
     const int columns = patch.x.size();
     if (!in_place) {
-      copy_block(buffer, bins_block<Pooled<S>>(pooling.pooled, visit.box.row, slice, patch), rows, columns, channels);
+      with_pooled_type<S>(pooling, [&](auto type) {
+        copy_block(buffer, bins_block<decltype(type)>(pooling.pooled, visit.box.row, slice, patch), rows, columns,
+                   channels);
+      });
     }
     if (pooling.writes_argmax()) {
       copy_block(argmax, bins_block<int32_t>(pooling.argmax, visit.box.row, slice, patch), rows, columns, channels);

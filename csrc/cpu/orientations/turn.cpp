@@ -1,98 +1,75 @@
-// Turning orientation channels on the CPU. A vector loads its sources twice, with and without the wrap of the cyclic
-// shift, and blends them.
-#include <numeric>
+// Turning orientation channels on the CPU. A piece of a box is copied to a buffer in which its channels lie together.
+// There a vector loads its sources twice, with and without the wrap of the cyclic shift, and blends them.
+#include <vector>
 
-#include "common/blocked_sum.h"
+#include "cpu/common/copy.h"
 #include "cpu/common/entry_points.h"
-#include "cpu/common/vector.h"
 #include "cpu/threads.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
 
-// Calls visit(index, value) for each element of a box, where the value is a vector or a number.
-template <class S, class Visit, class T = Compute<S>>
-ROI_OPS_INLINE void for_each_turned(const TurnCall& call, int row, const Visit& visit) {
+// Vectors reach a period to either side of `input`, and past the end of both.
+template <class T>
+void turn_groups(const Turn<T>& turn, const T* input, T* result, int count) {
   using Int = LaneInt<T>;
-  const Turn<T> turn = turn_of_box<T>(call, row);
-  const int64_t period = turn.period;
-  const auto* input = static_cast<const S*>(call.input);
-  int64_t index = row * call.box_elements;
-  const int64_t end = index + call.box_elements;
-  const auto singly_until = [&](int64_t stop) {
-    for (int64_t place = index % period; index < stop; ++index, place = place + 1 < period ? place + 1 : 0) {
-      const auto term = [&](int k) { return turn.weights[k] * static_cast<T>(input[index + turn.distance(k, place)]); };
-      visit(index, term(0) + term(1));
-    }
-  };
-  // Vectors reach a period to either side, which must lie within the tensor.
-  singly_until(period <= kMaxCount ? std::min(period, end) : end);
-  const int64_t last = std::min(end, call.boxes.count * call.box_elements - period) - kLanes<T>;
-  if (index <= last) {
-    Int first_places[kLanes<T>];
-    for (int lane = 0; lane < kLanes<T>; ++lane) {
-      first_places[lane] = static_cast<Int>((index + lane) % period);
-    }
-    const Vec<Int> periods(static_cast<Int>(period));
-    const Vec<Int> advance(static_cast<Int>(kLanes<T> % period));
-    for (Vec<Int> places = Vec<Int>::loadu(first_places); index <= last; index += kLanes<T>) {
-      const auto term = [&](int k) C10_ALWAYS_INLINE_ATTRIBUTE {
-        const S* source = input + index + turn.shifts[k];
-        const Vec<Int> stays = places < Vec<Int>(static_cast<Int>(period - turn.shifts[k]));
-        return Vec<T>(turn.weights[k]) *
-               Vec<T>::blendv(load_lanes(source - period), load_lanes(source), at::vec::cast<T>(stays));
-      };
-      visit(index, term(0) + term(1));
-      places = places + advance;
-      places = places - (periods & (places >= periods));
-    }
+  Int first_places[kLanes<T>];
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    first_places[lane] = lane % turn.period;
   }
-  singly_until(end);
+  const Vec<Int> period(turn.period);
+  const Vec<Int> advance(kLanes<T> % turn.period);
+  Vec<Int> places = Vec<Int>::loadu(first_places);
+  for (int index = 0; index < count; index += kLanes<T>) {
+    const auto term = [&](int k) C10_ALWAYS_INLINE_ATTRIBUTE {
+      const T* source = input + index + turn.shifts[k];
+      const Vec<Int> stays = places < Vec<Int>(turn.period - turn.shifts[k]);
+      return Vec<T>(turn.weights[k]) *
+             Vec<T>::blendv(load_lanes(source - turn.period), load_lanes(source), at::vec::cast<T>(stays));
+    };
+    store_lanes(result + index, term(0) + term(1));
+    places = places + advance;
+    places = places - (period & (places >= period));
+  }
 }
 
-template <class S, class T = Compute<S>>
-void turn_box(const TurnCall& call, int row) {
-  auto* result = static_cast<S*>(call.result);
-  for_each_turned<S>(call, row, [result](int64_t index, auto value) C10_ALWAYS_INLINE_ATTRIBUTE {
-    if constexpr (std::is_same_v<decltype(value), T>) {
-      result[index] = static_cast<S>(value);
-    } else {
-      store_lanes(result + index, value);
-    }
-  });
+template <class S>
+Matrix<S> matrix_at(const BinTensor& tensor, int row, int channel, int bin) {
+  return {tensor.at<S>(row, channel, bin), tensor.bin, tensor.channel};
 }
 
-template <class S, class T = Compute<S>>
-void find_angle_gradient(const TurnCall& call, int row) {
-  const auto* gradient = static_cast<const S*>(call.factor);
-  double sum = 0;
-  Vec<T> sums(0);
-  BlockTotals<kLanes<T>> totals;
-  BlockedSums<T, kLanes<T>> blocks(totals);
-  for_each_turned<S>(call, row, [&](int64_t index, auto value) C10_ALWAYS_INLINE_ATTRIBUTE {
-    if constexpr (std::is_same_v<decltype(value), T>) {
-      sum += value * static_cast<T>(gradient[index]);
-    } else {
-      sums = at::vec::fmadd(value, load_lanes(gradient + index), sums);
-      blocks.count(&sums);
+template <class From, class To, class T = Compute<From>>
+void turn_boxes(const TurnCall& call, const select::TurnPlan& plan) {
+  const int period = call.orientations.count;
+  const Range groups = {call.channels.begin / period * period, ceil_div(call.channels.end, period) * period};
+  const int64_t bin_pieces = ceil_div(call.bins, plan.piece_bins);
+  parallel_for(call.boxes.count * bin_pieces, 1, [&](int64_t begin, int64_t end) {
+    std::vector<T> turned(plan.piece_channels * plan.piece_bins + kLanes<T>);
+    std::vector<T> padded(turned.size() + 2 * period);
+    T* values = padded.data() + period;
+    for (int64_t task = begin; task < end; ++task) {
+      const auto row = static_cast<int>(task / bin_pieces);
+      const int bin = static_cast<int>(task % bin_pieces) * plan.piece_bins;
+      const int bins = std::min(plan.piece_bins, call.bins - bin);
+      const Turn<T> turn = turn_of_box<T>(call, row);
+      for (int first = groups.begin; first < groups.end; first += plan.piece_channels) {
+        const int width = std::min(plan.piece_channels, groups.end - first);
+        const Range wanted = call.channels & Range{first, first + width};
+        copy_matrix(matrix_at<From>(call.input, row, first, bin), Matrix<T>{values, width, 1}, bins, width);
+        turn_groups(turn, values, turned.data(), bins * width);
+        copy_matrix(Matrix<T>{turned.data() + (wanted.begin - first), width, 1},
+                    matrix_at<To>(call.result, row, wanted.begin - call.channels.begin, bin), bins, wanted.size());
+      }
     }
   });
-  blocks.finish(&sums);
-  T lanes[kLanes<T>];
-  sums.store(lanes);
-  store_angle_gradient<T>(call, row, std::accumulate(lanes, lanes + kLanes<T>, sum));
 }
 
 }  // namespace
 
-void turn_channels(const TurnCall& call, const select::TurnPlan& /*plan*/, c10::ScalarType dtype) {
+void turn_channels(const TurnCall& call, const select::TurnPlan& plan, c10::ScalarType dtype) {
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    parallel_for(call.boxes.count, 1, [&](int64_t begin, int64_t end) {
-      for (auto row = static_cast<int>(begin); row < end; ++row) {
-        call.pass == TurnPass::Gradient ? find_angle_gradient<S>(call, row) : turn_box<S>(call, row);
-      }
-    });
+    call.pass.transposed ? turn_boxes<S, Compute<S>>(call, plan) : turn_boxes<Compute<S>, S>(call, plan);
   });
 }
 

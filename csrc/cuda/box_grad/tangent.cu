@@ -49,7 +49,11 @@ __global__ __launch_bounds__(kThreads) void tangent_kernel(const __grid_constant
   for (int k = 0; k < Derivatives::kCount; ++k) {
     sum = k < parameters.count ? fma(derivatives[k], tangent[parameters.at(k)], sum) : sum;
   }
-  *pooling.pooled.at<S>(row, channel, place.i, place.j) = static_cast<S>(sum);
+  if (pooling.wide_pooled) {
+    *pooling.pooled.at<T>(row, channel, place.i, place.j) = sum;
+  } else {
+    *pooling.pooled.at<S>(row, channel, place.i, place.j) = static_cast<S>(sum);
+  }
 }
 
 }  // namespace

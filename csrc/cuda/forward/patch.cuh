@@ -165,6 +165,7 @@ __device__ __forceinline__ void write_channels(const ForwardTiling& tiling, Valu
 template <class Bin, bool Uniform, class T = typename Bin::T, class S = typename Bin::Reader::Stored>
 __device__ __forceinline__ void pool_segment(const Pooling& pooling, const ForwardTiling& tiling, const Patch& patch,
                                              const BlockMemory<Bin>& memory, ThreadCoord coord, int channel) {
+  constexpr bool kMayBeWide = sizeof(S) == 2 && std::is_same_v<Bin, RotatedAverageBin<typename Bin::Reader>>;
   const TapTable<T>& table = memory.table;
   const int rows = patch.bins.y.size();
   const int columns = patch.bins.x.size();
@@ -210,6 +211,9 @@ __device__ __forceinline__ void pool_segment(const Pooling& pooling, const Forwa
 
     if (Bin::Reader::kPacked && tiling.staged) {
       memory.staged.put(coord.vector, own, bin.values);
+    } else if (kMayBeWide && pooling.wide_pooled) {
+      write_channels<Bin>(tiling, static_cast<T*>(pooling.pooled.data) + offset, pooling.pooled.channel, count,
+                          bin.values);
     } else {
       write_channels<Bin>(tiling, static_cast<Pooled<S>*>(pooling.pooled.data) + offset, pooling.pooled.channel, count,
                           bin.values);

@@ -1,4 +1,5 @@
-// Turning orientation channels on CUDA. A block takes consecutive elements of one box.
+// Turning orientation channels on CUDA. A block takes a square of one box's channels and bins. It passes through shared
+// memory, so that the loads and the stores both coalesce whatever their layouts.
 #include "cuda/common/runtime.h"
 #include "cuda/common/warp.cuh"
 #include "cuda/engines.h"
@@ -6,91 +7,94 @@
 namespace roi_ops::cuda {
 namespace {
 
-constexpr int kThreads = select::kTurnThreads;
-constexpr int kAtOnce = select::kTurnedPerThread;
+constexpr int kSide = select::kTurnSide;
+constexpr int kStep = select::kTurnThreads / kSide;
+constexpr int kAtOnce = 8;  // pairs of loads in flight
 
-// Calls visit(index, value) for a thread's elements of the block of a box that starts at element `first`.
-template <class S, class T, class Visit>
-__device__ __forceinline__ void for_each_turned(const TurnCall& call, const Turn<T>& turn, int64_t row, int64_t first,
-                                                const Visit& visit) {
-  const int64_t own = first + threadIdx.x;
-  const auto left = static_cast<int>(lesser<int64_t>(call.box_elements - own, kThreads * kAtOnce));
-  const int64_t start = row * call.box_elements + own;
-  const S* input = static_cast<const S*>(call.input) + start;
-  const int64_t advance = kThreads % turn.period;
-  int64_t place = own % turn.period;
-  Pack<S, 1> sources[kAtOnce][2];
-#pragma unroll
-  for (int k = 0; k < kAtOnce; ++k) {
-    if (k * kThreads < left) {
-      sources[k][0] = load_pack<1>(input + k * kThreads + turn.distance(0, place));
-      sources[k][1] = load_pack<1>(input + k * kThreads + turn.distance(1, place));
-    }
-    place += place + advance < turn.period ? advance : advance - turn.period;
-  }
-#pragma unroll
-  for (int k = 0; k < kAtOnce; ++k) {
-    if (k * kThreads < left) {
-      visit(start + int64_t{k} * kThreads, turn.weights[0] * sources[k][0][0] + turn.weights[1] * sources[k][1][0]);
-    }
-  }
-}
+// Neighbouring threads take the neighbours in memory: channels or bins. Each goes through the other axis.
+struct Walk {
+  bool across_channels;
+  int fast;
+  int first_slow;
+  int slow_count;  // 0 for a thread past the end
 
-template <class T>
-__device__ Turn<T> turn_of_block(const TurnCall& call, int row) {
-  __shared__ Turn<T> turn;
-  if (threadIdx.x == 0) {
-    turn = turn_of_box<T>(call, row);
+  __device__ Walk(const BinTensor& tensor, int channels, int bins)
+      : across_channels(tensor.channel == 1),
+        fast(static_cast<int>(threadIdx.x % kSide)),
+        first_slow(static_cast<int>(threadIdx.x / kSide)),
+        slow_count(fast >= (across_channels ? channels : bins) ? 0
+                   : across_channels                           ? bins
+                                                               : channels) {}
+
+  __device__ int channel(int slow) const { return across_channels ? fast : slow; }
+  __device__ int bin(int slow) const { return across_channels ? slow : fast; }
+};
+
+template <class From, class To, class T = Compute<From>>
+__global__ __launch_bounds__(select::kTurnThreads) void turn_squares(const __grid_constant__ TurnCall call,
+                                                                     unsigned channel_squares, unsigned bin_squares) {
+  __shared__ T square[kSide][kSide + 1];
+  __shared__ int64_t sources[kSide][2];
+  __shared__ T weights[2];
+  const auto first_channel = static_cast<int>(blockIdx.x % channel_squares * kSide);
+  const auto first_bin = static_cast<int>(blockIdx.x / channel_squares % bin_squares * kSide);
+  const auto row = static_cast<int>(blockIdx.x / channel_squares / bin_squares);
+  const int channels = lesser(call.channels.size() - first_channel, kSide);
+  const int bins = lesser(call.bins - first_bin, kSide);
+  if (static_cast<int>(threadIdx.x) < channels) {
+    const Turn<T> turn = turn_of_box<T>(call, row);
+    const int channel = call.channels.begin + first_channel + static_cast<int>(threadIdx.x);
+    for (int k = 0; k < 2; ++k) {
+      sources[threadIdx.x][k] = (channel + turn.distance(k, channel % turn.period)) * call.input.channel;
+      if (threadIdx.x == 0) {
+        weights[k] = turn.weights[k];
+      }
+    }
   }
   __syncthreads();
-  return turn;
-}
 
-template <class S, class T = Compute<S>>
-__global__ __launch_bounds__(kThreads) void turn_boxes(const __grid_constant__ TurnCall call, unsigned blocks_per_box) {
-  const auto row = static_cast<int>(blockIdx.x / blocks_per_box);
-  const int64_t first = int64_t{blockIdx.x % blocks_per_box} * kThreads * kAtOnce;
-  for_each_turned<S>(call, turn_of_block<T>(call, row), row, first,
-                     [&](int64_t index, T value) { static_cast<S*>(call.result)[index] = static_cast<S>(value); });
-}
-
-template <class S, class T = Compute<S>>
-__global__ __launch_bounds__(kThreads) void find_angle_gradients(const __grid_constant__ TurnCall call) {
-  __shared__ double of_warps[kThreads / kWarp];
-  const auto row = static_cast<int>(blockIdx.x);
-  const Turn<T> turn = turn_of_block<T>(call, row);
-  double sum = 0;
-  for (int64_t first = 0; first < call.box_elements; first += int64_t{kThreads} * kAtOnce) {
-    T of_block = 0;
-    for_each_turned<S>(call, turn, row, first, [&](int64_t index, T value) {
-      of_block = fma(value, load_pack<1>(static_cast<const S*>(call.factor) + index)[0], of_block);
-    });
-    sum += of_block;
-  }
-  sum_across_lanes<1, kWarp>(&sum);
-  if (lane_id() == 0) {
-    of_warps[threadIdx.x / kWarp] = sum;
+  const Walk reads(call.input, channels, bins);
+  const From* input = call.input.at<const From>(row, 0, first_bin);
+#pragma unroll 1
+  for (int first = reads.first_slow; first < reads.slow_count; first += kAtOnce * kStep) {
+    Pack<From, 1> values[kAtOnce][2];
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k) {
+      if (const int slow = first + k * kStep; slow < reads.slow_count) {
+        const From* of_bin = input + reads.bin(slow) * call.input.bin;
+        values[k][0] = load_pack<1>(of_bin + sources[reads.channel(slow)][0]);
+        values[k][1] = load_pack<1>(of_bin + sources[reads.channel(slow)][1]);
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k) {
+      if (const int slow = first + k * kStep; slow < reads.slow_count) {
+        square[reads.channel(slow)][reads.bin(slow)] = weights[0] * values[k][0][0] + weights[1] * values[k][1][0];
+      }
+    }
   }
   __syncthreads();
-  if (threadIdx.x == 0) {
-    for (int warp = 1; warp < kThreads / kWarp; ++warp) {
-      sum += of_warps[warp];
-    }
-    store_angle_gradient<T>(call, row, sum);
+
+  const Walk writes(call.result, channels, bins);
+  To* result = call.result.at<To>(row, first_channel + writes.channel(writes.first_slow),
+                                  first_bin + writes.bin(writes.first_slow));
+  const int64_t step = kStep * (writes.across_channels ? call.result.bin : call.result.channel);
+#pragma unroll 4
+  for (int slow = writes.first_slow; slow < writes.slow_count; slow += kStep, result += step) {
+    *result = static_cast<To>(square[writes.channel(slow)][writes.bin(slow)]);
   }
 }
 
 }  // namespace
 
 void turn_channels(const TurnCall& call, const select::TurnPlan& plan, c10::ScalarType dtype) {
-  const unsigned blocks = grid_of(plan.blocks_per_box * call.boxes.count);
+  const unsigned channel_squares = ceil_div(call.channels.size(), plan.piece_channels);
+  const unsigned bin_squares = ceil_div(call.bins, plan.piece_bins);
+  const unsigned blocks = grid_of(int64_t{call.boxes.count} * channel_squares * bin_squares);
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    if (call.pass == TurnPass::Gradient) {
-      find_angle_gradients<S><<<blocks, kThreads, 0, current_stream()>>>(call);
-    } else {
-      turn_boxes<S><<<blocks, kThreads, 0, current_stream()>>>(call, static_cast<unsigned>(plan.blocks_per_box));
-    }
+    const auto kernel = call.pass.transposed ? turn_squares<S, Compute<S>> : turn_squares<Compute<S>, S>;
+    kernel<<<blocks, select::kTurnThreads, 0, current_stream()>>>(call, channel_squares, bin_squares);
   });
   check_launch();
 }

@@ -33,13 +33,24 @@ inline void split_into_planes(Regions& regions, PerAxis<int> groups, const at::T
 constexpr const char* kScaleX = "float? spatial_scale_x=None";
 using ScaleX = std::optional<double>;
 
-inline void set_scale_x(Regions& regions, ScaleX scale) {
+inline void set_last(Regions& regions, const at::Tensor& /*map*/, ScaleX scale) {
   if (scale) {
     regions.scales[0].x = checked_positive(*scale, "spatial_scale");
   }
 }
 
-// Last is ScaleX, or nothing.
+// The last argument of the rotated operators.
+constexpr const char* kOrientations = "int orientations=1";
+
+inline void set_last(Regions& regions, const at::Tensor& map, int64_t orientations) {
+  TORCH_CHECK_VALUE(orientations >= 1 && orientations <= kMaxOrientations, "orientations must be from 1 to ",
+                    kMaxOrientations, ", but is ", orientations);
+  TORCH_CHECK_VALUE(holds((map.sym_size(1) % orientations).sym_eq(0)), "orientations, ", orientations,
+                    ", must divide the channels, but there are ", map.sym_size(1));
+  regions.orientations.count = static_cast<int>(orientations);
+}
+
+// Last is the type of one of those, or nothing.
 template <auto Describe, int Rank = 4, class... Last>
 struct OneMap;
 
@@ -50,7 +61,7 @@ template <class... Shared, Regions (*Describe)(const at::Tensor&, Shared...), in
 struct OneMap<Describe, Rank, Last...> {
   static Regions describe(const at::Tensor& input, Shared... shared, Last... last) {
     Regions regions = Describe(input, shared...);
-    (set_scale_x(regions, last), ...);
+    (set_last(regions, input, last), ...);
     return regions;
   }
 

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "geometry/orientations.h"
 #include "ops/common/boxes.h"
 
 namespace roi_ops {
@@ -20,6 +21,9 @@ struct Regions {
   double offset_scale = 0;
   OptionalTensor argmax;    // written by Max if given, and read by GivenArgmax
   bool has_curves = false;  // in place of boxes
+  Orientations orientations;
+
+  bool turns() const { return orientations.count > 1; }
 };
 
 // Checks that the maps are (N, C, H, W) and agree in all but H and W, or that there is one (N, C, D, H, W).

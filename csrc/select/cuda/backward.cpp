@@ -164,7 +164,7 @@ CudaBackwardPlan plan_within(const Pooling& pooling, c10::ScalarType dtype, int6
 CudaBackwardPlan cuda_backward(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& /*device*/) {
   const int size = element_size(dtype);
   if (!has_interleaved_planes(pooling)) {
-    return plan_within(pooling, dtype, (pooling.map_elements() + pooling.pooled_elements()) * size);
+    return plan_within(pooling, dtype, pooling.scratch_bytes);
   }
   CudaBackwardPlan plan = plan_within(after_copies(pooling, {{true}}), dtype, pooling.pooled_elements() * size);
   plan.copies_result = true;

@@ -119,12 +119,6 @@ inline at::Tensor align(at::TensorList features, const at::Tensor& boxes, Height
       .toTensor();
 }
 
-inline at::Tensor align_orientations(const c10::IValue& pooled, const at::Tensor& boxes, int64_t orientations,
-                                     bool degrees) {
-  return orientations == 1 ? pooled.toTensor()
-                           : call("align_orientations", {pooled, boxes, orientations, degrees}).front().toTensor();
-}
-
 }  // namespace detail
 
 // Pools `boxes`, (K, 5) rows of (image, x1, y1, x2, y2), from `input`, (N, C, H, W), into (K, C, height, width).
@@ -153,10 +147,11 @@ inline at::Tensor multiscale_roi_align(at::TensorList features, const at::Tensor
 inline at::Tensor roi_align_rotated(const at::Tensor& input, const at::Tensor& boxes, HeightWidth output_size,
                                     double spatial_scale = 1.0, HeightWidth sampling_ratio = -1, bool aligned = true,
                                     const RoIAlignRotatedOptions& options = {}) {
-  const std::vector<c10::IValue> pooled =
-      call("roi_align_rotated", {input, boxes, detail::list(output_size), spatial_scale, detail::list(sampling_ratio),
-                                 aligned, options.degrees, options.clockwise, options.memory_format});
-  return detail::align_orientations(pooled.front(), boxes, options.orientations, options.degrees);
+  return call("roi_align_rotated",
+              {input, boxes, detail::list(output_size), spatial_scale, detail::list(sampling_ratio), aligned,
+               options.degrees, options.clockwise, options.memory_format, options.orientations})
+      .front()
+      .toTensor();
 }
 
 // Pools each rotated box from the map of `features` that suits its size.
@@ -164,11 +159,12 @@ inline at::Tensor multiscale_roi_align_rotated(at::TensorList features, const at
                                                HeightWidth output_size, at::ArrayRef<double> spatial_scales,
                                                HeightWidth sampling_ratio = -1, bool aligned = true,
                                                const MultiScaleRoIAlignRotatedOptions& options = {}) {
-  const std::vector<c10::IValue> pooled =
-      call("multiscale_roi_align_rotated", {features, boxes, options.levels, spatial_scales, detail::list(output_size),
-                                            detail::list(sampling_ratio), aligned, options.degrees, options.clockwise,
-                                            options.canonical_size, options.canonical_level, options.memory_format});
-  return detail::align_orientations(pooled.front(), boxes, options.orientations, options.degrees);
+  return call("multiscale_roi_align_rotated",
+              {features, boxes, options.levels, spatial_scales, detail::list(output_size), detail::list(sampling_ratio),
+               aligned, options.degrees, options.clockwise, options.canonical_size, options.canonical_level,
+               options.memory_format, options.orientations})
+      .front()
+      .toTensor();
 }
 
 // Straightens the regions between `curves`, (K, 17) rows of the image and eight (x, y) control points.

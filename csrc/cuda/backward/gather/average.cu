@@ -10,7 +10,7 @@ void gather_average(const Pooling& pooling, const select::CudaBackwardPlan& plan
   using select::Accumulator;
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    using Bin = UprightTileBin<Compute<S>>;
+    using Bin = AverageTileBin<Compute<S>>;
     switch (plan.accumulator) {
       case Accumulator::OneChannel:
         return gather<Accumulator::OneChannel, FewChannelAccumulator<S, false, 1>, Bin>(pooling, plan);
@@ -27,7 +27,7 @@ void gather_average(const Pooling& pooling, const select::CudaBackwardPlan& plan
         }
         return;
       default:
-        return gather_few_or_wide<AverageContributions, UprightTileBin>(pooling, plan, dtype);
+        return gather_few_or_wide<AverageContributions, AverageTileBin>(pooling, plan, dtype);
     }
   });
 }

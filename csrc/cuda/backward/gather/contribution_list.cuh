@@ -8,6 +8,8 @@
 
 namespace roi_ops::cuda {
 
+constexpr int kTileQuads = kTilePixels / 4;
+
 template <class T>
 struct alignas(16) AverageContribution {
   T weights[kTilePixels];
@@ -25,7 +27,7 @@ struct alignas(16) AverageContribution {
         contribution.weights[pixel] = weights[pixel];
       }
 #pragma unroll
-      for (int quad = 0; quad < kTilePixels / 4; ++quad) {
+      for (int quad = 0; quad < kTileQuads; ++quad) {
         const T* four = contribution.weights + 4 * quad;
         contribution.quads |= (four[0] + four[1]) + (four[2] + four[3]) != 0 ? 1U << quad : 0;
       }

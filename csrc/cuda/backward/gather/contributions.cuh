@@ -6,8 +6,6 @@
 
 namespace roi_ops::cuda {
 
-constexpr int kTileQuads = kTilePixels / 4;
-
 // The `quads` of a batch of contributions, the first in the lowest bits. As they come from a vote, the compiler knows
 // that the warp branches on them as one, and no branch waits for a load.
 template <int Batch, class Contribution>
@@ -34,7 +32,7 @@ __device__ __forceinline__ void for_each_quad(unsigned quads, const Body& body) 
 
 template <class S>
 struct ContributionsBase {
-  using Stored = S;
+  using Gradient = S;
   using T = Compute<S>;
   static constexpr int kLaneChannels = 16 / sizeof(T);
   static constexpr int kValues = kTilePixels * kLaneChannels;

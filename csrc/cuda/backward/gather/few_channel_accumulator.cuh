@@ -11,7 +11,7 @@ namespace roi_ops::cuda {
 template <class S>
 constexpr int kFewChannels = 16 / sizeof(Compute<S>);
 
-template <class S, bool Max, int Channels = kFewChannels<S>>
+template <class S, bool Max, int Channels = kFewChannels<S>, class Gradient = S>
 struct FewChannelAccumulator {
   using Stored = S;
   using T = Compute<S>;
@@ -45,7 +45,7 @@ struct FewChannelAccumulator {
     blocks.count(values);
     typename Bin::Weights weights;
     // Loaded first, so that the load is in flight while the weights are worked out.
-    const Pack<S, Channels> gradient = read<S>(bin, bin.pooling.pooled);
+    const Pack<Gradient, Channels> gradient = read<Gradient>(bin, bin.pooling.pooled);
     bool lands = bin.exists;
     if constexpr (!Max) {
       lands = bin.average_weights(weights);
@@ -60,7 +60,7 @@ struct FewChannelAccumulator {
       }
     };
     if constexpr (Max) {
-      bin.for_each_argmax(read<int>(bin, bin.pooling.argmax), add_channel);
+      bin.for_each_argmax(read<int>(bin, bin.pooling.argmax), channels.size(), add_channel);
     } else {
 #pragma unroll
       for (int c = 0; c < Channels; ++c) {

@@ -7,15 +7,20 @@
 
 namespace roi_ops::cuda {
 
+// The incoming gradient has the type that Contributions is given, and the maps have S.
+template <class S, class Contributions, template <class> class Bin>
+void gather_few_or_wide(const Pooling& pooling, const select::CudaBackwardPlan& plan) {
+  using Few = FewChannelAccumulator<S, Contributions::kMax, kFewChannels<S>, typename Contributions::Gradient>;
+  using Wide = ListAccumulator<WideAccumulator<S, Contributions>>;
+  plan.accumulator == select::Accumulator::Wide
+      ? gather<select::Accumulator::Wide, Wide, Bin<Compute<S>>>(pooling, plan)
+      : gather<select::Accumulator::FewChannels, Few, Bin<Compute<S>>>(pooling, plan);
+}
+
 template <template <class> class Contributions, template <class> class Bin>
 void gather_few_or_wide(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype) {
   with_float_type(dtype, [&](auto stored) {
-    using S = decltype(stored);
-    using Few = FewChannelAccumulator<S, Contributions<S>::kMax>;
-    using Wide = ListAccumulator<WideAccumulator<Contributions<S>>>;
-    plan.accumulator == select::Accumulator::Wide
-        ? gather<select::Accumulator::Wide, Wide, Bin<Compute<S>>>(pooling, plan)
-        : gather<select::Accumulator::FewChannels, Few, Bin<Compute<S>>>(pooling, plan);
+    gather_few_or_wide<decltype(stored), Contributions<decltype(stored)>, Bin>(pooling, plan);
   });
 }
 

@@ -98,7 +98,8 @@ __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtO
   const bool is_split = blockIdx.x < split_blocks;
   const int per_block = is_split ? 1 : slicing.per_block;
   const int blocks_per_section = slicing.blocks_per_section(per_block);
-  const unsigned blocks_per_tile = blocks_per_section * pooling.sections();
+  const int sections = Bin::kHasSections ? pooling.sections() : 1;
+  const unsigned blocks_per_tile = blocks_per_section * sections;
   const unsigned index = is_split ? blockIdx.x : blockIdx.x - split_blocks;
   const int item = blocks_per_tile == 1 ? index : index / blocks_per_tile;
   const int block = index - item * blocks_per_tile;
@@ -119,10 +120,10 @@ __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtO
 
   const int warp = Accumulator::kTiles == 1 ? 0 : threadIdx.x / kWarp;
   const int left = block_tile.left + warp * kTileColumns;
-  const int section = pooling.sections() == 1 ? 0 : block / blocks_per_section;
+  const int section = sections == 1 ? 0 : block / blocks_per_section;
   const Tile tile = {{{block_tile.top, block_tile.top + kTileRows}, {left, left + kTileColumns}},
                      pooling.maps[block_tile.map()].size,
-                     section_at(pooling, section)};
+                     Bin::kHasSections ? section_at(pooling, section) : only_section(pooling)};
   const int first_slice = (block - section * blocks_per_section) * per_block;
   const int first = tile.section.channels.begin + first_slice * Accumulator::kChannels;
   const GatherTask own = {block_tile, split,

@@ -5,7 +5,7 @@
 namespace roi_ops::cuda {
 
 void gather_max(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype) {
-  gather_few_or_wide<MaxContributions, UprightTileBin>(pooling, plan, dtype);
+  gather_few_or_wide<MaxContributions, MaxTileBin>(pooling, plan, dtype);
 }
 
 }  // namespace roi_ops::cuda

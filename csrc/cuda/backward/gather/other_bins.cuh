@@ -19,6 +19,7 @@ struct PixelWeights {
 template <class T>
 struct PixelAverageTileBin : TileBin<T> {
   using Weights = TileWeights<T>;
+  static constexpr bool kHasSections = true;
 
   // Returns whether the bin exists and lands on the tile.
   __device__ __forceinline__ bool average_weights(Weights& weights) const {
@@ -156,7 +157,8 @@ struct PixelMaxTileBin : TileBin<T> {
 
   // Calls add(channel, weights) for each channel.
   template <int Channels, class Add>
-  __device__ __forceinline__ void for_each_argmax(const Pack<int, Channels>& argmax, const Add& add) const {
+  __device__ __forceinline__ void for_each_argmax(const Pack<int, Channels>& argmax, int /*count*/,
+                                                  const Add& add) const {
     static_assert(kTileRows == 2);
 #pragma unroll
     for (int c = 0; c < Channels; ++c) {

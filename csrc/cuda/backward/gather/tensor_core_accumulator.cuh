@@ -171,8 +171,8 @@ struct TensorCoreAccumulator {
 #else
 
 template <class S, int Tiles>
-struct TensorCoreAccumulator : WideAccumulator<AverageContributions<S> > {
-  using WideAccumulator<AverageContributions<S> >::WideAccumulator;
+struct TensorCoreAccumulator : WideAccumulator<S, AverageContributions<S> > {
+  using WideAccumulator<S, AverageContributions<S> >::WideAccumulator;
 };
 
 #endif

@@ -28,6 +28,9 @@ struct TileBin {
   int j;
   bool exists;
 
+  // Whether a call may have planes or offsets. A kernel that knows better saves the registers of its tile's section.
+  static constexpr bool kHasSections = false;
+
   __device__ static PerAxis<Range> bins_near(const Pooling& pooling, const Tile& tile, const Box<T>& box,
                                              int /*part*/) {
     return upright_bins_reaching(pooling, box, tile.section.bins, tile.pixels);
@@ -47,18 +50,21 @@ struct TileBin {
   }
 };
 
-// A bin of upright samples, deformable or not.
-template <class T>
-struct UprightTileBin : TileBin<T> {
+// A bin of upright samples, which with Sections may be deformable or position-sensitive.
+template <class T, bool Sections>
+struct SampledTileBin : TileBin<T> {
   using Weights = TileWeights<T>;
   using TileBin<T>::tile_axis;
+  static constexpr bool kHasSections = Sections;
 
   __device__ static PerAxis<Range> bins_near(const Pooling& pooling, const Tile& tile, const Box<T>& box, int part) {
-    return ROI_OPS_RARELY(part != kWholeBox) ? part_bins_reaching(pooling, box, part, tile.section, tile.pixels)
-                                             : TileBin<T>::bins_near(pooling, tile, box, part);
+    return Sections && ROI_OPS_RARELY(part != kWholeBox)
+               ? part_bins_reaching(pooling, box, part, tile.section, tile.pixels)
+               : TileBin<T>::bins_near(pooling, tile, box, part);
   }
 
   __device__ Samples<T> samples(Dim dim) const {
+    __builtin_assume(Sections || this->pooling.sampling.kind == BinKind::Upright);
     return bin_samples<false>(this->pooling, this->box, this->tile.section.offset_class, this->i, this->j, dim);
   }
 
@@ -69,16 +75,16 @@ struct UprightTileBin : TileBin<T> {
     return this->exists && on_rows && on_columns;
   }
 
-  // Calls add(channel, weights) for each channel whose argmax sample lands on the tile.
+  // Calls add(channel, weights) for each of the first `count` channels whose argmax sample lands on the tile.
   template <int Channels, class Add>
-  __device__ __forceinline__ void for_each_argmax(const Pack<int, Channels>& argmax, const Add& add) const {
+  __device__ __forceinline__ void for_each_argmax(const Pack<int, Channels>& argmax, int count, const Add& add) const {
     const Samples<T> y = samples(Dim::Y);
     const Samples<T> x = samples(Dim::X);
     if (x.total == 0) {
       return;
     }
 #pragma unroll
-    for (int c = 0; c < Channels; ++c) {
+    for (int c = 0; c < Channels && (c == 0 || c < count); ++c) {
       const int number = clamped(argmax.values[c], -1, y.total * x.total);
       const PerAxis<int> q = {number / x.total, number % x.total};
       Weights weights;
@@ -89,6 +95,11 @@ struct UprightTileBin : TileBin<T> {
     }
   }
 };
+
+template <class T>
+using AverageTileBin = SampledTileBin<T, true>;
+template <class T>
+using MaxTileBin = SampledTileBin<T, false>;
 
 // Where a tile's sums go.
 template <class S>

@@ -8,10 +8,10 @@
 
 namespace roi_ops::cuda {
 
-template <class Contributions>
+template <class S, class Contributions>
 struct WideAccumulator {
-  using Stored = typename Contributions::Stored;
-  using S = Stored;
+  using Stored = S;
+  using Gradient = typename Contributions::Gradient;
   using T = Compute<S>;
   using Contribution = typename Contributions::Contribution;
   using Incoming = typename Contributions::Incoming;
@@ -88,7 +88,7 @@ struct WideAccumulator {
                                         int count, Incoming* incoming) const {
     const int channel = channels.begin + lane_id() * kLaneChannels;
     if (channel < channels.end && packed) {
-      const S* gradient = opaque_pointer(static_cast<const S*>(pooling.pooled.data) + channel);
+      const Gradient* gradient = opaque_pointer(static_cast<const Gradient*>(pooling.pooled.data) + channel);
       const int* argmax = static_cast<const int*>(pooling.argmax.data) + channel;
       // A load from shared memory would wait for the copies before it, so offsets come first where registers allow.
       int64_t offsets[kBatch];
