@@ -29,7 +29,8 @@ void turn_channels(const Caller& caller, const TurnCall& call);
 
 void unfold(const Caller& caller, const Windows<int64_t>& call);
 void fold(const Caller& caller, const Windows<int64_t>& call);
-// Fills the table of a mean's total weights. `call` is WindowTotals::table.
+// Fills the table of a mean's total weights. `call` is WindowTotals::table. On CUDA it may be the mean
+// itself, and the result is then its image over those totals.
 void normalize(const Caller& caller, const Windows<int64_t>& call, void* result);
 
 void sum_scores(const Caller& caller, const ScoreSums& sums);

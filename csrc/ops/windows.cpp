@@ -11,6 +11,7 @@
 #include "geometry/windows/totals.h"
 #include "ops/common/window_shape.h"
 #include "ops/common/window_weight.h"
+#include "select/cuda/windows.h"
 
 namespace roi_ops {
 namespace {
@@ -46,6 +47,25 @@ bool is_float8(const at::Tensor& tensor) {
   return tensor.element_size() == 1 && tensor.is_floating_point();
 }
 
+// Gives `call` the totals that it divides by, or in place of its image that image over them. The result holds those.
+at::Tensor prepare_mean(const at::Tensor& image, Windows<int64_t>& call) {
+  const bool divides = image.is_cuda() && select::cuda_divides_first(call);
+  const Windows<int64_t> first = divides ? call : WindowTotals(call).table;
+  // With no weight to follow, the division is the one rounding.
+  const at::ScalarType dtype =
+      divides && call.weight == nullptr ? c10::toRealValueType(image.scalar_type()) : compute_dtype(image);
+  at::Tensor result = allocate_result({first.planes * first.image_plane}, image.options().dtype(dtype));
+  engines::normalize({"windows", image}, first, result.mutable_data_ptr());
+  if (divides) {
+    call.image = result.mutable_data_ptr();
+    call.divided = true;
+    call.mean = false;
+  } else {
+    call.totals = result.const_data_ptr();
+  }
+  return result;
+}
+
 at::Tensor copy_windows(const at::Tensor& input, const WindowShape& shape, bool mean, const at::Tensor& weight) {
   if ((mean || weight.defined()) && is_float8(input)) {
     return copy_windows(input.to(at::kFloat), shape, mean, weight).to(input.scalar_type());
@@ -55,13 +75,7 @@ at::Tensor copy_windows(const at::Tensor& input, const WindowShape& shape, bool 
     const c10::DeviceGuard guard(input.device());
     const at::Tensor image = engines::contiguous(input);
     HeldWindows held(shape, image, windows.mutable_data_ptr(), mean, weight);
-    at::Tensor totals;
-    if (mean) {
-      const Windows<int64_t> table = WindowTotals(held.call).table;
-      totals = allocate_result({table.image_plane}, image.options().dtype(compute_dtype(image)));
-      engines::normalize({"windows", image}, table, totals.mutable_data_ptr());
-      held.call.totals = totals.const_data_ptr();
-    }
+    const at::Tensor divisor = mean ? prepare_mean(image, held.call) : at::Tensor();
     engines::unfold({"windows", image}, held.call);
   }
   return windows;

@@ -30,8 +30,8 @@ std::string name_of(BoxGradientKernel kernel) {
   return pick(kernel, "direct_packed", "direct_strided", "table_packed", "table_strided", "merged_packed", "merged_strided");
 }
 std::string name_of(WindowIndexing indexing) { return pick(indexing, "int32_2d", "int32_3d", "int64"); }
-std::string name_of(UnfoldStores stores) { return pick(stores, "scalar", "vector", "taps"); }
-std::string name_of(FoldSums sums) { return pick(sums, "dense", "sparse", "float64"); }
+std::string name_of(UnfoldStores stores) { return pick(stores, "scalar", "vector", "taps", "runs"); }
+std::string name_of(FoldSums sums) { return pick(sums, "dense", "sparse", "float64", "single"); }
 std::string name_of(ScoreThreads threads) { return pick(threads, "thread", "quarter_warp", "warp", "block", "classes"); }
 std::string name_of(IouKernel kernel) { return pick(kernel, "pairwise", "aligned"); }
 std::string name_of(NmsSort sort) { return pick(sort, "counted", "radix"); }

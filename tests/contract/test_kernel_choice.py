@@ -179,6 +179,12 @@ ROWS = {
         "lines lines", "int32_3d/scalar int32_3d/sparse", (4, 6, 6), kernel_size=2, stride=2
     ),
     "many windows": windows("lines lines", "int32_2d/taps int32_2d/dense", (19, 22), kernel_size=3, padding=1),
+    "one plane": Row(
+        samples.windows("sliding_window", size=(9, 10), images=1, channels=1, kernel_size=4),
+        "lines lines",
+        "int32_2d/runs int32_2d/single",
+        ("unfold", "fold"),
+    ),
     "a huge stride": windows("lines lines", "int64/scalar int64/dense", (5, 5), kernel_size=3, stride=2**30),
     "long sums": windows("lines float64_lines", "int32_2d/vector int64/float64", (36, 36), channels=1, kernel_size=17),
     "a mean of windows": Row(

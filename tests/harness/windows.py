@@ -31,6 +31,8 @@ PLANES = {
     "a_sequence_as_one_column": window((50, 1), (9, 1), padding=(4, 0)),
     "overlapping_tiles": window((29, 47), (9, 11), stride=(5, 3)),
     "windows_wholly_in_the_padding": window((3, 4), 2, padding=5),
+    "8x8_on_one_plane": window((31, 37), 8, padding=4, images=1, channels=1),
+    "12x12_stride_2": window((67, 301), 12, stride=2, padding=(0, 5), images=1, channels=3),
     "one_pixel": window((1, 1), 3, padding=1),
     "one_tap": window((5, 7), 1),
     "one_window": window((9, 11), (9, 11)),

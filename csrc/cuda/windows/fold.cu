@@ -1,6 +1,6 @@
 // Fold on CUDA, as a gather: a thread owns a pixel and adds up the windows on it in a fixed order, with no atomics.
 // All planes have the same geometry, so it works out its offsets once and uses them on several planes.
-#include "cuda/common/runtime.h"
+#include "cuda/common/dependent_launch.cuh"
 #include "cuda/engines.h"
 #include "cuda/windows/fold.cuh"
 #include "geometry/windows/totals.h"
@@ -8,7 +8,19 @@
 namespace roi_ops::cuda {
 namespace {
 
-struct Unweighted {};
+// A call with no weight may have a padding mode. It then leaves the edges to fold_edges.cu, which runs beside it.
+template <class Index>
+struct Unweighted {
+  bool skips_edges;
+  PixelRun<Index> edges[kWindowAxes][2] = {};
+
+  explicit Unweighted(const select::EdgePlan& plan) : skips_edges(plan.grid.blocks > 0) {
+    for (int edge = 0; edge < 2 * kWindowAxes; ++edge) {
+      const auto [first, count] = plan.pixels[edge / 2][edge % 2];
+      edges[edge / 2][edge % 2] = {static_cast<Index>(first), static_cast<Index>(count)};
+    }
+  }
+};
 
 // Between the weights of neighbouring taps, and of those through which neighbouring windows read a pixel.
 template <class Index>
@@ -24,15 +36,35 @@ struct WeightSteps {
   }
 };
 
+// Where a pixel has about one term, the registers that more taps would take with a weight are better spent on threads.
+constexpr int taps_at_once(FoldSums sums, bool weighted) {
+  if (weighted) {
+    return sums == FoldSums::Sparse ? 1 : 4;
+  }
+  return sums == FoldSums::Single ? 8 : 3;
+}
+
+// 0 leaves it to the compiler.
+constexpr int resident_blocks(FoldSums sums, bool weighted, size_t index_bytes, size_t value_bytes) {
+  if (!weighted || index_bytes == 8 || value_bytes == 8 || sums == FoldSums::Sparse) {
+    return 0;
+  }
+  return resident_up_to(sums == FoldSums::Single ? 8 : 4);
+}
+
 // A thread adds up several planes at a time, to keep loads in flight.
-template <class S, class Index, int FirstAxis, FoldSums Sums, class Weights, int Planes = planes_at_once(Sums)>
-__global__ __launch_bounds__(kWindowThreads) void sum_windows(const __grid_constant__ Windows<Index> call,
-                                                              const __grid_constant__ FoldIndexing<Index> indexing,
-                                                              const __grid_constant__ Weights weight_steps) {
+template <class S, class Index, int FirstAxis, FoldSums Sums, class Options,
+          bool Weighted = std::is_same_v<Options, WeightSteps<Index>>, int Planes = planes_at_once(Sums, Weighted)>
+__global__ __launch_bounds__(
+    kWindowThreads, resident_blocks(Sums, Weighted, sizeof(Index),
+                                    sizeof(S))) void sum_windows(const __grid_constant__ Windows<Index> call,
+                                                                 const __grid_constant__ FoldIndexing<Index> indexing,
+                                                                 const __grid_constant__ Options options) {
   using Sum = FoldSum<S, Sums>;
-  constexpr bool kWeighted = !std::is_same_v<Weights, Unweighted>;
-  // With a weight, the registers that more taps would take are better spent on more threads.
-  constexpr int kTapsAtOnce = kWeighted && Sums == FoldSums::Sparse ? 1 : 3;
+  if (!Weighted && blockIdx.x == indexing.grid.blocks) {  // an extra one, so that the call ends after its edges
+    return wait_for_previous_kernel();
+  }
+  constexpr int kTapsAtOnce = taps_at_once(Sums, Weighted);
   const Index element = static_cast<Index>(piece_of_block(indexing.grid)) * kWindowThreads + threadIdx.x;
   const auto [first_plane, planes] = planes_of_block(indexing.grid, call.planes);
   if constexpr (Sums == FoldSums::Sparse) {
@@ -47,11 +79,14 @@ __global__ __launch_bounds__(kWindowThreads) void sum_windows(const __grid_const
   Index counts[kWindowAxes] = {1, 1, 1};
 #pragma unroll
   for (int a = kWindowAxes - 1; a >= FirstAxis; --a) {
-    const Cover<Index> cover = call.axes[a].cover(a == FirstAxis ? number : indexing.sizes[a].take(number));
+    const Index pixel = a == FirstAxis ? number : indexing.sizes[a].take(number);
+    const Cover<Index> cover = call.axes[a].cover(pixel);
     first += call.axes[a].offset(cover.window, cover.tap);
     counts[a] = cover.count;
-    if constexpr (kWeighted) {
-      first_weight += cover.tap * weight_steps.taps[a];
+    if constexpr (Weighted) {
+      first_weight += cover.tap * options.taps[a];
+    } else if (options.skips_edges && (options.edges[a][0].contains(pixel) || options.edges[a][1].contains(pixel))) {
+      return;
     }
   }
   const Index steps[kWindowAxes] = {call.axes[0].cover_step(), call.axes[1].cover_step(), call.axes[2].cover_step()};
@@ -75,13 +110,14 @@ __global__ __launch_bounds__(kWindowThreads) void sum_windows(const __grid_const
           S values[kTapsAtOnce][Planes] = {};
 #pragma unroll
           for (int k = 0; k < kTapsAtOnce * Planes; ++k) {
-            if (k < Planes || x + k / Planes < counts[2]) {
+            if ((k < Planes || x + k / Planes < counts[2]) &&
+                (!Weighted || k % Planes == 0 || done + k % Planes < planes)) {
               const Index offset = z * steps[0] + y * steps[1] + (x + k / Planes) * steps[2];
               values[k / Planes][k % Planes] = load_pack<1>(windows[k % Planes] + offset).values[0];
             }
           }
-          if constexpr (kWeighted) {
-            const Index* covers = weight_steps.covers;
+          if constexpr (Weighted) {
+            const Index* covers = options.covers;
             Compute<S> weights[kTapsAtOnce] = {};
 #pragma unroll
             for (int k = 0; k < kTapsAtOnce; ++k) {
@@ -111,7 +147,7 @@ __global__ __launch_bounds__(kWindowThreads) void sum_windows(const __grid_const
     S* image = static_cast<S*>(call.image) + (first_plane + done) * call.image_plane + element;
 #pragma unroll
     for (int p = 0; p < Planes; ++p, image += call.image_plane) {
-      if constexpr (kWeighted) {
+      if constexpr (Weighted) {
         if (call.mean) {
           sums[p] = share_of(sums[p], total);
         }
@@ -130,31 +166,31 @@ __global__ __launch_bounds__(kWindowThreads) void sum_windows(const __grid_const
 }  // namespace
 
 void fold(const Windows<int64_t>& call, const select::CudaFoldPlan& plan, c10::ScalarType dtype) {
-  const bool with_edges = plan.edges.blocks > 0;
-  if (call.padding_mode != PaddingMode::Zeros && !with_edges) {
+  const bool with_edges = plan.edges.grid.blocks > 0;
+  if (with_edges) {
+    fold_edges(call, plan, dtype);
+  } else if (call.padding_mode != PaddingMode::Zeros) {
     return fold_with_padding(call, plan, dtype);
   }
   with_summable_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     with_fold_variant<S>(call, plan, [&](const auto& indexed, auto first_axis, auto sums) {
       using Index = decltype(indexed.depth);
-      const auto launch = [&](auto weights) {
-        sum_windows<S, Index, decltype(first_axis)::value, decltype(sums)::value>
-            <<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(
-                indexed, FoldIndexing<Index>(indexed, plan.grid), weights);
-        check_launch();
+      constexpr int kFirstAxis = decltype(first_axis)::value;
+      constexpr FoldSums kSums = decltype(sums)::value;
+      const auto launch = [&](auto options) {
+        launch_dependent<sum_windows<S, Index, kFirstAxis, kSums, decltype(options)>>(
+            with_edges, plan.grid.blocks + (with_edges ? 1 : 0), kWindowThreads, indexed,
+            FoldIndexing<Index>(indexed, plan.grid), options);
       };
       if constexpr (!std::is_integral_v<S>) {
         if (call.weight != nullptr) {
           return launch(WeightSteps<Index>(call));
         }
       }
-      launch(Unweighted{});
+      launch(Unweighted<Index>(plan.edges));
     });
   });
-  if (with_edges) {
-    fold_edges(call, plan, dtype);
-  }
 }
 
 }  // namespace roi_ops::cuda

@@ -42,13 +42,18 @@ void with_fold_variant(const Windows<int64_t>& call, const select::CudaFoldPlan&
         return body(indexed, first_axis, FoldVariant<FoldSums::Sparse>{});
       }
     }
+    if constexpr (first_axis == 1) {
+      if (plan.variant == FoldSums::Single) {
+        return body(indexed, first_axis, FoldVariant<FoldSums::Single>{});
+      }
+    }
     if constexpr (sizeof(Index) == 8 || first_axis == 1) {
       body(indexed, first_axis, FoldVariant<FoldSums::Dense>{});
     }
   });
 }
 
-// For padding other than zeros.
+// For padding other than zeros: of all pixels, or of those that it repeats.
 void fold_with_padding(const Windows<int64_t>& call, const select::CudaFoldPlan& plan, c10::ScalarType dtype);
 void fold_edges(const Windows<int64_t>& call, const select::CudaFoldPlan& plan, c10::ScalarType dtype);
 

@@ -12,19 +12,19 @@ constexpr int resident_blocks(size_t index_bytes, size_t value_bytes, int first_
   if (index_bytes == 8) {
     return 3;
   }
-  return value_bytes == 8 || first_axis == 0 || sums == FoldSums::Sparse ? 4 : kMostResidentBlocks;
+  return value_bytes == 8 || first_axis == 0 || sums != FoldSums::Single ? 4 : resident_up_to(6);
 }
 
-// Most warps hold a pixel near the end of a row. So that the others need not wait for it, its first run in the padding
-// is loaded together with its direct taps.
-template <class S, class Index, int FirstAxis, FoldSums Sums, int Planes = planes_at_once(Sums)>
+// Most warps hold a pixel near the end of a row. So that the others need not wait for it, its longest run in the
+// padding is loaded together with its direct taps, and the others in pairs.
+template <class S, class Index, int FirstAxis, FoldSums Sums, int Planes = planes_at_once(Sums, /*has_options=*/true)>
 __global__ __launch_bounds__(
     kWindowThreads,
     resident_blocks(sizeof(Index), sizeof(S), FirstAxis,
                     Sums)) void sum_padded_windows(const __grid_constant__ Windows<Index> call,
                                                    const __grid_constant__ FoldIndexing<Index> indexing,
                                                    const __grid_constant__ WindowPadding<Index> padding) {
-  constexpr int kTapsAtOnce = 8 / Planes;
+  constexpr int kTapsAtOnce = Sums == FoldSums::Dense && sizeof(S) < 8 ? 4 : 8 / Planes;
   const Index element = static_cast<Index>(piece_of_block(indexing.grid)) * kWindowThreads + threadIdx.x;
   const PlaneGroup group = planes_of_block(indexing.grid, call.planes);
   if constexpr (Sums == FoldSums::Sparse) {
@@ -46,7 +46,7 @@ __global__ __launch_bounds__(
   }
   TermRun<Index> copy = {};
   if (runs[2].begin < runs[2].end) {
-    copy = padding.axes[2].run(call.axes[2], pixels[2], runs[2].begin++);
+    copy = padding.axes[2].run(call.axes[2], pixels[2], pixels[2] == 0 ? runs[2].begin++ : --runs[2].end);
   }
 
 #pragma unroll 1
@@ -69,7 +69,7 @@ __global__ __launch_bounds__(
           const Index offset = line + (term < first.count ? first.at(term) : second.at(term - first.count));
 #pragma unroll
           for (int p = 0; p < Planes; ++p) {
-            if (k == 0 || term < count) {
+            if ((k == 0 || term < count) && (p == 0 || done + p < group.count)) {
               values[k][p] = load_pack<1>(windows[p] + offset).values[0];
             }
           }
@@ -84,8 +84,11 @@ __global__ __launch_bounds__(
       for_each_term(call.axes[1], padding.axes[1], pixels[1], direct[1], runs[1], [&](Index row) {
         add_runs(slab + row, direct[2], copy);
 #pragma unroll 1
-        for (Index run = runs[2].begin; ROI_OPS_RARELY(run < runs[2].end); ++run) {
-          add_runs(slab + row, padding.axes[2].run(call.axes[2], pixels[2], run), {});
+        for (Index run = runs[2].begin; ROI_OPS_RARELY(run < runs[2].end); run += 2) {
+          // Only a replicated end has a third run.
+          add_runs(slab + row, padding.axes[2].run(call.axes[2], pixels[2], run),
+                   run + 1 < runs[2].end ? terms_of(call.axes[2], padding.axes[2].overhang(call.axes[2], run + 1))
+                                         : TermRun<Index>{});
         }
       });
     };

@@ -16,12 +16,16 @@ namespace roi_ops::cuda {
 using select::kWindowThreads;
 using select::PlaneGrid;
 
-// That a multiprocessor can hold.
+// The blocks that a multiprocessor should hold at least, as far as it can. The compiler then limits their registers.
+constexpr int resident_up_to(int blocks) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 750
-constexpr int kMostResidentBlocks = 1024 / kWindowThreads;
+  return lesser(blocks, 1024 / kWindowThreads);
+#elif defined(__CUDA_ARCH__) && (__CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000)
+  return lesser(blocks, 2048 / kWindowThreads);
 #else
-constexpr int kMostResidentBlocks = 1536 / kWindowThreads;
+  return lesser(blocks, 1536 / kWindowThreads);
 #endif
+}
 
 // Division by a constant with a multiplication. take() returns the remainder, and leaves the quotient in `number`.
 template <class Index>

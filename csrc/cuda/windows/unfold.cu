@@ -4,11 +4,10 @@
 // coalesced, and reads are gathered through L1. In any layout, a block takes all taps of some neighbouring windows, so
 // that it uses whole sectors of the rows that it reads.
 #include "common/window_types.h"
-#include "cuda/common/runtime.h"
+#include "cuda/common/dependent_launch.cuh"
 #include "cuda/engines.h"
-#include "cuda/windows/indexing.cuh"
+#include "cuda/windows/unfold_options.cuh"
 #include "geometry/windows/padding.h"
-#include "geometry/windows/totals.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -26,47 +25,10 @@ struct UnfoldIndexing {
   PlaneGrid grid;
 };
 
-// A kernel's Options are Plain or WindowPadding, with which it moves bits, or Weighting, for the gradient of a fold.
-struct Plain {};
-
-template <class Index>
-struct Weighting {
-  TotalsAxis<Index> axes[kWindowAxes];
-
-  explicit Weighting(const Windows<int64_t>& call) {
-    const WindowTotals totals(call);
-    for (int a = 0; a < kWindowAxes; ++a) {
-      const TotalsAxis<int64_t>& axis = totals.axes[a];
-      axes[a] = {static_cast<Index>(axis.neighbours), static_cast<Index>(axis.skipped),
-                 static_cast<Index>(axis.padding), static_cast<Index>(axis.pixel_stride),
-                 static_cast<Index>(axis.weight_stride)};
-    }
-  }
-};
-
-// The weight and the total of a tap, with 1 for what the call lacks.
-template <class T>
-struct Share {
-  T weight = 1;
-  T total = 1;
-
-  template <class Index>
-  __device__ void load(const Windows<Index>& call, bool inside, Index weight_offset, Index total_offset) {
-    if (inside && call.weight != nullptr) {
-      weight = __ldg(static_cast<const T*>(call.weight) + weight_offset);
-    }
-    if (inside && call.mean) {
-      total = __ldg(static_cast<const T*>(call.totals) + total_offset);
-    }
-  }
-
-  __device__ T factor() const { return share_of(weight, total); }
-};
-
-template <class S>
+template <class Options, class S>
 __device__ __forceinline__ S load_element(const S* from) {
-  if constexpr (std::is_class_v<S>) {
-    return load_pack<1>(from).values[0];
+  if constexpr (std::is_class_v<S> || kIsDivided<Options>) {
+    return load_pack<1, kIsDivided<Options> ? Cache::L1 : Cache::ReadOnly>(from).values[0];
   } else {
     return __ldg(from);
   }
@@ -75,37 +37,43 @@ __device__ __forceinline__ S load_element(const S* from) {
 // Loading all shares at once would take registers that the loop over planes has no use for. 0 leaves it to the
 // compiler.
 template <class S, class Options>
-constexpr int resident_blocks(int vector) {
-  if (sizeof(S) == 8 || !std::is_same_v<Options, Weighting<int>>) {
+constexpr int resident_blocks(int vector, bool runs) {
+  if (sizeof(S) == 8 || !std::is_base_of_v<Weighting<int>, Options>) {
     return 0;
   }
-  return vector == 1 ? 4 : lesser(5, kMostResidentBlocks);
+  return resident_up_to(vector == 1 ? 4 : runs && kIsDivided<Options> ? 6 : 5);
 }
 
-// A thread writes Vector neighbouring elements at once.
-template <class S, class Index, int FirstAxis, int Vector, class Options>
-__global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Vector))) void copy_windows(
+// A thread writes Vector neighbouring elements at once. With Runs, those are taps in one row of a window, and share
+// most of their index arithmetic.
+template <class S, class Index, int FirstAxis, int Vector, class Options, bool Runs = false,
+          class From = ImageValue<S, Options>>
+__global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Vector, Runs))) void copy_windows(
     const __grid_constant__ Windows<Index> call, const __grid_constant__ UnfoldIndexing<Index> indexing,
     const __grid_constant__ Options options) {
-  constexpr bool kWeighted = std::is_same_v<Options, Weighting<Index>>;
+  constexpr bool kWeighted = kIsWeighted<Options>;
   const Index first = static_cast<Index>(piece_of_block(indexing.grid)) * (kWindowThreads * select::kUnfoldElements);
   const auto [first_plane, planes] = planes_of_block(indexing.grid, call.planes);
-  prefetch_planes<S>(indexing.grid, call.image, call.image_plane, {first_plane, planes});
+  prefetch_planes<From>(indexing.grid, call.image, call.image_plane, {first_plane, planes});
+  if constexpr (kWeighted) {
+    wait_for_previous_kernel();  // which writes the totals, or the divided image
+  }
   Index sources[select::kUnfoldElements];  // -1 for padding
   Index targets[select::kUnfoldElements];  // -1 past the end
-  Share<Compute<S>> shares[select::kUnfoldElements];
+  Share<Compute<S>, Options> shares[select::kUnfoldElements];
 #pragma unroll
   for (int k = 0; k < select::kUnfoldElements; ++k) {
-    Index number = first + (k / Vector * kWindowThreads + threadIdx.x) * Vector + k % Vector;
-    Index source = call.depth == 1 ? 0 : indexing.depth.take(number);
+    Index number = first + (k / Vector * kWindowThreads + threadIdx.x) * Vector + (Runs ? 0 : k % Vector);
+    Index source = Runs || call.depth == 1 ? 0 : indexing.depth.take(number);
     Index target = source;
-    const Index in_group = indexing.group.take(number);
+    const Index in_group = Runs ? 0 : indexing.group.take(number);
     Index taps[kWindowAxes];
 #pragma unroll
     for (int a = kWindowAxes - 1; a >= FirstAxis; --a) {
       taps[a] = indexing.taps[a].take(number);
     }
-    number = number * indexing.group_size + in_group;
+    taps[2] += Runs ? k % Vector : 0;
+    number = Runs ? number : number * indexing.group_size + in_group;
     const bool exists = number < indexing.window_count;
     bool inside = exists;
     Index weight = 0;
@@ -121,10 +89,10 @@ __global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Vector
         inside = inside && axis.holds(pixel);
       }
       if constexpr (kWeighted) {
-        weight += taps[a] * options.axes[a].weight_stride;
+        weight += taps[a] * (Runs && a == 2 ? 1 : options.axes[a].weight_stride);
         total += inside ? options.axes[a].offset(axis, window, taps[a]) : 0;
       }
-      source += inside ? pixel * axis.pixel_stride : 0;
+      source += inside ? pixel * (Runs && a == 2 ? 1 : axis.pixel_stride) : 0;
       target += exists ? axis.offset(window, taps[a]) : 0;
     }
     sources[k] = inside ? source : -1;
@@ -137,22 +105,21 @@ __global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Vector
 #pragma unroll
   for (int k = 0; k < select::kUnfoldElements; ++k) {
     factors[k] = shares[k].factor();
-    sources[k] = kWeighted && factors[k] == 0 ? -1 : sources[k];  // which hides a NaN
   }
 
-  const S* image = static_cast<const S*>(call.image) + first_plane * call.image_plane;
+  const From* image = static_cast<const From*>(call.image) + first_plane * call.image_plane;
   S* windows = static_cast<S*>(call.windows) + first_plane * call.windows_plane;
 #pragma unroll 1
   for (int plane = 0; plane < planes; ++plane) {
-    S values[select::kUnfoldElements];
+    From values[select::kUnfoldElements];
 #pragma unroll
     for (int k = 0; k < select::kUnfoldElements; ++k) {
-      values[k] = sources[k] >= 0 ? load_element(image + sources[k]) : S{};
+      values[k] = sources[k] >= 0 ? load_element<Options>(image + sources[k]) : From{};
     }
     if constexpr (kWeighted) {
 #pragma unroll
       for (int k = 0; k < select::kUnfoldElements; ++k) {
-        values[k] = static_cast<S>(widened(values[k]) * factors[k]);
+        values[k] = static_cast<From>(weighted(values[k], factors[k], sources[k] >= 0));
       }
     }
 #pragma unroll
@@ -168,48 +135,51 @@ __global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Vector
 
 // With few planes, nothing repays those offsets. So here a thread takes one window of one plane, and steps through its
 // taps.
-template <class S, class Options>
+template <class S, class Options, class From = ImageValue<S, Options>>
 __global__ __launch_bounds__(kWindowThreads) void copy_taps(const __grid_constant__ Windows<int> call, PlaneGrid grid,
                                                             const __grid_constant__ Options options) {
   constexpr int kTapsAtOnce = 4;
   constexpr bool kRepeats = std::is_same_v<Options, WindowPadding<int>>;
-  constexpr bool kWeighted = std::is_same_v<Options, Weighting<int>>;
   const WindowAxis<int>& rows = call.axes[1];
   const WindowAxis<int>& columns = call.axes[2];
   const auto window = static_cast<int>(piece_of_block(grid) * kWindowThreads + threadIdx.x);
   const int i = window / columns.windows;
   const int j = window % columns.windows;
   const int64_t plane = planes_of_block(grid, call.planes).first;
-  const S* image = static_cast<const S*>(call.image) + plane * call.image_plane;
-  S* windows = static_cast<S*>(call.windows) + plane * call.windows_plane;
+  const From* image = opaque_pointer(static_cast<const From*>(call.image) + plane * call.image_plane);
+  S* windows = opaque_pointer(static_cast<S*>(call.windows) + plane * call.windows_plane);
+  if constexpr (kIsWeighted<Options>) {
+    wait_for_previous_kernel();
+  }
   for (int u = 0; i < rows.windows && u < rows.kernel; ++u) {
     int y = rows.pixel(i, u);
     if constexpr (kRepeats) {
       y = options.axes[1].source(rows, y);
     }
+    const unsigned width = kRepeats || rows.holds(y) ? columns.size : 0;
 #pragma unroll 1
     for (int first = 0; first < columns.kernel; first += kTapsAtOnce) {
-      S values[kTapsAtOnce];
-      Share<Compute<S>> shares[kTapsAtOnce];
+      From values[kTapsAtOnce];
+      bool inside[kTapsAtOnce];
+      Share<Compute<S>, Options> shares[kTapsAtOnce];
 #pragma unroll
       for (int k = 0; k < kTapsAtOnce; ++k) {
         const int v = lesser(first + k, columns.kernel - 1);
-        const int x = columns.pixel(j, v);
+        int x = columns.pixel(j, v);
         if constexpr (kRepeats) {
-          values[k] = load_element(image + (y * rows.pixel_stride + options.axes[2].source(columns, x)));
-        } else {
-          values[k] = rows.holds(y) && columns.holds(x) ? load_element(image + (y * rows.pixel_stride + x)) : S{};
+          x = options.axes[2].source(columns, x);
         }
-        if constexpr (kWeighted) {
-          shares[k].load(call, rows.holds(y) && columns.holds(x), u * columns.kernel + v,
+        inside[k] = kRepeats || static_cast<unsigned>(x) < width;
+        values[k] = inside[k] ? load_element<Options>(image + (y * rows.pixel_stride + x)) : From{};
+        if constexpr (kIsWeighted<Options>) {
+          shares[k].load(call, inside[k], u * columns.kernel + v,
                          options.axes[1].offset(rows, i, u) + options.axes[2].offset(columns, j, v));
         }
       }
-      if constexpr (kWeighted) {
+      if constexpr (kIsWeighted<Options>) {
 #pragma unroll
         for (int k = 0; k < kTapsAtOnce; ++k) {
-          const Compute<S> factor = shares[k].factor();
-          values[k] = static_cast<S>(factor == 0 ? 0 : widened(values[k]) * factor);
+          values[k] = static_cast<From>(weighted(values[k], shares[k].factor(), inside[k]));
         }
       }
 #pragma unroll
@@ -231,18 +201,25 @@ void launch(const Windows<Index>& call, const select::CudaUnfoldPlan& plan, cons
     indexing.windows[a] = FastDivmod<Index>(call.axes[a].windows);
     indexing.window_count *= call.axes[a].windows;
   }
-  auto* kernel = copy_windows<S, Index, FirstAxis, 1, Options>;
-  if constexpr (sizeof(Index) == 4) {
+  const bool dependent = kIsWeighted<Options> && (call.mean || call.divided);
+  const unsigned blocks = plan.grid.blocks;
+  if constexpr (sizeof(Index) == 4 && FirstAxis == 1) {
     if (plan.variant == select::UnfoldStores::Taps) {
-      copy_taps<S><<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(call, plan.grid, options);
-      return check_launch();
+      return launch_dependent<copy_taps<S, Options>>(dependent, blocks, kWindowThreads, call, plan.grid, options);
     }
-    if (plan.variant == select::UnfoldStores::Vector) {
-      kernel = copy_windows<S, Index, FirstAxis, select::kUnfoldVector, Options>;
+    if (plan.variant == select::UnfoldStores::Runs) {
+      return launch_dependent<copy_windows<S, Index, FirstAxis, select::kUnfoldVector, Options, /*Runs=*/true>>(
+          dependent, blocks, kWindowThreads, call, indexing, options);
     }
   }
-  kernel<<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(call, indexing, options);
-  check_launch();
+  if constexpr (sizeof(Index) == 4) {
+    if (plan.variant == select::UnfoldStores::Vector) {
+      return launch_dependent<copy_windows<S, Index, FirstAxis, select::kUnfoldVector, Options>>(
+          dependent, blocks, kWindowThreads, call, indexing, options);
+    }
+  }
+  launch_dependent<copy_windows<S, Index, FirstAxis, 1, Options>>(dependent, blocks, kWindowThreads, call, indexing,
+                                                                  options);
 }
 
 }  // namespace
@@ -252,8 +229,15 @@ void unfold(const Windows<int64_t>& call, const select::CudaUnfoldPlan& plan, c1
     using Index = decltype(indexed.depth);
     constexpr int kFirstAxis = decltype(first_axis)::value;
     if (call.mean || call.weight != nullptr) {
-      return with_float_type(
-          dtype, [&](auto stored) { launch<decltype(stored), kFirstAxis>(indexed, plan, Weighting<Index>(call)); });
+      return with_float_type(dtype, [&](auto stored) {
+        using S = decltype(stored);
+        if constexpr (kFirstAxis == 1) {
+          if (call.divided) {
+            return launch<S, kFirstAxis>(indexed, plan, DividedWeighting(call));
+          }
+        }
+        launch<S, kFirstAxis>(indexed, plan, Weighting<Index>(call));
+      });
     }
     with_bits_type(c10::elementSize(dtype), [&](auto bits) {
       if (call.padding_mode == PaddingMode::Zeros) {

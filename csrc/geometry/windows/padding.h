@@ -29,9 +29,22 @@ struct TapRun {
 };
 
 template <class Index>
+ROI_OPS_INLINE TermRun<Index> terms_of(const WindowAxis<Index>& axis, TapRun<Index> taps) {
+  return {axis.offset(taps.window, taps.tap), axis.tap_stride, taps.count};
+}
+
+template <class Index>
 struct RunNumbers {
   Index begin;
   Index end;
+};
+
+template <class Index>
+struct PixelRun {
+  Index first;
+  Index count;
+
+  ROI_OPS_INLINE bool contains(Index pixel) const { return pixel >= first && pixel < first + count; }
 };
 
 // The padding of one axis. Reflected and circular padding are no longer than the image, so they turn or wrap once.
@@ -69,6 +82,16 @@ struct AxisPadding {
     return axis.holds(position) ? position : slope * position + (position < 0 ? before : after);
   }
 
+  // The pixels that the padding before the image repeats, or that after it.
+  ROI_OPS_INLINE PixelRun<Index> edge(const Axis& axis, bool is_after) const {
+    const Index begin = is_after ? axis.size : -axis.padding;
+    const Index end = is_after ? last + 1 : lesser<Index>(last + 1, 0);
+    if (begin >= end) {
+      return {0, 0};
+    }
+    return {lesser(source(axis, begin), source(axis, end - 1)), slope == 0 ? 1 : end - begin};
+  }
+
   // The taps that read the padding, in windows_before + windows_after runs.
   ROI_OPS_INLINE TapRun<Index> overhang(const Axis& axis, Index number) const {
     const bool is_before = number < windows_before;
@@ -91,8 +114,7 @@ struct AxisPadding {
 
   ROI_OPS_INLINE TermRun<Index> run(const Axis& axis, Index pixel, Index number) const {
     if (slope == 0) {
-      const TapRun<Index> taps = overhang(axis, number);
-      return {axis.offset(taps.window, taps.tap), axis.tap_stride, taps.count};
+      return terms_of(axis, overhang(axis, number));
     }
     return terms_of(axis, axis.cover(slope * (pixel - (number == 0 ? before : after))));
   }
@@ -119,14 +141,10 @@ struct AxisPadding {
 template <class Index>
 struct WindowPadding {
   AxisPadding<Index> axes[kWindowAxes];
-  Index edge_elements[2 * kWindowAxes];  // of a plane at either end of each axis, or 0 if no window reaches past it
 
   ROI_OPS_INLINE explicit WindowPadding(const Windows<int64_t>& call) {
     for (int a = 0; a < kWindowAxes; ++a) {
       axes[a] = AxisPadding<Index>(call.axes[a], call.padding_mode);
-      const auto elements = static_cast<Index>(call.image_plane / call.axes[a].size);
-      edge_elements[2 * a] = axes[a].windows_before > 0 ? elements : 0;
-      edge_elements[2 * a + 1] = axes[a].windows_after > 0 ? elements : 0;
     }
   }
 };

@@ -38,6 +38,9 @@ PADDED = {
     "few_taps_in_a_large_image": window((9, 13), 2, padding=2, stride=5, channels=9),
     "few_taps_in_a_large_volume": window((5, 6, 7), 2, padding=1, stride=3),
     "tiles": window((70, 90), 32, stride=24, padding="same", images=1, channels=3),
+    "heavy_overlap": window((170, 190), (5, 8), padding=(2, (2, 1)), images=1, channels=1),
+    "heavy_overlap_on_a_line": window((900,), (20,), padding=((9, 14),)),
+    "heavy_overlap_in_a_volume": window((4, 5, 60), 3, padding=(0, 0, 1), images=1, channels=2),
     "long_sums": window((20, 20), 17, padding=8, images=1, channels=1),
     "a_row_in_two_segments": window((70000,), (3,), padding=((2, 3),), images=1, channels=1),
 }
