@@ -1,6 +1,6 @@
 """Fast, repeatable region and window operators for PyTorch."""
 
-from roi_ops import _batching, _fake, _onnx, _public, compat  # noqa: F401 (rules for vmap, the compiler and ONNX)
+from roi_ops import _batching, _decomposition, _fake, _public, compat  # noqa: F401 (rules for vmap and the compilers)
 from roi_ops._accelerate import accelerate
 from roi_ops._align import MultiScaleRoIAlign, RoIAlign, multiscale_roi_align, roi_align
 from roi_ops._bezier import BezierAlign, bezier_align

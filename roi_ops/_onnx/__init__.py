@@ -1,7 +1,6 @@
 """Export to ONNX: while ``torch.onnx.export`` decomposes a graph, each operator is replaced by standard ones.
 
-The rules hang on the tracer, as those of vmap hang on vmap, so that an eager call never meets them. A translation takes
-the arguments of its operator, which the operator has checked when the graph was captured.
+A translation takes the arguments of its operator, which the operator has checked when the graph was captured.
 """
 
 from collections.abc import Callable
@@ -9,11 +8,10 @@ from typing import Any
 
 import torch
 
-from roi_ops import _library  # noqa: F401 (defines the operators)
 from roi_ops._onnx import align, bezier, deform, iou, nms, paste, pool, rotated, scores, windows
 from roi_ops._onnx.refusal import refusal
 
-_TRANSLATIONS: dict[str, Callable[..., Any]] = {
+TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "bezier_align": bezier.bezier_align,
     "box_iou": iou.box_iou,
     "deform_ps_roi_pool": deform.deform_ps_roi_pool,
@@ -44,24 +42,8 @@ def _has_dynamic_bins(operator: Any, arguments: tuple[Any, ...]) -> bool:
     return pools and any(isinstance(bins, torch.SymInt) for bins in named.get("output_size", ()))
 
 
-def _trace(mode: Any, operator: Any, types: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    if not torch.onnx.is_in_onnx_export():
-        return mode.__torch_dispatch__(operator, types, arguments, keywords)
+def translated(operator: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     name = operator.name().removeprefix("roi_ops::")
     if _has_dynamic_bins(operator, arguments):
         raise refusal(f"{name.removesuffix('_values')} with a dynamic output_size", "ONNX needs a fixed number of bins")
-    with mode:
-        return _TRANSLATIONS[name](*arguments, **keywords)
-
-
-def _register() -> None:
-    try:
-        from torch._subclasses.functional_tensor import FunctionalTensorMode
-    except ImportError:
-        # The name is private. Without it only the export fails, on an operator that it cannot translate.
-        return
-    for name in _TRANSLATIONS:
-        torch.library.register_torch_dispatch(f"roi_ops::{name}", FunctionalTensorMode, _trace)
-
-
-_register()
+    return TRANSLATIONS[name](*arguments, **keywords)

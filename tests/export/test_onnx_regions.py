@@ -373,7 +373,7 @@ def test_every_operator_is_translated_but_for_the_derivatives():
     }
     # roi_score_reshape is made of torch's operators and roi_score_slots.
     forward = {name for name in defined if not name.endswith(("_backward", "_tangent"))} - {"roi_score_reshape"}
-    assert forward == roi_ops._onnx._TRANSLATIONS.keys()
+    assert forward == roi_ops._onnx.TRANSLATIONS.keys()
 
 
 @pytest.mark.parametrize(

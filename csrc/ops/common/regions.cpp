@@ -130,6 +130,9 @@ c10::SymDimVector pooled_shape(const Regions& regions, const c10::SymInt& channe
 
 at::MemoryFormat result_format(std::optional<at::MemoryFormat> memory_format, const at::Tensor& input) {
   const at::MemoryFormat format = memory_format.value_or(at::MemoryFormat::Preserve);
+  // Printing a format that does not exist would recurse without end.
+  TORCH_CHECK_VALUE(format >= at::MemoryFormat::Contiguous && format < at::MemoryFormat::NumOptions,
+                    "memory_format must be one of torch's, but has the number ", static_cast<int>(format));
   TORCH_CHECK_VALUE(format == at::MemoryFormat::Preserve || format == at::MemoryFormat::Contiguous ||
                         format == channels_last_format(input.dim()),
                     "memory_format must be preserve_format, contiguous_format or channels_last",
