@@ -39,11 +39,18 @@ def test_same_bits_for_any_thread_count(operator, device):
 
 @pytest.mark.kernels
 @on_cpu
-@for_operators(lambda operator: operator.id in ("roi_align", "roi_pool", "roi_align_rotated", "precise_roi_pool"))
+@for_operators(lambda operator: operator.id in ("roi_align", "roi_pool", "rotated", "precise_roi_pool"))
 @pytest.mark.parametrize(("channels", "size"), [(1, (11, 13)), (3, (11, 13)), (3, (2, 90)), (20, (2, 90))], ids=str)
 def test_same_bits_for_few_channels_and_wide_maps(operator, device, channels, size):
     variants = crowded_variants(operator, device, images=1, channels=channels, size=size, count=2400 // channels * 2)
     assert_same_bits_for_any_thread_count(variants)
+
+
+@pytest.mark.kernels
+@on_cpu
+@for_operators(lambda operator: operator.id in ("rotated", "rotated_unaligned"))
+def test_same_bits_where_rotated_bins_list_their_pixels(operator, device):
+    assert_same_bits_for_any_thread_count(crowded_variants(operator, device, images=1, channels=260, size=(40, 13)))
 
 
 @pytest.mark.kernels

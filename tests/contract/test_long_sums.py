@@ -5,7 +5,7 @@ import torch
 from harness.calls import Call, call_on
 from harness.checks import fast_variants
 from harness.devices import on_cuda
-from harness.table import for_operators, region_operators
+from harness.table import OPERATORS, for_operators, region_operators
 
 pytestmark = pytest.mark.kernels
 
@@ -85,6 +85,10 @@ def test_the_gradient_of_many_boxes_on_one_spot(operator, device, channels):
     sample = operator.sample(images=1, channels=channels, count=1, output_size=1).with_fixed_boxes()
     sample = sample.replace(boxes=operator.box_form.boxes([[0.0, 4, 4, 8, 8]])).without_moves()
     assert_matches_float64(sample.with_rows_repeated(10_000), device)
+
+
+def test_the_gradient_of_many_rotated_boxes_that_list_their_pixels(device):
+    test_the_gradient_of_many_boxes_on_one_spot(next(row for row in OPERATORS if row.id == "rotated"), device, 200)
 
 
 @for_operators(lambda operator: operator.pools_boxes and not operator.id.startswith("ps_"))

@@ -174,7 +174,7 @@ def test_images_in_any_order_or_without_boxes(device, sample, images):
 
 
 @pytest.mark.parametrize("sampling_ratio", [-1, 2])
-@pytest.mark.parametrize(("channels", "count"), [(1, 12), (3, 40), (17, 3), (72, 40), (130, 12)])
+@pytest.mark.parametrize(("channels", "count"), [(1, 12), (3, 40), (17, 3), (72, 40), (130, 12), (260, 12)])
 def test_rotated_pyramid(device, sampling_ratio, channels, count):
     sample = samples.multiscale_roi_align_rotated(3, channels, count, sampling_ratio=sampling_ratio)
     assert_every_variant_matches(sample, device)

@@ -47,8 +47,10 @@ C10_NOINLINE void scatter_patch(const Pooling& pooling, const Box<T>& box, int o
     for (int j = patch.x.begin; j < patch.x.end; ++j) {
       const T* gradient = gradients.at(i - patch.y.begin, j - patch.x.begin);
       const LaneInt<T>* argmax = all_argmax.at(i - patch.y.begin, j - patch.x.begin);
-      if (ROI_OPS_RARELY(pooling.is(BinKind::Rotated))) {
-        const RotatedBin<T> bin(pooling, taps.rotated(), i, j,
+      if (ROI_OPS_RARELY(taps.rotated().has_lists())) {
+        scatter_listed_bin(gradient, taps.rotated(), i, j, lanes, tile);
+      } else if (ROI_OPS_RARELY(pooling.is(BinKind::Rotated))) {
+        const RotatedBin<T> bin(pooling, taps.rotated().box(), i, j,
                                 {positions_reaching<T>(tile.pixels.y), positions_reaching<T>(tile.pixels.x)});
         scatter_rotated_bin(gradient, bin, lanes, tile);
       } else if (ROI_OPS_RARELY(taps.streamed())) {

@@ -124,6 +124,28 @@ ROI_OPS_INLINE void scatter_to_pixels(const T* gradient, const LaneInt<T>* argma
 }
 
 template <class T>
+C10_NOINLINE void scatter_listed_bin(const T* gradient, const RotatedTaps<T>& bins, int i, int j, int lanes,
+                                     const TileAccumulator<T>& tile) {
+  const PixelList<T>& list = bins.list(i, j);
+  if ((list.rows & tile.pixels.y).empty()) {
+    return;
+  }
+  for_each_tile_group<T>(lanes, [&](int first, auto vectors, auto zero) C10_ALWAYS_INLINE_ATTRIBUTE {
+    using V = decltype(zero);
+    V values[vectors];
+    for (int k = 0; k < vectors; ++k) {
+      values[k] = V::loadu(gradient + first + k * kLanes<T>) * V(list.scale);
+    }
+    tile.add_each(first, list, bins.taps(list), [&](T* pixel, T weight) C10_ALWAYS_INLINE_ATTRIBUTE {
+      for (int k = 0; k < vectors; ++k) {
+        T* sums = pixel + k * kLanes<T>;
+        fmadd(values[k], V(weight), V::loadu(sums)).store(sums);
+      }
+    });
+  });
+}
+
+template <class T>
 ROI_OPS_INLINE void scatter_rotated_bin(const T* gradient, const RotatedBin<T>& bin, int lanes,
                                         const TileAccumulator<T>& tile) {
   const T scale = bin.scale();

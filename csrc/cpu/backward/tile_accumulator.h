@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cpu/common/copy.h"
-#include "geometry/taps.h"
+#include "cpu/common/rotated_taps.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
@@ -132,6 +132,29 @@ struct TileAccumulator {
     }
     if (ROI_OPS_RARELY(seen >= kBlockContributions)) {
       end_full_blocks(pixels_of(rows[0], rows[rows.size() - 1]), pixels_of(columns[0], columns[columns.size() - 1]));
+    }
+  }
+
+  // The same with add(sums, weight), for a list of pixels.
+  template <class Add>
+  ROI_OPS_INLINE void add_each(int lane, const PixelList<T>& list, c10::ArrayRef<PixelTap<T>> taps,
+                               const Add& add) const {
+    const PerAxis<unsigned> size = {static_cast<unsigned>(pixels.y.size()), static_cast<unsigned>(pixels.x.size())};
+    const PerAxis<int> origin = {list.origin.y - pixels.y.begin, list.origin.x - pixels.x.begin};
+    const Block<T> own = {sums.data + lane, sums.row_stride, sums.column_stride, 1};
+    uint16_t* all_counts = counts;
+    unsigned seen = 0;
+    for (const PixelTap<T> tap : taps) {
+      const auto y = static_cast<unsigned>(origin.y + tap.offset.y);
+      const auto x = static_cast<unsigned>(origin.x + tap.offset.x);
+      if (y < size.y && x < size.x) {
+        seen |= ++all_counts[size_t{y} * size.x + x];
+        add(opaque_pointer(own.at(y, x)), tap.weight);
+      }
+    }
+    for (size_t k = 0; ROI_OPS_RARELY(seen >= kBlockContributions) && k < taps.size(); ++k) {
+      const PerAxis<int> pixel = {list.origin.y + taps[k].offset.y, list.origin.x + taps[k].offset.x};
+      end_full_blocks({pixel.y, pixel.y + 1}, {pixel.x, pixel.x + 1});
     }
   }
 

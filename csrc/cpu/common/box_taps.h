@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "cpu/common/rotated_taps.h"
 #include "geometry/bin_taps.h"
 #include "select/cpu/pooling.h"
 
@@ -26,7 +27,7 @@ PerAxis<double> taps_per_bin(const Pooling& pooling, const Box<T>& box) {
     const Volume& volume = sampling.volume;
     return {of_axis(cuboid.z, volume.z.size) * of_axis(cuboid.y, volume.y.size), of_axis(cuboid.x, volume.x.size)};
   }
-  if (sampling.kind == BinKind::Rotated || (has_whole_pixels(sampling.kind) && !pooling.averages())) {
+  if (has_whole_pixels(sampling.kind) && !pooling.averages()) {
     return {0, 0};
   }
   const PerAxis<int> size = pooling.maps[box.map].size;
@@ -40,18 +41,23 @@ double table_bytes(const Pooling& pooling, PerAxis<double> taps, PerAxis<int> bi
 }
 
 template <class T>
-bool fits_table(const Pooling& pooling, const Box<T>& box, PerAxis<int> bins) {
-  return table_bytes<T>(pooling, taps_per_bin(pooling, box), bins) <= select::kMaxTableBytes;
+double table_bytes(const Pooling& pooling, const Box<T>& box, PerAxis<int> bins) {
+  return pooling.is(BinKind::Rotated) ? RotatedTaps<T>::bin_bytes(pooling, rotated_box(pooling, box)) * bins.y * bins.x
+                                      : table_bytes<T>(pooling, taps_per_bin(pooling, box), bins);
 }
 
-// The taps of one box for some of its bins. A rotated box has none: its samples are placed as they are used.
+template <class T>
+bool fits_table(const Pooling& pooling, const Box<T>& box, PerAxis<int> bins) {
+  return table_bytes(pooling, box, bins) <= select::kMaxTableBytes;
+}
+
+// The taps of one box for some of its bins.
 template <class T>
 class BoxTaps {
  public:
   void build(const Pooling& pooling, const Box<T>& box, int offset_class, PerAxis<Range> bins) {
     if (pooling.is(BinKind::Rotated)) {
-      rotated_ = rotated_box(pooling, box);
-      return;
+      return rotated_.build(pooling, box, bins);
     }
     // A maximum needs its samples in order. It has few enough, because an argmax is an int32.
     const PerAxis<double> likely = taps_per_bin(pooling, box);
@@ -95,14 +101,14 @@ class BoxTaps {
   bool streamed() const { return streamed_; }
   const Taps<T>& y(int i, int j) const { return lists_[per_bin_ ? bin(i, j) : i - first_.y]; }
   const Taps<T>& x(int i, int j) const { return lists_[y_lists_ + (per_bin_ ? bin(i, j) : j - first_.x)]; }
-  const RotatedBox<T>& rotated() const { return rotated_; }
+  const RotatedTaps<T>& rotated() const { return rotated_; }
 
  private:
   int bin(int i, int j) const { return (i - first_.y) * columns_ + j - first_.x; }
 
   std::vector<Tap<T>> taps_;
   std::vector<Taps<T>> lists_;
-  RotatedBox<T> rotated_ = {};
+  RotatedTaps<T> rotated_;
   PerAxis<int> first_ = {};
   int columns_ = 0;
   int y_lists_ = 0;

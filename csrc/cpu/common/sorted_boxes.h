@@ -88,7 +88,7 @@ class SortedBoxes {
     // A byte for each output element is at most half the size of the output.
     double room = std::max(static_cast<double>(pooling_.pooled_elements()), select::kMaxTableBytes) / classes;
     for (int place = 0; place < pooling_.boxes.count; ++place) {
-      room -= sizeof(BoxTaps<T>) + table_bytes<T>(pooling_, taps_per_bin(pooling_, box(place)), bins);
+      room -= sizeof(BoxTaps<T>) + table_bytes(pooling_, box(place), bins);
       if (room < 0) {
         return;
       }

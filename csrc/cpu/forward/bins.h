@@ -133,6 +133,26 @@ ROI_OPS_INLINE void max_of_pixels(const Map& map, int width, const Taps<T>& y, c
 }
 
 template <class Map, class T>
+C10_NOINLINE void average_listed_bin(const Map& map, const RotatedTaps<T>& bins, int i, int j, int lanes, T* pooled) {
+  const PixelList<T>& list = bins.list(i, j);
+  const c10::ArrayRef<PixelTap<T>> taps = bins.taps(list);
+  for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
+    Vec<T> sums[vectors];
+    std::fill_n(sums, vectors(), Vec<T>(0));
+    const auto* origin = map.at(list.origin.y, list.origin.x) + first;
+    for (const PixelTap<T>& tap : taps) {
+      const auto* pixel = opaque_pointer(origin + (tap.offset.y * map.row_stride + tap.offset.x * map.column_stride));
+      for (int k = 0; k < vectors; ++k) {
+        sums[k] = at::vec::fmadd(map.load(pixel + k * kLanes<T>), Vec<T>(tap.weight), sums[k]);
+      }
+    }
+    for (int k = 0; k < vectors; ++k) {
+      store_lanes(pooled + first + k * kLanes<T>, sums[k] * Vec<T>(list.scale));
+    }
+  });
+}
+
+template <class Map, class T>
 ROI_OPS_INLINE void average_rotated_bin(const Map& map, const RotatedBin<T>& bin, int lanes, T* pooled) {
   for_each_vector_group<T, 8>(lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
     Vec<T> sums[vectors];

@@ -77,7 +77,9 @@ void pool_patch(const BoxVisit<S, T>& visit, const BoxTaps<T>& taps, PerAxis<Ran
       T* pooled = all_pooled.at(i - patch.y.begin, j - patch.x.begin);
       LaneInt<T>* argmax = all_argmax.at(i - patch.y.begin, j - patch.x.begin);
       if (pooling.is(BinKind::Rotated)) {
-        average_rotated_bin(map, RotatedBin<T>(pooling, taps.rotated(), i, j), lanes, pooled);
+        const RotatedTaps<T>& rotated = taps.rotated();
+        rotated.has_lists() ? average_listed_bin(map, rotated, i, j, lanes, pooled)
+                            : average_rotated_bin(map, RotatedBin<T>(pooling, rotated.box(), i, j), lanes, pooled);
       } else if (taps.streamed()) {
         average_long_bin<Map>(visit, taps, i, j, pooled);
       } else if (has_whole_pixels(pooling.sampling.kind)) {
