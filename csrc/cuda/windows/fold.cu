@@ -38,18 +38,15 @@ struct WeightSteps {
 
 // Where a pixel has about one term, the registers that more taps would take with a weight are better spent on threads.
 constexpr int taps_at_once(FoldSums sums, bool weighted) {
-  if (weighted) {
-    return sums == FoldSums::Sparse ? 1 : 4;
+  if (sums == FoldSums::Single) {
+    return 8;
   }
-  return sums == FoldSums::Single ? 8 : 3;
+  return !weighted ? 3 : sums == FoldSums::Sparse ? 1 : 4;
 }
 
 // 0 leaves it to the compiler.
 constexpr int resident_blocks(FoldSums sums, bool weighted, size_t index_bytes, size_t value_bytes) {
-  if (!weighted || index_bytes == 8 || value_bytes == 8 || sums == FoldSums::Sparse) {
-    return 0;
-  }
-  return resident_up_to(sums == FoldSums::Single ? 8 : 4);
+  return weighted && sums == FoldSums::Dense && index_bytes == 4 && value_bytes <= 4 ? 4 : 0;
 }
 
 // A thread adds up several planes at a time, to keep loads in flight.

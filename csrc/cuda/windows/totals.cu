@@ -13,6 +13,11 @@ __global__ __launch_bounds__(kWindowThreads) void sum_weights(const __grid_const
                                                               T* totals) {
   trigger_dependent_launch();
   const Index element = static_cast<Index>(blockIdx.x) * kWindowThreads + threadIdx.x;
+  // A thread's loads follow one another, and each would wait for memory.
+  if (const int64_t weight = int64_t{element} * (32 / int{sizeof(T)});
+      table.windows != nullptr && weight < table.windows_plane) {
+    prefetch<Cache::L2>(static_cast<const T*>(table.windows) + weight);
+  }
   if (element >= table.image_plane) {
     return;
   }

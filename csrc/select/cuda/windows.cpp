@@ -15,8 +15,9 @@ constexpr int64_t kMaxInt32Value = std::numeric_limits<int>::max() / 2;  // leav
 
 // From so many taps on each pixel, work for each pixel costs little beside that for each tap.
 constexpr int64_t kHeavyOverlap = 16;
-constexpr int64_t kMaxDividedPlanes = 4;     // with more, they share the division of each tap
-constexpr int64_t kSparseWeightedTerms = 4;  // of a pixel, up to which weighted taps are best loaded one at a time
+constexpr int64_t kMaxDividedPlanes = 4;  // with more, they share the division of each tap
+// Up to so many bytes of terms on a pixel, weighted taps are best loaded one at a time.
+constexpr int kSparseWeightedBytes = 8;
 constexpr int kEdgeLanes = 8;
 constexpr int64_t kPixelsPerEdgePixel = 20;  // with fewer, those lanes take longer than threads that sum every pixel
 
@@ -151,7 +152,8 @@ CudaFoldPlan cuda_fold(const Windows<int64_t>& call, c10::ScalarType dtype, cons
   }
   CudaFoldPlan plan = {};
   plan.indexing = choose_indexing(call, plan.narrow);
-  const bool sparse = call.windows_plane <= call.image_plane * (call.weight != nullptr ? kSparseWeightedTerms : 1);
+  const bool sparse = call.windows_plane <=
+                      call.image_plane * (call.weight != nullptr ? kSparseWeightedBytes / element_size(dtype) : 1);
   if (has_long_sums(call, dtype)) {
     plan = {WindowIndexing::Int64, FoldSums::Float64, kLongSumsReason};
   } else if (plan.indexing == WindowIndexing::Int64) {
