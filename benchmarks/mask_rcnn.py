@@ -10,7 +10,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-import torchvision
 from torch import Tensor, nn
 from torchvision.models.detection import maskrcnn_resnet50_fpn, roi_heads
 
@@ -131,7 +130,7 @@ class _Detector:
         if detections is not None:
             self._model.roi_heads.detections_per_img = detections
         torch.manual_seed(1)
-        with mock.patch.object(roi_heads, "roi_align", self._crop_masks):
+        with mock.patch.object(roi_heads, "project_masks_on_boxes", self._crop_masks):
             return measure(self._train if detections is None else self._infer)
 
     def outcome(self) -> str:
@@ -186,8 +185,8 @@ def main(arguments: Sequence[str]) -> None:
         _calibrate(model, batch, options)
     accelerated = roi_ops.accelerate(copy.deepcopy(model))
     detectors = {
-        "before": _Detector(model, torchvision.ops.roi_align, batch, options),
-        "after": _Detector(accelerated, roi_ops.compat.torchvision.roi_align, batch, options),
+        "before": _Detector(model, roi_heads.project_masks_on_boxes, batch, options),
+        "after": _Detector(accelerated, roi_ops.compat.torchvision.project_masks_on_boxes, batch, options),
     }
     for detections in (*options.detections, None):
         _compare(detectors, detections, options)

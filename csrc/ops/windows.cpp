@@ -115,7 +115,10 @@ void check_values(const at::Tensor& tensor, std::string_view name, const WindowO
     TORCH_CHECK_TYPE(!weight.is_complex(), "weight must have a real dtype, but has ", dtype_name(weight.scalar_type()));
     check_same_device(weight, "weight", tensor, name);
     const SymShape kernel(options.kernel_size.begin(), options.kernel_size.end());
-    check_shape(weight, "weight", kernel, ", a value for each tap of the kernel");
+    // A bad kernel_size gets its own error, from the shape.
+    if (std::all_of(options.kernel_size.begin(), options.kernel_size.end(), [](int64_t taps) { return taps > 0; })) {
+      check_shape(weight, "weight", kernel, ", a value for each tap of the kernel");
+    }
   }
 }
 

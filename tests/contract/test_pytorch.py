@@ -137,7 +137,7 @@ def module_of(operator, call):
 def test_module_and_its_copies_equal_the_function(operator, device):
     call = operator.sample().to(device)
     module = module_of(operator, call)
-    assert not module.state_dict()
+    assert module.state_dict().keys() == call.options.keys() & {"weight"}
     for candidate in (module, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
         assert_same_outputs(candidate(*call.tensors.values()), call.forward())
         assert repr(candidate) == repr(module)
@@ -159,7 +159,7 @@ def test_module_repr_names_its_options(operator):
     call = operator.sample()
     text = repr(module_of(operator, call))
     assert text.startswith(operator.module.__name__ + "(")
-    assert [name for name in call.options if f"{name}=" not in text] == []
+    assert [name for name in call.options if ("weight of shape" if name == "weight" else f"{name}=") not in text] == []
 
 
 def opcheck_all(recorded, keep_requires_grad):

@@ -82,7 +82,8 @@ def test_a_parent_uses_the_result_as_a_tensor_and_is_not_changed(operator):
     arguments = list(call.tensors.values())[:2]
     parents = (OnOneTensor, OnBoxes) if torch.is_tensor(arguments[0]) else (OnAList, OnAPyramid)
     child = operator.module(**call.options)
-    model, before = parents[len(arguments) - 1](child), copy.deepcopy(vars(child))
+    same_tensors = {id(buffer): buffer for buffer in child.buffers()}
+    model, before = parents[len(arguments) - 1](child), copy.deepcopy(vars(child), same_tensors)
     assert_identical(script_save_and_load(model)(*arguments), model(*arguments))
     assert model.child is child
     assert type(child) is operator.module

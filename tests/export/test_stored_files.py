@@ -15,7 +15,7 @@ from harness.inputs import exact_values
 from harness.table import OPERATORS
 
 import roi_ops
-from roi_ops.compat import detectron2, megengine, mmcv, torchvision
+from roi_ops.compat import detectron2, megengine, mmcv, mmdet, mmrotate, torchvision
 
 STORED = Path(__file__).parents[1] / "data/stored"
 
@@ -41,6 +41,13 @@ def modules_with_arguments():
         yield module, [input, rois]
     for kind in (mmcv.RoIAlignRotated, detectron2.ROIAlignRotated):
         yield kind(2, 0.5, 2), [input, rotated]
+    yield mmcv.RiRoIAlignRotated(2, 0.5, 2, 4), [input, rotated]
+    yield mmcv.BezierAlign(2, 0.5, 2), [input, samples.bezier_align(images=1, count=2).boxes]
+    for kind, layer, boxes in (
+        (mmdet.SingleRoIExtractor, "RoIAlign", rois),
+        (mmrotate.RotatedSingleRoIExtractor, "RoIAlignRotated", rotated),
+    ):
+        yield kind({"type": layer, "output_size": 2}, 4, [2, 4], finest_scale=4), [[input, -input], boxes]
     yield torchvision.MultiScaleRoIAlign(["a"], 2, 2), [{"a": input}, [rois[:, 1:]], [(22, 26)]]
     for pooler_type in ("ROIAlignV2", "ROIPool"):
         yield detectron2.ROIPooler(2, [0.5], 2, pooler_type), [[input], [rois[:, 1:]]]

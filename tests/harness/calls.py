@@ -119,7 +119,9 @@ class Call:
 
     def to(self, device, dtype=None):
         """Move everything to the device. Boxes keep their dtype."""
-        return self.map(lambda tensor: tensor.to(device)).map_values(lambda tensor: tensor.to(dtype=dtype))
+        moved = self.map(lambda tensor: tensor.to(device)).map_values(lambda tensor: tensor.to(dtype=dtype))
+        weight = self.options.get("weight")
+        return moved if weight is None else moved.replace(weight=weight.to(device))
 
     def with_noise(self):
         """Use every bit of the values, so that ties vanish and the order of a sum shows."""

@@ -171,6 +171,12 @@ def transposed_windows(name, reduce="sum", **arguments):
     return transpose_of(windows(name, **arguments), reduce)
 
 
+def weighted_fold(**arguments):
+    """The weight is a setting here, and gets no gradient."""
+    call = transposed_windows("unfold", "mean", **{"kernel_size": (3, 4), "stride": (1, 2)} | arguments)
+    return call.replace(weight=exact_values(3, 4).abs() + 0.25)
+
+
 def roi_score_pool(images=2, channels=4, count=9):
     shapes = [(images, channels, count, 1), (images, 2 * channels), (images, channels // 2, 3)]
     inputs = [exact_values(*shape, seed=seed) for seed, shape in enumerate(shapes)]

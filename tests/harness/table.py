@@ -124,6 +124,7 @@ OPERATORS = [
     Operator("unfold_reflect", partial(samples.windows, "unfold", **REFLECTED), roi_ops.Unfold),
     Operator("fold", partial(samples.transposed_windows, "unfold"), roi_ops.Fold, refusals.FOLD),
     Operator("fold_mean_volume", partial(samples.transposed_windows, "unfold", "mean", **VOLUME), roi_ops.Fold),
+    Operator("fold_weighted", samples.weighted_fold, roi_ops.Fold),
     Operator("roi_score_pool", samples.roi_score_pool, roi_ops.RoIScorePool, refusals.ROI_SCORE_POOL),
     Operator("roi_score_reshape", samples.roi_score_reshape, roi_ops.RoIScoreReshape, refusals.ROI_SCORE_RESHAPE),
     Operator("paste_masks", samples.paste_masks, roi_ops.PasteMasks, refusals.PASTE_MASKS),
