@@ -54,7 +54,7 @@ class Case:
     """One row of the table, ready to run."""
 
     ours: Contender
-    peers: Sequence[Contender]  # the fastest is reported
+    peers: Sequence[Contender]  # the fastest is reported; a name that starts with "own" marks a call of ours
     bytes_read: int  # of the inputs, by a forward pass that reads nothing twice
     comparable: bool = True  # the peers compute the same function
     same_gradients: bool = True  # of a comparable peer; otherwise only the results are compared

@@ -45,10 +45,10 @@ class _Trial:
         """The result and the gradients. Computing them also warms the backward pass up."""
         return [case.compared_as(self.result), *self.backward()]
 
-    def cost(self, meter: Meter, wall_time: bool) -> Cost:
+    def cost(self, meter: Meter, wall_time: bool, turns: int = 1) -> Cost:
         with self._autocast():
-            forward = meter.read(self.forward, wall_time)
-        backward = meter.read(self.backward, wall_time) if self._contender.inputs else None
+            forward = meter.read(self.forward, wall_time, turns)
+        backward = meter.read(self.backward, wall_time, turns) if self._contender.inputs else None
         cost = Cost(self._contender.name, Passes(forward.seconds, backward.seconds if backward else None))
         if forward.host_seconds is not None:
             cost.host_seconds = Passes(forward.host_seconds, backward.host_seconds if backward else None)
@@ -112,13 +112,23 @@ def measure(row: Row, case: Case, meter: Meter) -> Row:
     del our_values
 
     wall_time = row.timing == WALL_TIME
-    with _deterministic_algorithms(row.deterministic):
-        our_cost = ours.cost(meter, wall_time)
+    turns = meter.turns if any(peer.name.startswith("own ") for peer in case.peers) else 1
+
+    def take_turn() -> tuple[Cost, Cost | None]:
+        with _deterministic_algorithms(row.deterministic):
+            our_cost = ours.cost(meter, wall_time, turns)
+        costs = (trial.cost(meter, wall_time, turns) for trial in peers)
+        return our_cost, min(costs, key=lambda cost: cost.seconds.total, default=None)
+
+    # The turn with the median ratio stands for all.
+    taken = [take_turn() for _ in range(turns)]
+    taken.sort(key=lambda pair: pair[0].seconds.total / (pair[1] or pair[0]).seconds.total)
+    our_cost, peer_cost = taken[turns // 2]
     input_bytes = sum(tensor.nbytes for tensor in case.ours.inputs) if case.ours.inputs else case.bytes_read
     return replace(
         row,
         ours=our_cost,
-        peer=min((trial.cost(meter, wall_time) for trial in peers), key=lambda cost: cost.seconds.total, default=None),
+        peer=peer_cost,
         floor_seconds=_floor(case, ours.result, meter),
         tensor_bytes=ours.result.nbytes + input_bytes,
     )

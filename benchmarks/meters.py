@@ -29,9 +29,13 @@ class Reading:
 
 class Meter(Protocol):
     bandwidth: float  # bytes a second, read plus written, of a large copy
+    turns: int  # that two close contenders take, so that drift in the device's speed hits both alike
 
-    def read(self, call: Call, wall_time: bool = False) -> Reading:
-        """Measures a call that has run before. Wall time lasts until both the host and the device have finished."""
+    def read(self, call: Call, wall_time: bool = False, turns: int = 1) -> Reading:
+        """Measures a call that has run before. Wall time lasts until both the host and the device have finished.
+
+        This is one of `turns` readings, which share the budget.
+        """
 
     def floor(self, bytes_read: int, results: Sequence[torch.Tensor]) -> float:
         """Seconds to read that much, and to allocate and write tensors like the results."""
@@ -82,6 +86,7 @@ def cuda_waits(call: Callable[[], object]) -> int:
 
 class CpuMeter:
     DEFAULT_BUDGET = 0.5
+    turns = 7
     _PROBE_BYTES = 256 << 20
     _PROBE_BUDGETS = 6  # long enough to outlast a spell in which a virtual machine's host has taken its free pages
     _RECYCLED_BYTES = 32 << 20  # malloc reuses blocks up to this size, so they need not be fresh pages
@@ -94,8 +99,8 @@ class CpuMeter:
         first_touch = min(self._first_touch_seconds(huge_pages) for huge_pages in (False, True))
         self._first_touch_per_byte = first_touch / self._PROBE_BYTES
 
-    def read(self, call: Call, wall_time: bool = False) -> Reading:
-        return Reading(median_of(partial(_wall_seconds, call), self._budget))
+    def read(self, call: Call, wall_time: bool = False, turns: int = 1) -> Reading:
+        return Reading(median_of(partial(_wall_seconds, call), self._budget / turns))
 
     def floor(self, bytes_read: int, results: Sequence[torch.Tensor]) -> float:
         written = [result.nbytes for result in results]
@@ -126,6 +131,7 @@ class CudaMeter:
     """
 
     DEFAULT_BUDGET = 0.05
+    turns = 1
     _FLUSH_BYTES = 1 << 30
     _LONGEST_LEAD = 2e-3  # a call that holds the host for longer is waiting for the device
 
@@ -137,7 +143,7 @@ class CudaMeter:
         copy = partial(torch.empty_like(self._flush).copy_, self._flush)
         self.bandwidth = 2 * self._FLUSH_BYTES / min(self._device_seconds(copy, flushes=1) for _ in range(20))
 
-    def read(self, call: Call, wall_time: bool = False) -> Reading:
+    def read(self, call: Call, wall_time: bool = False, turns: int = 1) -> Reading:
         scratch_bytes = self._scratch_bytes(call)
         host_seconds = median_of(partial(self._host_seconds, call), self._budget / 4)
         if wall_time:
