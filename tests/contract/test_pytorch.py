@@ -295,7 +295,7 @@ def test_compiles_with_a_list_of_boxes(operator, device):
 @pytest.mark.parametrize("waits", [False, True], ids=["capturable", "waiting"])
 def test_inductor_compiles_all_operators_in_one_graph(device, mode, waits):
     operators = [operator for operator in OPERATORS if operator.waits == waits]
-    modules = [module_of(operator, operator.sample()) for operator in operators]
+    modules = [module_of(operator, operator.sample().to(device)) for operator in operators]
 
     @torch.compile(fullgraph=True, mode=mode)
     def run_all(arguments):

@@ -174,7 +174,7 @@ def transposed_windows(name, reduce="sum", **arguments):
 def weighted_fold(**arguments):
     """The weight is a setting here, and gets no gradient."""
     call = transposed_windows("unfold", "mean", **{"kernel_size": (3, 4), "stride": (1, 2)} | arguments)
-    return call.replace(weight=exact_values(3, 4).abs() + 0.25)
+    return call.replace(weight=exact_values(*call.options["kernel_size"]).abs() + 0.25)
 
 
 def roi_score_pool(images=2, channels=4, count=9):

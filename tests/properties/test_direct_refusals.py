@@ -16,6 +16,12 @@ def test_missing_features_are_refused_by_name_when_boxes_need_a_gradient(device)
         ops.precise_roi_pool_backward(None, boxes, [1, 1], 1.0, [1, 1, 2, 2], [False])
 
 
+def test_a_memory_format_that_does_not_exist_is_refused(device):
+    input, boxes = torch.zeros(1, 1, 2, 2, device=device), torch.zeros(1, 5, device=device)
+    with pytest.raises(ValueError, match=r"memory_format .* number 4"):
+        ops.precise_roi_pool(input, boxes, [1, 1], 1.0, 4)
+
+
 @pytest.mark.parametrize("height", [-1, -(2**63)])
 def test_negative_size_of_a_map_is_refused_by_name(device, height):
     grad, boxes = torch.zeros(1, 1, 1, 1, device=device), torch.zeros(1, 5, device=device)
