@@ -78,6 +78,11 @@ def test_steps_leak_nothing(device):
 
 def test_a_leak_of_one_small_tensor_a_round_is_seen(device):
     kept = []
-    kinds = leaking(lambda: kept.append(torch.zeros(1, device=device)), device)
+
+    def leak():
+        kept.append(torch.zeros(1, device=device))
+
+    leaking(leak, device)  # uses up what earlier tests left to be freed, which would hide so small a leak
+    kinds = leaking(leak, device)
     assert "malloc" in kinds
     assert ("device" in kinds) == (device == "cuda")

@@ -13,8 +13,9 @@ namespace {
 
 // The engines copy no maps that are so many times as large as the result, which leaves room beside them.
 constexpr int64_t kUncopiedMapRatio = 16;
-// The derivatives hold up to three buffers, and leave room for the engines.
-constexpr int64_t kDerivativeBuffers = 4;
+// The derivatives hold up to three buffers. They leave room for the engines, and for the backward pass of the maps,
+// which malloc may not serve from the same memory.
+constexpr int64_t kDerivativeBuffers = 8;
 // The rest goes to the schedule of the backward pass.
 constexpr int64_t kGradientPercent = 62;
 
