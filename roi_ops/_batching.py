@@ -132,14 +132,17 @@ def _by_images(call: _Call) -> tuple[Any, Any]:
     return call.unfolded(call.run())
 
 
+def _one_by_one(call: _Call) -> tuple[Tensor, int]:
+    entries = (
+        call.stacked(name) if call.is_batched(name) else [value] * call.size for name, value in call.values.items()
+    )
+    return torch.stack([call.operator(*values) for values in zip(*entries, strict=True)]), 0
+
+
 def _windows(call: _Call) -> tuple[Any, Any]:
     """All images of a call share its weight, so a batch of weights takes a call for each."""
-    if call.values.get("weight") is None or not call.is_batched("weight"):
-        return _by_images(call)
-    input, *settings, _ = call.values.values()
-    inputs = call.stacked("input") if call.is_batched("input") else [input] * call.size
-    pairs = zip(inputs, call.stacked("weight"), strict=True)
-    return torch.stack([call.operator(input, *settings, weight) for input, weight in pairs]), 0
+    has_weights = call.values.get("weight") is not None and call.is_batched("weight")
+    return _one_by_one(call) if has_weights else _by_images(call)
 
 
 def _score_slots(call: _Call) -> tuple[Tensor, int]:
@@ -160,7 +163,7 @@ def _fold_tensors(call: _Call) -> None:
             call.fold(name)
 
 
-def _by_rows(call: _Call) -> tuple[Any, Any]:
+def _paste(call: _Call) -> tuple[Any, Any]:
     _fold_tensors(call)
     return call.unfolded(call.run())
 
@@ -175,10 +178,7 @@ def _box_iou(call: _Call) -> tuple[Tensor, int]:
         _fold_tensors(call)
         return call.split(call.run()), 0
     if call.is_batched("boxes1") and call.is_batched("boxes2"):
-        # One call would also compare the boxes of different entries.
-        _, _, *settings = call.values.values()
-        pairs = zip(call.stacked("boxes1"), call.stacked("boxes2"), strict=True)
-        return torch.stack([call.operator(*pair, *settings) for pair in pairs]), 0
+        return _one_by_one(call)  # one call would also compare the boxes of different entries
     axis = int(call.is_batched("boxes2"))
     call.fold(("boxes1", "boxes2")[axis])
     return call.split(call.run(), axis), 0
@@ -209,8 +209,9 @@ _register(_pool, "roi_align_values", "roi_pool_values")
 _register(_pool_transposed, *(f"{name}_backward" for name in _REGION_OPERATORS))
 _register(_by_images, "roi_score_pool")
 _register(_windows, "windows", "windows_transpose")
+_register(_one_by_one, "windows_weight_backward", "windows_weight_tangent")
 _register(_score_slots, "roi_score_slots")
-_register(_by_rows, "paste_masks", "paste_masks_backward")
+_register(_paste, "paste_masks", "paste_masks_backward")
 _register(_padded_nms, "padded_nms")
 _register(_box_iou, "box_iou")
 _register(_refuse_nms, "nms")

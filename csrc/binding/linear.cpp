@@ -284,24 +284,25 @@ class LinearKernel final : public c10::OperatorKernel {
   LinearRule rule_;  // graphs point to it, and a registered kernel outlives them
 };
 
-class FirstResultKernel final : public c10::OperatorKernel {
+using Substitute = std::function<void(const c10::OperatorHandle& op, Stack* stack)>;
+
+class SubstitutingKernel final : public c10::OperatorKernel {
  public:
-  explicit FirstResultKernel(std::string other) : other_(std::move(other)) {}
+  explicit SubstitutingKernel(Substitute differentiable) : differentiable_(std::move(differentiable)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
     const size_t count = op.schema().arguments().size();
     const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, count);
     const auto any = [&](auto test) { return std::any_of(arguments.begin(), arguments.end(), test); };
     if ((at::GradMode::is_enabled() && any(needs_gradient)) || any(has_tangent)) {
-      at::Tensor first = call_by_name(other_.c_str(), torch::jit::pop(*stack, count));
-      stack->emplace_back(std::move(first));
+      differentiable_(op, stack);
     } else {
       Call{nullptr, &op, keys, stack, false}.run_below_autograd();
     }
   }
 
  private:
-  std::string other_;
+  Substitute differentiable_;
 };
 
 }  // namespace
@@ -319,8 +320,19 @@ torch::CppFunction linear_autograd(LinearRule rule) {
   return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<LinearKernel>(std::move(rule)));
 }
 
+torch::CppFunction autograd_through(c10::KernelFunction differentiable) {
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<SubstitutingKernel>(
+      [kernel = std::move(differentiable)](const c10::OperatorHandle& op, Stack* stack) {
+        kernel.callBoxed(op, c10::DispatchKeySet(), stack);
+      }));
+}
+
 torch::CppFunction autograd_through(std::string other) {
-  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<FirstResultKernel>(std::move(other)));
+  return torch::CppFunction::makeFromBoxedFunctor(
+      std::make_unique<SubstitutingKernel>([other = std::move(other)](const c10::OperatorHandle& op, Stack* stack) {
+        at::Tensor first = call_by_name(other.c_str(), torch::jit::pop(*stack, op.schema().arguments().size()));
+        stack->emplace_back(std::move(first));
+      }));
 }
 
 }  // namespace roi_ops

@@ -41,8 +41,9 @@ bool transforms_active();
 // The kernel to register under the Autograd key.
 torch::CppFunction linear_autograd(LinearRule rule);
 
-// The same for an operator that gives only the first result of another, which takes its place where there is a
-// derivative to record.
+// The same for an operator whose place a function of other operators takes, where there is a derivative to record.
+torch::CppFunction autograd_through(c10::KernelFunction differentiable);
+// That function is the first result of the operator `other`.
 torch::CppFunction autograd_through(std::string other);
 
 }  // namespace roi_ops

@@ -11,14 +11,12 @@
 #include "geometry/windows/totals.h"
 #include "ops/common/window_shape.h"
 #include "ops/common/window_weight.h"
+#include "select/cpu/windows.h"
 #include "select/cuda/windows.h"
 
 namespace roi_ops {
 namespace {
 
-// `padding` is None for "same". With `mean`, each pixel counts once in total, however many windows read it.
-constexpr const char* kWindowsSchema =
-    "int[] kernel_size, int[]? padding, int[] stride, int[] dilation, str layout, bool mean";
 // `padding_after` is None for as much as `padding`. `weight` multiplies each window, and a mean divides by its total.
 constexpr const char* kWindowsOptions = R"(int[]? padding_after=None, str padding_mode="zeros", Tensor? weight=None)";
 
@@ -42,11 +40,6 @@ struct HeldWindows {
   }
 };
 
-// torch has no arithmetic for these, and does not promote them.
-bool is_float8(const at::Tensor& tensor) {
-  return tensor.element_size() == 1 && tensor.is_floating_point();
-}
-
 // Gives `call` the totals that it divides by, or in place of its image that image over them. The result holds those.
 at::Tensor prepare_mean(const at::Tensor& image, Windows<int64_t>& call) {
   const bool divides = image.is_cuda() && select::cuda_divides_first(call);
@@ -66,9 +59,33 @@ at::Tensor prepare_mean(const at::Tensor& image, Windows<int64_t>& call) {
   return result;
 }
 
+// The totals are in the type of sums, so beside few 16-bit values or sparse windows they can outweigh the tensors.
+bool engine_fits(const at::Tensor& input, const WindowShape& shape, bool mean, bool unfolds) {
+  const int64_t parts = input.is_complex() ? 2 : 1;
+  Windows<int64_t> call = shape.geometry(parts);
+  call.mean = mean;
+  const int64_t size = input.element_size() / parts;
+  const int64_t sum_size = select::compute_size(static_cast<int>(size));
+  const int64_t room = call.planes * (call.image_plane + call.windows_plane) * size;
+  if (input.is_cuda()) {
+    return !unfolds || !mean || WindowTotals(call).table.image_plane * sum_size < room;
+  }
+  return select::cpu_weighting_values(call, unfolds, size < sum_size) * sum_size < room + select::kSpareWindowBytes;
+}
+
+// Whether a call goes to WeightedWindows instead.
+bool goes_in_pieces(const at::Tensor& input, const WindowShape& shape, bool mean, const at::Tensor& weight,
+                    bool unfolds) {
+  return (mean || weight.defined()) && !input.is_meta() && input.numel() > 0 &&
+         !engine_fits(input, shape, mean, unfolds);
+}
+
 at::Tensor copy_windows(const at::Tensor& input, const WindowShape& shape, bool mean, const at::Tensor& weight) {
   if ((mean || weight.defined()) && is_float8(input)) {
     return copy_windows(input.to(at::kFloat), shape, mean, weight).to(input.scalar_type());
+  }
+  if (goes_in_pieces(input, shape, mean, weight, /*unfolds=*/true)) {
+    return WeightedWindows(shape, input, weight, mean, /*in_one_piece=*/false).unfold(input);
   }
   at::Tensor windows = allocate_result(shape.of_windows(), input.options());
   if (!windows.is_meta() && windows.numel() > 0) {
@@ -85,6 +102,9 @@ at::Tensor sum_windows(const at::Tensor& input, const WindowShape& shape, bool m
   if (is_float8(input)) {
     return sum_windows(input.to(at::kFloat), shape, mean, weight).to(input.scalar_type());
   }
+  if (goes_in_pieces(input, shape, mean, weight, /*unfolds=*/false)) {
+    return WeightedWindows(shape, input, weight, mean, /*in_one_piece=*/false).fold(input);
+  }
   at::Tensor image = allocate_result(shape.of_image(), input.options());
   if (!image.is_meta() && image.numel() > 0) {
     const c10::DeviceGuard guard(input.device());
@@ -95,40 +115,13 @@ at::Tensor sum_windows(const at::Tensor& input, const WindowShape& shape, bool m
   return image;
 }
 
-void check_inexact(const at::Tensor& tensor, std::string_view name, std::string_view setting) {
-  TORCH_CHECK_TYPE(tensor.is_floating_point() || tensor.is_complex(), name,
-                   " must have a floating-point or complex dtype for ", setting, ", but has ",
-                   dtype_name(tensor.scalar_type()));
-}
-
-void check_values(const at::Tensor& tensor, std::string_view name, const WindowOptions& options, bool mean,
-                  const at::Tensor& weight) {
-  check_dense(tensor, name);
-  if (!mean && !weight.defined()) {
-    return;
-  }
-  check_inexact(tensor, name, mean ? "reduce='mean'" : "a weight");
-  TORCH_CHECK_VALUE(options.padding_mode == "zeros", "padding_mode must be 'zeros' beside a mean or a weight, but is '",
-                    options.padding_mode, "'");
-  if (weight.defined()) {
-    check_dense(weight, "weight");
-    TORCH_CHECK_TYPE(!weight.is_complex(), "weight must have a real dtype, but has ", dtype_name(weight.scalar_type()));
-    check_same_device(weight, "weight", tensor, name);
-    const SymShape kernel(options.kernel_size.begin(), options.kernel_size.end());
-    // A bad kernel_size gets its own error, from the shape.
-    if (std::all_of(options.kernel_size.begin(), options.kernel_size.end(), [](int64_t taps) { return taps > 0; })) {
-      check_shape(weight, "weight", kernel, ", a value for each tap of the kernel");
-    }
-  }
-}
-
 at::Tensor windows(const at::Tensor& input, at::IntArrayRef kernel_size, at::OptionalIntArrayRef padding,
                    at::IntArrayRef stride, at::IntArrayRef dilation, std::string_view layout, bool mean,
                    at::OptionalIntArrayRef padding_after, std::string_view padding_mode,
                    const std::optional<at::Tensor>& optional_weight) {
   const WindowOptions options = {kernel_size, padding, stride, dilation, layout, padding_after, padding_mode};
   const at::Tensor weight = optional_weight.value_or(at::Tensor());
-  check_values(input, "input", options, mean, weight);
+  check_window_values(input, "input", options, mean, weight);
   return copy_windows(input, WindowShape::from_image(input, options), mean, weight);
 }
 
@@ -139,12 +132,50 @@ at::Tensor windows_transpose(const at::Tensor& input, at::IntArrayRef kernel_siz
   const WindowOptions options = {kernel_size, padding, stride, dilation, layout, padding_after, padding_mode};
   const at::Tensor weight = optional_weight.value_or(at::Tensor());
   const std::string_view name = layout == "columns" ? "input" : "windows";
-  check_values(input, name, options, mean, weight);
+  check_window_values(input, name, options, mean, weight);
   const WindowShape shape = WindowShape::from_windows(input, output_size, options);
   if (padding_mode != "zeros") {  // which only gradients need
     check_inexact(input, name, "a padding_mode");
   }
   return sum_windows(input, shape, mean, weight);
+}
+
+// Places among the arguments. The weight comes last, and only the transpose has an output_size.
+constexpr int kLayoutArgument = 5;
+constexpr int kOutputSizeArgument = 7;
+constexpr int kWindowsArguments = 10;
+constexpr int kTransposeArguments = 11;
+
+void to_transpose_arguments(torch::jit::Stack& arguments) {
+  const SymShape size = spatial_size(arguments.front().toTensor(), arguments[kLayoutArgument].toStringView());
+  arguments.emplace(arguments.begin() + kOutputSizeArgument, c10::SymIntArrayRef(size));
+}
+
+void to_windows_arguments(torch::jit::Stack& arguments) {
+  arguments.erase(arguments.begin() + kOutputSizeArgument);
+}
+
+// Calls an operator of window_derivatives.cpp, with the settings and the weight from the arguments of either of these.
+at::Tensor derivative(const char* name, const c10::IValue& first, const c10::IValue& second,
+                      const torch::jit::Stack& arguments, std::optional<c10::IValue> output_size = std::nullopt) {
+  torch::jit::Stack stack = {first, second, arguments.back()};
+  stack.insert(stack.end(), arguments.begin() + 1, arguments.begin() + kOutputSizeArgument);
+  stack.push_back(arguments[arguments.size() - 3]);
+  if (output_size) {
+    stack.push_back(std::move(*output_size));
+  }
+  return call_by_name(name, std::move(stack));
+}
+
+at::Tensor window_weight_gradient(const torch::jit::Stack& transposed, const c10::IValue& input) {
+  const bool of_image = transposed.size() == kTransposeArguments;
+  return derivative("roi_ops::windows_weight_backward", of_image ? input : transposed.front(),
+                    of_image ? transposed.front() : input, transposed);
+}
+
+at::Tensor window_weight_tangent(const torch::jit::Stack& arguments, const at::Tensor& tangent) {
+  return derivative("roi_ops::windows_weight_tangent", arguments.front(), tangent, arguments,
+                    arguments.size() == kTransposeArguments ? arguments[kOutputSizeArgument] : c10::IValue());
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from harness import samples
-from harness.calls import Call
+from harness.calls import Call, as_function_of
 from harness.checks import (
     BYTES_PER_CPU_THREAD,
     CPU_THREADS,
@@ -13,6 +13,10 @@ from harness.checks import (
 )
 from harness.devices import on_cuda, thread_count, with_scratch_bytes
 from harness.table import for_operators, linear_operators, region_operators
+from harness.windows import both_forms, window
+from reference.common import per_axis
+
+import roi_ops
 
 pytestmark = pytest.mark.slow
 
@@ -68,6 +72,40 @@ def test_windows_of_one_large_plane(device, dtype, name, size):
         input = input.view(1, 4, -1)
         options |= {"output_size": size, "reduce": "mean" if dtype.is_floating_point else "sum"}
     assert_bounded(Call(name, {"input": input}, options), device, dtype)
+
+
+BLENDS = {
+    "tiles": window((1536, 1536), 512, stride=384, padding="same"),
+    "patches": window((2048, 2048), 16, stride=16),
+    "one_window": window((2048, 2048), 2048),
+    "3x3": window((1024, 1024), 3, padding=1),
+    "a_long_row": window((2**22,), (4,), stride=4),
+    "few_taps_far_apart": window((2**23,), (3,), stride=2**21, dilation=2**21),
+}
+
+
+@both_forms
+@pytest.mark.parametrize("geometry", BLENDS)
+def test_a_mean_of_one_plane_and_the_derivatives_of_its_weight(device, name, geometry):
+    options = dict(BLENDS[geometry])
+    size = options.pop("size")
+    windows = getattr(roi_ops, name)(torch.ones(1, 1, *size, dtype=torch.bfloat16), **options)
+    kernel = per_axis(options["kernel_size"], len(size))
+    if name == "sliding_window":
+        del options["kernel_size"]
+    transpose = "fold" if name == "unfold" else "sliding_window_transpose"
+    mean = Call(transpose, {"input" if name == "unfold" else "windows": windows}, options)
+    mean = mean.replace(output_size=size, reduce="mean").to(device)
+    assert_scratch_under_inputs_plus_output(mean, device, "no weight")
+    blend = Call(mean.name, mean.tensors | {"weight": torch.ones(kernel, device=device)}, mean.options)
+    assert_scratch_under_inputs_plus_output(blend, device, "a weight")
+
+    function, (weight,) = as_function_of(blend, ["weight"])
+    with thread_count(CPU_THREADS):
+        torch.func.jvp(torch.sin, (weight,), (weight,))  # which loads modules
+        (output, _), scratch = with_scratch_bytes(lambda: torch.func.jvp(function, (weight,), (weight,)), device)
+    spare = CPU_THREADS * BYTES_PER_CPU_THREAD if device == "cpu" else 0
+    assert scratch < output.nbytes + windows.nbytes + weight.nbytes + spare
 
 
 def test_scores_of_many_boxes(device):

@@ -65,7 +65,9 @@ def with_scratch_bytes(function, device):
     """The function's result, and the most memory that it held beyond what it kept."""
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
-        result = function()
+        # Autograd's own thread lets go of the gradients a little later, which may be during the next measurement.
+        with torch.autograd.set_multithreading_enabled(False):
+            result = function()
         statistics = torch.cuda.memory_stats()
         return result, statistics["requested_bytes.all.peak"] - statistics["requested_bytes.all.current"]
     # The engines also allocate past torch, so this asks the kernel. Freed memory has to go back to it first.

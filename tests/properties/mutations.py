@@ -131,7 +131,7 @@ def mutated(rng, kind, value):
 
 
 def samples_of_a_box(arguments):
-    settings = [*arguments.get("output_size", []), *arguments.get("sampling_ratio", [])]
+    settings = [*(arguments.get("output_size") or []), *arguments.get("sampling_ratio", [])]
     return math.prod(value for value in settings if 0 < value <= 4096)
 
 

@@ -57,7 +57,7 @@ def recorded_from(call):
         # Only without autograd do the operators that are made of others show.
         with torch.inference_mode():
             call.forward()
-            torch.autograd.grad(output, call.features, incoming)
+            torch.autograd.grad(output, call.leaves, incoming)
     return recorded.calls
 
 

@@ -35,6 +35,33 @@ PaddingMode padding_mode_of(std::string_view name) {
 
 }  // namespace
 
+void check_inexact(const at::Tensor& tensor, std::string_view name, std::string_view setting) {
+  TORCH_CHECK_TYPE(tensor.is_floating_point() || tensor.is_complex(), name,
+                   " must have a floating-point or complex dtype for ", setting, ", but has ",
+                   dtype_name(tensor.scalar_type()));
+}
+
+void check_window_values(const at::Tensor& tensor, std::string_view name, const WindowOptions& options, bool mean,
+                         const at::Tensor& weight) {
+  check_dense(tensor, name);
+  if (!mean && !weight.defined()) {
+    return;
+  }
+  check_inexact(tensor, name, mean ? "reduce='mean'" : "a weight");
+  TORCH_CHECK_VALUE(options.padding_mode == "zeros", "padding_mode must be 'zeros' beside a mean or a weight, but is '",
+                    options.padding_mode, "'");
+  if (weight.defined()) {
+    check_dense(weight, "weight");
+    TORCH_CHECK_TYPE(!weight.is_complex(), "weight must have a real dtype, but has ", dtype_name(weight.scalar_type()));
+    check_same_device(weight, "weight", tensor, name);
+    const SymShape kernel(options.kernel_size.begin(), options.kernel_size.end());
+    // A bad kernel_size gets its own error, from the shape.
+    if (std::all_of(options.kernel_size.begin(), options.kernel_size.end(), [](int64_t taps) { return taps > 0; })) {
+      check_shape(weight, "weight", kernel, ", a value for each tap of the kernel");
+    }
+  }
+}
+
 SymShape spatial_size(const at::Tensor& image, std::string_view layout) {
   if (layout == "packed") {
     return {image.sym_size(1), image.sym_size(3)};

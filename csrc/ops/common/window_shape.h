@@ -21,21 +21,26 @@ struct WindowOptions {
   std::string_view padding_mode;
 };
 
+// The arguments that the window operators share. `padding` is None for "same". With `mean`, each pixel counts once in
+// total, however many windows read it.
+constexpr const char* kWindowsSchema =
+    "int[] kernel_size, int[]? padding, int[] stride, int[] dilation, str layout, bool mean";
+
+// torch has no arithmetic for these, and does not promote them.
+inline bool is_float8(const at::Tensor& tensor) {
+  return tensor.element_size() == 1 && tensor.is_floating_point();
+}
+
+void check_inexact(const at::Tensor& tensor, std::string_view name, std::string_view setting);
+// Checks an image or its windows against the options, and so the weight if there is one.
+void check_window_values(const at::Tensor& tensor, std::string_view name, const WindowOptions& options, bool mean,
+                         const at::Tensor& weight);
+
 // The sizes of the axes that windows slide along.
 SymShape spatial_size(const at::Tensor& image, std::string_view layout);
 
 class WindowShape {
  public:
-  static WindowShape from_image(const at::Tensor& image, const WindowOptions& options);
-  static WindowShape from_windows(const at::Tensor& windows, c10::SymIntArrayRef size, const WindowOptions& options);
-
-  SymShape of_image() const;
-  SymShape of_windows() const;
-
-  // For concrete sizes. The engines see `parts` elements in each of the tensors'.
-  Windows<int64_t> geometry(int64_t parts) const;
-
- private:
   enum class Layout : int8_t { Windows, Columns, Packed };
 
   struct Axis {
@@ -49,6 +54,18 @@ class WindowShape {
     bool is_trivial() const { return size == 1 && windows == 1 && kernel == 1 && padding == 0; }
   };
 
+  static WindowShape from_image(const at::Tensor& image, const WindowOptions& options);
+  static WindowShape from_windows(const at::Tensor& windows, c10::SymIntArrayRef size, const WindowOptions& options);
+
+  SymShape of_image() const;
+  SymShape of_windows() const;
+  Layout layout() const { return layout_; }
+  c10::ArrayRef<Axis> axes() const { return axes_; }
+
+  // For concrete sizes. The engines see `parts` elements in each of the tensors'.
+  Windows<int64_t> geometry(int64_t parts) const;
+
+ private:
   WindowShape() = default;
   static WindowShape with_layout(const WindowOptions& options);
   void slide(c10::SymIntArrayRef size, std::string_view size_name, const WindowOptions& options);

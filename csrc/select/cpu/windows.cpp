@@ -1,5 +1,6 @@
 #include "select/cpu/windows.h"
 
+#include "geometry/windows/totals.h"
 #include "select/cpu/threads.h"
 #include "select/long_sums.h"
 
@@ -12,6 +13,7 @@ constexpr int64_t kMinWindowTaps = 8;
 constexpr int64_t kMinTablePlanes = 16;         // building the table costs as much as a plane or two
 constexpr int64_t kMaxTableElements = 1 << 15;  // so that the table and a plane stay in cache
 constexpr int64_t kMaxDividedPixels = 1 << 15;  // the same for a plane and its totals
+constexpr int64_t kMaxShortRow = 1 << 17;
 
 bool suits_table(const Windows<int64_t>& call) {
   const WindowAxis<int64_t>& x = call.axes[2];
@@ -40,6 +42,17 @@ CpuMeanDivides mean_divides(const Windows<int64_t>& call, bool by_window) {
 }
 
 }  // namespace
+
+int64_t cpu_weighting_values(const Windows<int64_t>& call, bool unfolds, bool widens) {
+  const int64_t taps = call.axes[0].kernel * weight_stride(call, 0);
+  const int64_t table = call.mean ? WindowTotals(call).table.image_plane + taps : 0;
+  // Each line could have a thread of its own, which converts a row.
+  const WindowAxis<int64_t>& x = call.axes[2];
+  const int64_t row = x.size * call.depth;
+  const int64_t lines = call.planes * (call.windows_plane / (x.windows * x.kernel * call.depth));
+  const bool converts = unfolds && (call.mean || widens);
+  return table + (converts && !call.mean ? taps : 0) + (converts && row > kMaxShortRow ? lines * row : 0);
+}
 
 CpuWindowsPlan cpu_unfold(const Windows<int64_t>& call, c10::ScalarType /*dtype*/, const CpuFacts& /*cpu*/) {
   CpuWindowsPlan plan = lines_or_table(call, suits_table(call));

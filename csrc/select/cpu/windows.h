@@ -28,6 +28,13 @@ struct CpuWindowsPlan {
   CpuMeanDivides mean_divides;
 };
 
+// What a call may take beyond the size of its tensors, whatever the number of threads.
+constexpr int64_t kSpareWindowBytes = 2 << 20;
+
+// At most how many sums the engine keeps for a weight or a mean, apart from buffers of under a megabyte for each
+// thread.
+int64_t cpu_weighting_values(const Windows<int64_t>& call, bool unfolds, bool widens);
+
 CpuWindowsPlan cpu_unfold(const Windows<int64_t>& call, c10::ScalarType dtype, const CpuFacts& cpu);
 CpuWindowsPlan cpu_fold(const Windows<int64_t>& call, c10::ScalarType dtype, const CpuFacts& cpu);
 CpuWindowsPlan cpu_normalize(const Windows<int64_t>& call, c10::ScalarType dtype, const CpuFacts& cpu);

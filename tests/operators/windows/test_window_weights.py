@@ -14,7 +14,9 @@ from harness.checks import (
     assert_close,
     assert_identical,
     assert_results_close,
+    assert_results_identical,
 )
+from harness.devices import thread_count
 from harness.inputs import FLOAT_DTYPES, exact_values
 from harness.windows import GEOMETRIES, both_forms, weights, window
 from scripting import script_save_and_load
@@ -71,6 +73,42 @@ def test_weights_and_their_gradient_in_every_dtype(device, name, reduce, geometr
     expected = sample.expected()
     for dtype in FLOAT_DTYPES:
         assert_results_close(sample.to(device, dtype).results(), expected, dtype)
+
+
+# On the CPU, only a call of about a megabyte is cut into pieces.
+IN_PIECES = {
+    "planes": window((60, 70), 3, padding=1, images=2, channels=4),
+    "tiles": window((300, 350), (100, 150), stride=(75, 130), padding=((15, 125), (0, 7)), images=1, channels=1),
+    "gaps": window((500, 570), (4, 3), stride=(150, 197), dilation=(33, 137), padding=(5, 3), images=1, channels=1),
+    "one_row": window((1, 2**20), (1, 3), stride=(1, 2**18 + 1), dilation=(1, 2**18 + 1), images=1, channels=1),
+}
+
+
+@pytest.mark.slow
+@every_layout
+@sum_and_mean
+@pytest.mark.parametrize("geometry", IN_PIECES)
+def test_calls_that_run_in_pieces(device, name, reduce, geometry):
+    sample = weighted(name, reduce, **IN_PIECES[geometry])
+    expected = sample.expected()
+    for dtype in (torch.float32, torch.bfloat16):
+        assert_results_close(sample.to(device, dtype).results(), expected, dtype)
+    noisy = sample.with_noise().to(device)
+    with thread_count(1):
+        on_one_thread = noisy.results()
+    with thread_count(3):
+        assert_results_identical(noisy.results(), on_one_thread)
+
+    # A tangent is the transpose of a gradient, in either direction.
+    function, (windows, weight) = as_function_of(sample.to(device, torch.float64), sample.tensors)
+    incoming, change = incoming_gradient(expected[0]).to(device), exact_values(*weight.shape).to(weight)
+
+    def transposed(weight):
+        return torch.func.vjp(lambda windows: function(windows, weight), windows)[1](incoming)[0]
+
+    for of_weight, other in (partial(function, windows), incoming), (transposed, windows):
+        tangent = torch.func.jvp(of_weight, (weight,), (change,))[1]
+        assert_close((tangent * other).sum(), (expected[2] * change.cpu()).sum(), sum_error=1e-11)
 
 
 @pytest.mark.parametrize("name", ["sliding_window", "packed"])
