@@ -7,6 +7,17 @@ namespace roi_ops {
 
 enum class BoxStatus : int8_t { Pooled, Padding, BadImage, BadLevel, NonFinite };
 
+template <class T>
+struct Interval {
+  T low;
+  T high;
+
+  ROI_OPS_INLINE bool contains(T value) const { return value >= low && value <= high; }
+  ROI_OPS_INLINE Interval operator&(Interval other) const {
+    return {greater(low, other.low), lesser(high, other.high)};
+  }
+};
+
 // A box along one axis, in pixels of its map.
 template <class T>
 struct alignas(16) Axis {
@@ -140,41 +151,6 @@ ROI_OPS_INLINE Box<T> decode_box(const Pooling& pooling, int row) {
         place_axis(sampling, sampling.bins.x, sampling.ratio.x, corners[0], corners[2], static_cast<T>(scale.x))};
   }
   return box;
-}
-
-ROI_OPS_INLINE int64_t offset_plane_start(const Deformation& deformation, int row, int offset_class, Dim dim) {
-  const int64_t plane = (int64_t{row} * deformation.classes + offset_class) * 2 + (dim == Dim::X ? 0 : 1);
-  return plane * deformation.parts.y * deformation.parts.x;
-}
-
-template <class T>
-ROI_OPS_INLINE const T* offset_plane(const Deformation& deformation, const Box<T>& box, int offset_class, Dim dim) {
-  return static_cast<const T*>(deformation.offsets) + offset_plane_start(deformation, box.row, offset_class, dim);
-}
-
-template <class T>
-ROI_OPS_INLINE T shift_by(const Deformation& deformation, const Axis<T>& axis, T offset) {
-  return saturated(offset * static_cast<T>(deformation.scale) * (deformation.in_pixels ? T(1) : axis.extent));
-}
-
-// The entry of an offset plane that moves bin (i, j).
-ROI_OPS_INLINE int part_of_bin(const Pooling& pooling, int i, int j) {
-  return cell_of_bin(pooling.sampling.bins, pooling.deformation.parts, i, j);
-}
-
-ROI_OPS_INLINE PerAxis<Range> bins_of_part(const Pooling& pooling, int part) {
-  return bins_in_cell(pooling.sampling.bins, pooling.deformation.parts, part);
-}
-
-// How far the bins of a part move along `dim`; NaN if either of its offsets is not finite.
-template <class T>
-ROI_OPS_INLINE T bin_shift(const Pooling& pooling, const Box<T>& box, int offset_class, int part, Dim dim) {
-  const PerAxis<T> offset = {offset_plane(pooling.deformation, box, offset_class, Dim::Y)[part],
-                             offset_plane(pooling.deformation, box, offset_class, Dim::X)[part]};
-  if (!std::isfinite(offset.y) || !std::isfinite(offset.x)) {
-    return T(NAN);
-  }
-  return shift_by(pooling.deformation, along(dim, box.axes), along(dim, offset));
 }
 
 }  // namespace roi_ops

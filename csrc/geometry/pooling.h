@@ -14,7 +14,7 @@ constexpr int kMaxSamplingRatio = 1024;
 constexpr int kMaxMapSide = 1 << 24;  // float32 tells pixels apart up to here
 constexpr int kMaxCount = 1 << 28;    // of boxes, images or channels
 
-// The type of the result for a map stored as S. Bytes are uint8 or bool, and only the forward engines take them.
+// The type of the result for a map stored as S. Bytes are uint8 or bool, which get no gradient.
 template <class S>
 using Pooled = std::conditional_t<std::is_same_v<S, uint8_t>, float, S>;
 
@@ -52,7 +52,7 @@ enum class BoxForm : int8_t {
   Upright,  // image, x1, y1, x2, y2
   Rotated,  // image, centre x, centre y, width, height, angle
   Box3d,    // image, x1, y1, z1, x2, y2, z2
-  Curves,   // image and eight points; bezier.h turns them into upright boxes, so no engine sees them
+  Curves,   // image and eight points; the engines take the upright boxes that bezier.h makes of them
 };
 
 ROI_OPS_INLINE constexpr BoxForm box_form(BinKind kind) {
@@ -139,6 +139,13 @@ struct Deformation {
   bool in_pixels = false;  // rather than in shares of the box's sides
 };
 
+// What moves the bins of BezierAlign.
+struct Curves {
+  BoxTable table;  // image, the four points of the top curve from the left, and those of the bottom one from the right
+  PerAxis<double> scale;
+  double offset;
+};
+
 // The rule that turns boxes into bins and samples.
 struct Sampling {
   BinKind kind = BinKind::Upright;
@@ -167,10 +174,12 @@ struct Pooling {
   int64_t scratch_bytes;  // that the backward pass may take on CUDA
   // `pooled` is float32 and channels_last, beside 16-bit maps. Only for rotated boxes, and not for their derivatives.
   bool wide_pooled;
+  Curves curves;  // only where they stand in for offsets, with under kMinTabulatedChannels
 
   ROI_OPS_INLINE bool averages() const { return sampling.reduction == Reduction::Average; }
   ROI_OPS_INLINE bool has_argmax() const { return argmax.data != nullptr; }
   ROI_OPS_INLINE bool writes_argmax() const { return sampling.reduction == Reduction::Max && has_argmax(); }
+  ROI_OPS_INLINE bool has_curves() const { return curves.table.data != nullptr; }
   ROI_OPS_INLINE bool is(BinKind kind) const { return sampling.kind == kind; }
   ROI_OPS_INLINE int class_channels() const {
     return deformation.classes == 1 ? channels : channels / deformation.classes;

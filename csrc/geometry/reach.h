@@ -37,6 +37,12 @@ ROI_OPS_INLINE Interval<T> shifts_of_box(const Pooling& pooling, const Box<T>& b
   if (!pooling.is(BinKind::Deformable)) {
     return {0, 0};
   }
+  if (ROI_OPS_RARELY(pooling.has_curves())) {  // as far as the box's two ends would move to hold all its bins
+    const Interval<T> centres = CurveAxis<T>{pooling.curves, box.row, dim}.bounds();
+    const Axis<T> axis = along(dim, box.axes);
+    const T beyond = axis.bin / 2 + (std::fabs(centres.low) + std::fabs(centres.high)) * T(2e-6);
+    return {centres.low - beyond, centres.high + beyond - axis.extent};
+  }
   Interval<T> shifts = {T(INFINITY), T(-INFINITY)};
   const Deformation& deformation = pooling.deformation;
   for (int offset_class = 0; offset_class < deformation.classes; ++offset_class) {
@@ -120,6 +126,24 @@ ROI_OPS_INLINE PerAxis<Range> bins_reaching(const Pooling& pooling, const Box<T>
   return {stacked(bins_at(cuboid.z, {0, volume.z.bins}, positions_reaching<T>(slices)),
                   bins_at(cuboid.y, {0, volume.y.bins}, positions_reaching<T>(rows)), volume.y.bins),
           bins_at(cuboid.x, bins.x, positions_reaching<T>(pixels.x))};
+}
+
+// Whether some rows or columns within a box's footprint lie in a gap: between samples that are far apart, or between
+// the slices of a 3-D box.
+template <class T>
+ROI_OPS_INLINE bool lies_in_gap(const Pooling& pooling, const Box<T>& box, Dim dim, Range pixels) {
+  if (pooling.is(BinKind::Volume) && dim == Dim::Y) {
+    return bins_reaching(pooling, box, {}, {pixels, {0, 1}}).y.empty();
+  }
+  const Axis<T> axis = along(dim, box.axes);
+  const T step = axis.bin / axis.samples;
+  if (!pooling.is(BinKind::Upright) || pooling.sampling.convention == Convention::DeformPs || !(step > 2)) {
+    return false;
+  }
+  const Interval<T> positions = positions_reaching<T>(pixels);
+  const T margin = 2 * rounding_margin(axis);
+  const T first = axis.start + step / 2;
+  return std::ceil((positions.low - margin - first) / step) > (positions.high + margin - first) / step;
 }
 
 }  // namespace roi_ops

@@ -2,23 +2,13 @@
 // is bounded by the map however large the box is.
 #pragma once
 
-#include "geometry/box.h"
+#include "geometry/bezier.h"
+#include "geometry/shifts.h"
 
 namespace roi_ops {
 
 // Up to this many samples in a bin are placed with torchvision's arithmetic, and each has its own index for an argmax.
 constexpr int kMaxExactSamples = 1 << 15;
-
-template <class T>
-struct Interval {
-  T low;
-  T high;
-
-  ROI_OPS_INLINE bool contains(T value) const { return value >= low && value <= high; }
-  ROI_OPS_INLINE Interval operator&(Interval other) const {
-    return {greater(low, other.low), lesser(high, other.high)};
-  }
-};
 
 template <class T>
 struct Samples {
@@ -139,7 +129,8 @@ ROI_OPS_INLINE Samples<T> axis_samples(const Sampling& sampling, const Axis<T>& 
 }
 
 // The samples of bin (i, j) of an upright box along `dim`. Without deformation only the index along `dim` matters.
-template <bool Trim = true, class T>
+// Only WithCurves serves a call that has_curves(). That code would cost every other CUDA kernel a few percent.
+template <bool Trim = true, bool WithCurves = false, class T>
 ROI_OPS_INLINE Samples<T> bin_samples(const Pooling& pooling, const Box<T>& box, int offset_class, int i, int j,
                                       Dim dim) {
   if (ROI_OPS_RARELY(!box.pooled())) {
@@ -147,7 +138,9 @@ ROI_OPS_INLINE Samples<T> bin_samples(const Pooling& pooling, const Box<T>& box,
   }
   T shift = 0;
   if (ROI_OPS_RARELY(pooling.is(BinKind::Deformable))) {
-    shift = bin_shift(pooling, box, offset_class, part_of_bin(pooling, i, j), dim);
+    shift = WithCurves && ROI_OPS_RARELY(pooling.has_curves())
+                ? shift_onto_curves(pooling, box, i, j, dim)
+                : bin_shift(pooling, box, offset_class, part_of_bin(pooling, i, j), dim);
     if (std::isnan(shift)) {
       return no_samples(shift);
     }

@@ -58,6 +58,11 @@ inline int even_piece(int total, int most) {
   return ceil_div(total, ceil_div(total, greater(most, 1)));
 }
 
+// The same in whole units, of which a piece has at least one.
+inline int even_piece(int total, int most, int unit) {
+  return even_piece(ceil_div(total, unit), most / unit) * unit;
+}
+
 // The least power of two from `least` on, but no more than `most`.
 inline int power_of_two_from(int64_t least, int most) {
   return static_cast<int>(lesser<uint64_t>(c10::llvm::PowerOf2Ceil(greater<int64_t>(least, 1)), most));

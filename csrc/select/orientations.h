@@ -17,6 +17,9 @@ struct TurnPlan {
   int piece_bins;
 };
 
+// How many of `channels` to pool at a time, if there is room for `fit`.
+int turned_batch(int channels, int64_t fit);
+
 TurnPlan cpu_turn(const TurnCall& call, c10::ScalarType dtype, const CpuFacts& cpu);
 TurnPlan cuda_turn(const TurnCall& call, c10::ScalarType dtype, const CudaFacts& device);
 

@@ -1,6 +1,7 @@
 """uint8 and bool maps pool as their float32 copies do, with no such copy."""
 
 import itertools
+from functools import partial
 
 import pytest
 import torch
@@ -52,6 +53,8 @@ def test_every_path(operator, device):
     for sample, path in calls_on_every_path(operator):
         for call, label in variants(sample, device):
             assert_pools_as_floats(call, f"{path} {label}")
+            if call.leaves and call.features[0].dtype == torch.uint8:
+                assert_results_close(call.results(), call.without_map_gradients(call.as_floats().results()), label)
 
 
 @pytest.mark.kernels
@@ -148,6 +151,11 @@ def test_no_float_copy_is_made(operator, device, channels):
     call = ByteCall.of(operator.sample(images=1, channels=channels, output_size=2).to(device), torch.uint8)
     for layout in FAST_LAYOUTS:
         large = call.map_features(enlarged).map_features(layout).with_rows_repeated(100)
+        large = large.requiring_grad()
         output, scratch = with_scratch_bytes(large.forward, device)
         bound = output.nbytes + sum(maps.nbytes for maps in large.features)
-        assert scratch < bound + (CPU_THREADS * BYTES_PER_CPU_THREAD if device == "cpu" else 0)
+        bound += CPU_THREADS * BYTES_PER_CPU_THREAD if device == "cpu" else 0
+        assert scratch < bound
+        if large.leaves:
+            backward = partial(torch.autograd.grad, output, large.leaves, torch.ones_like(output))
+            assert with_scratch_bytes(backward, device)[1] < bound

@@ -123,8 +123,6 @@ def assert_scratch_under_inputs_plus_output(call, device, label):
         output, scratch = with_scratch_bytes(call.forward, device)
     bound = output.nbytes + sum(tensor.nbytes for tensor in flatten(call.tensors.values()))
     bound += CPU_THREADS * BYTES_PER_CPU_THREAD if device == "cpu" else 0
-    if call.name == "bezier_align":
-        bound += 2 * torch.float32.itemsize * output[:, 0].numel()  # the centre of each bin
     assert scratch < bound, f"{label} inference"
     if output.is_floating_point():
         call = call.requiring_grad()

@@ -5,10 +5,12 @@ from functools import partial
 import pytest
 import torch
 from harness import samples
+from harness.calls import incoming_gradient
 from harness.checks import (
     assert_matches_among_empty_images,
     assert_results_close,
     assert_scratch_is_bounded,
+    assert_scratch_under_inputs_plus_output,
     fast_variants,
     rotation_error,
 )
@@ -148,6 +150,26 @@ def moved(call, distances):
     columns = {"roi_align_rotated": [1, 2], "roi_align_3d": [1, 2, 4, 5]}.get(call.name, slice(1, None))
     call.boxes[:, columns] += distances[:, None]
     return call
+
+
+CRAMPED = {
+    "many_bins": {"images": 1, "count": 4, "size": (400, 400), "output_size": (128, 256)},
+    "many_images_of_16_bins": {"images": 3000, "count": 3000, "size": (3, 3), "output_size": (4, 4)},
+    "many_tiny_images": {"images": 5000, "count": 5000, "size": (2, 2), "output_size": (1, 1)},
+}
+
+
+@for_samples({"deform_roi_pool": samples.deform_roi_pool, "bezier": samples.bezier_align})
+@pytest.mark.parametrize("shape", CRAMPED)
+def test_one_channel_with_little_room_for_scratch(device, sample, shape):
+    """It has no table of its curves' offsets, or lists without a schedule. Many channels leave room for those."""
+    one = sample(channels=1, **CRAMPED[shape]).to(device)
+    output, gradient, *_ = one.map_features(lambda maps: maps.repeat(1, 12, 1, 1)).results(
+        lambda output: incoming_gradient(output[:, :1]).expand_as(output)
+    )
+    assert gradient.any()
+    assert_results_close(one.results()[:2], [output[:, :1], gradient[:, :1]])
+    assert_scratch_under_inputs_plus_output(one, device, shape)
 
 
 @every_sample

@@ -4,7 +4,7 @@ import pytest
 import torch
 from harness import samples
 from harness.calls import incoming_gradient
-from harness.checks import assert_close, assert_identical
+from harness.checks import assert_close, assert_identical, rotation_error
 
 import roi_ops
 
@@ -44,6 +44,15 @@ def assert_pools_from_the_end_of_a_large_input(small, device, memory_format):
     assert not gradient[0].any()
     for actual, expected in zip(others, expected_others, strict=True):
         assert_close(actual[-len(expected) :], expected)
+
+
+@pytest.mark.parametrize("sample", [samples.roi_align, samples.roi_align_rotated], ids=["upright", "rotated"])
+def test_the_last_channels_of_one_large_image(device, sample):
+    small = sample(images=1, channels=8, size=(64, 64)).to(device, torch.float16)
+    input = torch.empty(1, 2**31 // 2**20 + 8, 1024, 1024, dtype=torch.float16, device=device)
+    small.boxes[:, 1:5].clamp_(max=32)
+    input[:, -8:, :64, :64] = small.features[0]
+    assert_close(small.replace(input=input).forward()[:, -8:], small.expected_output(), sum_error=rotation_error(small))
 
 
 def test_box_on_the_last_of_2049_images(device):

@@ -160,7 +160,7 @@ ROI_OPS_INLINE void for_each_bin_gradient(const BoxVisit<S, T>& visit, const Bod
   const int channels = visit.slice.channels.size();
   const PerAxis<int> size = patch_size(visit.slice.section.bins, visit.lanes());
   through_bin_buffers(visit, size, [&](PerAxis<Range> patch, Block<T> gradient, Block<LaneInt<T>> argmax) {
-    copy_block(bins_block<S>(visit.pooling.pooled, visit.box.row, visit.slice, patch), gradient, patch.y.size(),
+    copy_block(bins_block<Pooled<S>>(visit.pooling.pooled, visit.box.row, visit.slice, patch), gradient, patch.y.size(),
                patch.x.size(), channels);
     for (int i = 0; i < patch.y.size(); ++i) {
       for (int j = 0; j < patch.x.size(); ++j) {
@@ -283,14 +283,14 @@ void write_tangent(const BoxVisit<S, T>& visit, const T* tangent) {
 }  // namespace
 
 void box_gradient(const Pooling& pooling, const select::CpuBoxGradientPlan& plan, c10::ScalarType dtype, void* result) {
-  with_float_type(dtype, [&](auto stored) {
+  with_map_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     sum_over_channels<S>(pooling, plan, static_cast<Compute<S>*>(result));
   });
 }
 
 void box_tangent(const Pooling& pooling, const select::CpuReadPlan& plan, c10::ScalarType dtype, const void* tangent) {
-  with_float_type(dtype, [&](auto stored) {
+  with_map_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     using T = Compute<S>;
     with_derivatives<T>(pooling.sampling, [&](auto form) {

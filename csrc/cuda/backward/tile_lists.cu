@@ -13,7 +13,7 @@ constexpr int kThreads = 128;
 constexpr int kSharedKeys = 2048;  // a longer list is sorted where it lies
 constexpr int kMaxLaneTiles = 9;   // of an item that one lane lists; the whole warp takes a larger one
 
-template <class T>
+template <class T, bool WithCurves>
 struct Reach {
   Box<T> box;
   PerAxis<Range> tiles;  // rows and columns of the grid
@@ -23,7 +23,7 @@ struct Reach {
   __device__ Reach(const Pooling& pooling, const TileLists& lists, int index) {
     const Item item = lists.items[index];
     box = decode_box<T>(pooling, item.row);
-    const PerAxis<Range> pixels = box.pooled() ? pixels_reached(pooling, box, item.part) : PerAxis<Range>{};
+    const PerAxis<Range> pixels = box.pooled() ? pixels_reached<WithCurves>(pooling, box, item.part) : PerAxis<Range>{};
     const PerAxis<int> size = lists.grid.size;
     tiles = pixels.y.empty() || pixels.x.empty()
                 ? PerAxis<Range>{}
@@ -37,10 +37,10 @@ struct Reach {
 };
 
 // The first pass counts up, and the second counts down again as it `fills` the lists.
-template <class T>
-__global__ __launch_bounds__(kThreads) void bin_items(const __grid_constant__ Pooling pooling,
-                                                      const __grid_constant__ TileLists lists, int* counts,
-                                                      int items_per_warp, bool fills) {
+template <class T, bool WithCurves>
+__global__ __launch_bounds__(kThreads, 512 / kThreads) void bin_items(const __grid_constant__ Pooling pooling,
+                                                                      const __grid_constant__ TileLists lists,
+                                                                      int* counts, int items_per_warp, bool fills) {
   const auto enter = [&](int tile, int index) {
     tile *= lists.pitch;
     if (!fills) {
@@ -52,7 +52,7 @@ __global__ __launch_bounds__(kThreads) void bin_items(const __grid_constant__ Po
   const int first = static_cast<int>(blockIdx.x * (kThreads / kWarp) + threadIdx.x / kWarp) * items_per_warp;
   bool large = false;
   if (lane_id() < items_per_warp && first + lane_id() < lists.items.count) {
-    const Reach<T> reach(pooling, lists, first + lane_id());
+    const Reach<T, WithCurves> reach(pooling, lists, first + lane_id());
     large = int64_t{reach.tiles.y.size()} * reach.tiles.x.size() > kMaxLaneTiles;
     for (int y = reach.tiles.y.begin; !large && y < reach.tiles.y.end; ++y) {
       for (int x = reach.tiles.x.begin; x < reach.tiles.x.end; ++x) {
@@ -62,7 +62,7 @@ __global__ __launch_bounds__(kThreads) void bin_items(const __grid_constant__ Po
   }
   for (unsigned owners = __ballot_sync(kAllLanes, large); owners != 0; owners &= owners - 1) {
     const int index = first + __ffs(static_cast<int>(owners)) - 1;
-    const Reach<T> reach(pooling, lists, index);
+    const Reach<T, WithCurves> reach(pooling, lists, index);
     const auto reaches = [&](Dim dim, int tile) {
       const int side = along(dim, lists.grid.size);
       return tile < along(dim, reach.tiles).end &&
@@ -142,7 +142,8 @@ c10::DataPtr make_tile_lists(const Pooling& pooling, const select::TileListPlan&
   cudaStream_t stream = current_stream();
   const auto bin = [&](bool fills) {
     const int blocks = ceil_div(plan.items.count, plan.items_per_warp * (kThreads / kWarp));
-    bin_items<T><<<blocks, kThreads, 0, stream>>>(pooling, lists, counts, plan.items_per_warp, fills);
+    const auto kernel = pooling.has_curves() ? bin_items<T, true> : bin_items<T, false>;
+    kernel<<<blocks, kThreads, 0, stream>>>(pooling, lists, counts, plan.items_per_warp, fills);
     check_launch();
   };
   size_t scan_bytes = 0;

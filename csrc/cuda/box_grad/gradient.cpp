@@ -9,7 +9,7 @@ namespace roi_ops::cuda {
 void box_gradient(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, c10::ScalarType dtype,
                   void* result) {
   const CopiedMaps maps(pooling, plan.reads, dtype);
-  with_float_type(dtype, [&](auto stored) { sum_box_gradient<decltype(stored)>(maps.pooling, plan, result); });
+  with_map_type(dtype, [&](auto stored) { sum_box_gradient<decltype(stored)>(maps.pooling, plan, result); });
 }
 
 }  // namespace roi_ops::cuda

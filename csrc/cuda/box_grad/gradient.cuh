@@ -149,20 +149,28 @@ void launch(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, T* 
   }
 }
 
-template <class S>
-void sum_box_gradient(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, void* result) {
-  auto* sums = static_cast<Compute<S>*>(result);
+template <template <class, bool> class Reader, class S>
+void sum_with(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, Compute<S>* sums) {
   if (merges_samples(plan.kernel)) {
-    const auto kernel =
-        plan.reads.packed ? sum_merged<PackedProducts<S, false>> : sum_merged<StridedProducts<S, false>>;
-    kernel<<<plan.blocks, select::kMergedThreads, 0, current_stream()>>>(pooling, plan.tiling, sums);
+    sum_merged<Reader<S, false>>
+        <<<plan.blocks, select::kMergedThreads, 0, current_stream()>>>(pooling, plan.tiling, sums);
     return check_launch();
   }
   with_derivatives<Compute<S>>(pooling.sampling, [&](auto tag) {
     using Derivatives = typename decltype(tag)::Type;
-    plan.reads.packed ? launch<Derivatives, PackedProducts<S, Derivatives::kHasArgmax>>(pooling, plan, sums)
-                      : launch<Derivatives, StridedProducts<S, Derivatives::kHasArgmax>>(pooling, plan, sums);
+    launch<Derivatives, Reader<S, Derivatives::kHasArgmax>>(pooling, plan, sums);
   });
+}
+
+template <class S>
+void sum_box_gradient(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, void* result) {
+  auto* sums = static_cast<Compute<S>*>(result);
+  if constexpr (select::has_packed_products(sizeof(S))) {
+    if (plan.reads.packed) {
+      return sum_with<PackedProducts, S>(pooling, plan, sums);
+    }
+  }
+  sum_with<StridedProducts, S>(pooling, plan, sums);
 }
 
 }  // namespace roi_ops::cuda

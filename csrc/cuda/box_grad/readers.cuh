@@ -124,12 +124,12 @@ class StridedProducts {
     const int64_t pixel_step = pooling_.maps[box_.map].pixels.channel * pooling_.planes() * channels_.step;
     const S* corners[] = {pixels + offsets.values[0], pixels + offsets.values[1], pixels + offsets.values[2],
                           pixels + offsets.values[3]};
-    const S* gradient = pooling_.pooled.at<const S>(box_.row, channels_.first, bin_.y, bin_.x);
+    const auto* gradient = pooling_.pooled.at<const Pooled<S>>(box_.row, channels_.first, bin_.y, bin_.x);
     const int* winner = HasArgmax ? pooling_.argmax.at<const int>(box_.row, channels_.first, bin_.y, bin_.x) : nullptr;
     Square<T> sums = {};
     const auto add = [&](auto count) {
       S values[count][4];
-      S factors[count];
+      Pooled<S> factors[count];
       bool taken[count];
 #pragma unroll
       for (int k = 0; k < count; ++k) {

@@ -52,7 +52,7 @@ __global__ __launch_bounds__(kThreads) void tangent_kernel(const __grid_constant
   if (pooling.wide_pooled) {
     *pooling.pooled.at<T>(row, channel, place.i, place.j) = sum;
   } else {
-    *pooling.pooled.at<S>(row, channel, place.i, place.j) = static_cast<S>(sum);
+    *pooling.pooled.at<Pooled<S>>(row, channel, place.i, place.j) = static_cast<Pooled<S>>(sum);
   }
 }
 
@@ -61,7 +61,7 @@ __global__ __launch_bounds__(kThreads) void tangent_kernel(const __grid_constant
 void box_tangent(const Pooling& pooling, const select::CudaBoxTangentPlan& plan, c10::ScalarType dtype,
                  const void* tangent) {
   const unsigned grid = grid_of(ceil_div<int64_t>(pooling.pooled_elements(), kThreads));
-  with_float_type(dtype, [&](auto stored) {
+  with_map_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     with_derivatives<Compute<S>>(pooling.sampling, [&](auto form) {
       tangent_kernel<typename decltype(form)::Type, S><<<grid, kThreads, 0, current_stream()>>>(

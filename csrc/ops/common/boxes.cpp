@@ -10,10 +10,7 @@ void check_boxes(const at::Tensor& boxes, const OptionalTensor& levels, const at
                  std::string_view other_name, BoxForm form) {
   const int64_t columns = box_columns(form);
   const char* name = form == BoxForm::Curves ? "curves" : "boxes";
-  const char* shape = form == BoxForm::Upright   ? "(K, 5)"
-                      : form == BoxForm::Rotated ? "(K, 6)"
-                      : form == BoxForm::Box3d   ? "(K, 7)"
-                                                 : "(K, 17)";
+  const std::string shape = "(K, " + std::to_string(columns) + ")";
   const char* row = form == BoxForm::Upright   ? "x1, y1, x2, y2"
                     : form == BoxForm::Rotated ? "centre x, centre y, width, height, angle"
                     : form == BoxForm::Box3d   ? "x1, y1, z1, x2, y2, z2"

@@ -83,6 +83,9 @@ EngineCall::EngineCall(const Regions& regions, at::TensorList maps, Access map_a
   pooling.scratch_bytes = bytes_of(maps) + bytes_of(pooled);
   if (given(regions.offsets) && regions.offsets->numel() > 0 && pooling.channels > 0) {
     offsets_ = regions.offsets->to(compute_dtype(pooled)).contiguous();
+    if (pooling.channels < kMinTabulatedChannels) {  // which alone leave too little room to list the bins
+      pooling.scratch_bytes += bytes_of(regions.offsets.value_or(at::Tensor()));
+    }
     pooling.sampling.kind = BinKind::Deformable;
     pooling.deformation = {offsets_.const_data_ptr(),
                            static_cast<int>(offsets_.size(1) / 2),
@@ -100,11 +103,20 @@ void EngineCall::place_curves(const char* name) {
   const int columns = box_columns(BoxForm::Upright);
   Sampling& sampling = pooling.sampling;
   placed_ = pooled_.new_empty({count, columns}, at::kDouble);
-  offsets_ = pooled_.new_empty({count, 2, sampling.bins.y, sampling.bins.x}, compute_dtype(pooled_));
-  engines::place_curves({name, pooled_}, {pooling.boxes, pooling.maps[0].scale, sampling,
-                                          placed_.mutable_data_ptr<double>(), offsets_.mutable_data_ptr()});
+  const at::ScalarType dtype = compute_dtype(pooled_);
+  const int64_t offset_bytes = 2 * pooling.bin_count() * count * static_cast<int64_t>(c10::elementSize(dtype));
+  const Curves curves = {pooling.boxes, pooling.maps[0].scale, sampling.offset};
+  pooling.deformation = {nullptr, 1, sampling.bins, 1, /*in_pixels=*/true};
+  void* offsets = nullptr;
+  if (pooling.channels >= kMinTabulatedChannels || 2 * offset_bytes <= pooling.scratch_bytes) {
+    offsets_ = pooled_.new_empty({count, 2, sampling.bins.y, sampling.bins.x}, dtype);
+    pooling.deformation.offsets = offsets = offsets_.mutable_data_ptr();
+    pooling.scratch_bytes -= offset_bytes;
+  } else {
+    pooling.curves = curves;
+  }
+  engines::place_curves({name, pooled_}, {curves, sampling, placed_.mutable_data_ptr<double>(), offsets});
   pooling.boxes = {placed_.const_data_ptr(), columns, 1, nullptr, count, /*is_double=*/true};
-  pooling.deformation = {offsets_.const_data_ptr(), 1, sampling.bins, 1, /*in_pixels=*/true};
   pooling.maps[0].scale = {1, 1};
   sampling.kind = BinKind::Deformable;
   sampling.offset = 0;

@@ -20,7 +20,7 @@ class EngineCall {
   Pooling pooling = {};
 
  private:
-  // Replaces the curves with deformable boxes in map pixels.
+  // Gives each row of curves a deformable box, in map pixels.
   void place_curves(const char* name);
 
   c10::DeviceGuard guard_;

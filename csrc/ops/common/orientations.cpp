@@ -7,6 +7,7 @@
 #include "binding/engines.h"
 #include "binding/linear.h"
 #include "ops/common/engine_call.h"
+#include "select/orientations.h"
 
 namespace roi_ops::oriented {
 namespace {
@@ -28,17 +29,13 @@ struct Batches {
   static Batches of_boxes(at::TensorList maps, const at::Tensor& pooled, int64_t buffers) {
     const int64_t count = pooled.size(0);
     const int64_t fit = values_in(room_beside(maps, pooled) / buffers, pooled) / (pooled.numel() / count);
-    return {ceil_div(count, ceil_div(count, std::max<int64_t>(fit, 1))), pooled.size(1)};
+    return {select::even_piece(static_cast<int>(count), static_cast<int>(std::min(fit, count))), pooled.size(1)};
   }
 
-  // As many channels of `rows` boxes as fit in `bytes`. They are whole slices of the CUDA kernel if they can be, or
-  // else whole vectors, which also keep each batch aligned.
+  // As many channels of `rows` boxes as fit in `bytes`.
   static Batches of_channels(const at::Tensor& pooled, int64_t rows, int64_t bytes) {
-    const int64_t count = pooled.size(1);
-    const int64_t fit = std::max<int64_t>(values_in(bytes, pooled) / (rows * pooled.size(2) * pooled.size(3)), 1);
-    const int64_t unit = fit >= 128 ? 128 : fit >= 4 ? 4 : 1;
-    const int64_t units = ceil_div(count, unit);
-    return {rows, fit >= count ? count : ceil_div(units, ceil_div(units, fit / unit)) * unit};
+    const int64_t fit = values_in(bytes, pooled) / (rows * pooled.size(2) * pooled.size(3));
+    return {rows, select::turned_batch(static_cast<int>(pooled.size(1)), fit)};
   }
 
   static int64_t room_beside(at::TensorList maps, const at::Tensor& pooled) {
@@ -118,7 +115,7 @@ at::Tensor plain_pool(const Regions& regions, at::TensorList maps, at::Tensor re
 
 at::Tensor plain_box_gradient(const Regions& regions, at::TensorList maps, const at::Tensor& gradient,
                               at::Tensor result) {
-  engines::box_gradient({regions.name, gradient},
+  engines::box_gradient({regions.name, maps[0]},
                         EngineCall(regions, maps, Access::Read, gradient, Access::Read).pooling,
                         result.mutable_data_ptr());
   return result;
@@ -162,9 +159,10 @@ void box_gradient(const Regions& regions, at::TensorList maps, const at::Tensor&
   const Batches batches = Batches::of_channels(gradient, Batches::of_boxes(maps, gradient, kDerivativeBuffers).rows,
                                                Batches::room_beside(maps, gradient) / kDerivativeBuffers);
   const at::ScalarType dtype = gradient.scalar_type();
-  const at::Tensor buffers[] = {batches.buffer(gradient), batches.buffer(gradient), batches.buffer(gradient, dtype)};
   // The engine takes the dtype of the maps. It is linear, so further runs add the bits that a rounding has dropped.
   const int runs = dtype == at::kBFloat16 ? 3 : dtype == at::kHalf ? 2 : 1;
+  const at::Tensor buffers[] = {batches.buffer(gradient), batches.buffer(gradient),
+                                runs > 1 ? batches.buffer(gradient, dtype) : at::Tensor()};
   sums.zero_();
   batches.for_each_of_boxes(regions, [&](const Regions& batch, const auto& rows) {
     const at::Tensor incoming = rows(gradient);
@@ -193,7 +191,7 @@ void box_tangent(const Regions& regions, at::TensorList maps, const at::Tensor& 
     const at::Tensor part = rows(result);
     const at::Tensor motion = rows(tangent);
     const at::Tensor values = shaped_as(buffers[0], part);
-    engines::box_tangent({regions.name, part}, EngineCall(batch, maps, Access::Read, values, Access::Write).pooling,
+    engines::box_tangent({regions.name, maps[0]}, EngineCall(batch, maps, Access::Read, values, Access::Write).pooling,
                          motion.const_data_ptr());
     const at::Tensor of_samples = turn(kForward, batch, values, shaped_as(buffers[1], part));
     const at::Tensor slopes = turn(kSlope, batch, plain_pool(batch, maps, values), shaped_as(buffers[2], part));

@@ -29,15 +29,6 @@ at::TensorOptions pooled_options(const at::Tensor& map) {
   return is_byte(map.scalar_type()) ? map.options().dtype(at::kFloat) : map.options();
 }
 
-// The engines of the derivatives take no bytes.
-c10::SmallVector<at::Tensor, kMaxMaps> as_floating(at::TensorList maps) {
-  c10::SmallVector<at::Tensor, kMaxMaps> converted;
-  for (const at::Tensor& map : maps) {
-    converted.push_back(is_byte(map.scalar_type()) ? map.to(at::kFloat) : map);
-  }
-  return converted;
-}
-
 }  // namespace
 
 std::string map_name(size_t index, size_t count) {
@@ -205,11 +196,10 @@ void pool_transposed(const Regions& regions, at::TensorList map_gradients, const
   }
 }
 
-at::Tensor box_gradient(const Regions& regions, at::TensorList features, const at::Tensor& gradient) {
-  const auto maps = as_floating(features);
+at::Tensor box_gradient(const Regions& regions, at::TensorList maps, const at::Tensor& gradient) {
   const at::Tensor parameters = checked_parameters(regions);
   check_shape(gradient, "grad", pooled_shape(regions, maps[0].sym_size(1)));
-  check_dtype(gradient, "grad", maps[0].scalar_type());
+  check_dtype(gradient, "grad", c10::typeMetaToScalarType(pooled_options(maps[0]).dtype()));
   check_same_device(gradient, "grad", maps[0], map_name(0, maps.size()));
   if (gradient.is_meta()) {
     return allocate_result(parameters.sym_sizes(), parameters.options());
@@ -221,25 +211,24 @@ at::Tensor box_gradient(const Regions& regions, at::TensorList features, const a
   } else if (regions.turns()) {
     oriented::box_gradient(regions, maps, gradient, sums);
   } else {
-    engines::box_gradient({regions.name, gradient}, call.pooling, sums.mutable_data_ptr());
+    engines::box_gradient({regions.name, maps[0]}, call.pooling, sums.mutable_data_ptr());
   }
   return sums.to(parameters.scalar_type());
 }
 
-at::Tensor box_tangent(const Regions& regions, at::TensorList features, const at::Tensor& tangent) {
-  const auto maps = as_floating(features);
+at::Tensor box_tangent(const Regions& regions, at::TensorList maps, const at::Tensor& tangent) {
   const at::Tensor parameters = checked_parameters(regions);
   check_shape(tangent, "tangent", parameters.sym_sizes());
   check_floating(tangent, "tangent");
   check_same_device(tangent, "tangent", maps[0], map_name(0, maps.size()));
   at::Tensor result =
-      allocate_result(pooled_shape(regions, maps[0].sym_size(1)), maps[0].options(), layout_of(features[0]));
+      allocate_result(pooled_shape(regions, maps[0].sym_size(1)), pooled_options(maps[0]), layout_of(maps[0]));
   if (!result.is_meta()) {
     const EngineCall call(regions, maps, Access::Read, result, Access::Write);
     if (result.numel() > 0) {
       const at::Tensor dense = tangent.to(compute_dtype(result)).contiguous();
       regions.turns() ? oriented::box_tangent(regions, maps, dense, result)
-                      : engines::box_tangent({regions.name, result}, call.pooling, dense.const_data_ptr());
+                      : engines::box_tangent({regions.name, maps[0]}, call.pooling, dense.const_data_ptr());
     }
   }
   return result;

@@ -69,8 +69,8 @@ std::tuple<at::Tensor, at::Tensor> pool_with_argmax(Regions regions, at::TensorL
 void pool_transposed(const Regions& regions, at::TensorList map_gradients, const at::Tensor& gradient);
 
 // The parameters are the offsets if there are any, or else the boxes.
-at::Tensor box_gradient(const Regions& regions, at::TensorList features, const at::Tensor& gradient);
+at::Tensor box_gradient(const Regions& regions, at::TensorList maps, const at::Tensor& gradient);
 // The change of the result as the parameters move along `tangent`.
-at::Tensor box_tangent(const Regions& regions, at::TensorList features, const at::Tensor& tangent);
+at::Tensor box_tangent(const Regions& regions, at::TensorList maps, const at::Tensor& tangent);
 
 }  // namespace roi_ops

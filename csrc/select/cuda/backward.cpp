@@ -42,6 +42,9 @@ CudaBackwardPlan choose_accumulator(const Pooling& pooling, int element_size) {
   const BackwardBins bins = backward_bins(pooling);
   const int channels = pooling.class_channels();
   const auto built = [bins](Accumulator accumulator) { return is_built(bins, accumulator); };
+  if (pooling.has_curves()) {
+    return {bins, Accumulator::FewChannels, "there are too few channels to repay a table of the curves' offsets"};
+  }
   const bool one_channel = built(Accumulator::OneChannel) && channels == 1;
   if (one_channel) {
     return {bins, Accumulator::OneChannel, "there is one channel"};
@@ -83,9 +86,8 @@ int channels_per_batch(const Pooling& pooling, const AccumulatorShape& shape, in
   if (fit >= pooling.channels || pooling.deformation.classes > 1) {
     return pooling.channels;
   }
-  const int unit = fit >= shape.channels ? shape.channels : shape.lane_channels;
-  const int units = ceil_div(pooling.channels, unit);
-  return ceil_div(units, ceil_div(units, std::max(static_cast<int>(fit) / unit, 1))) * unit;
+  return even_piece(pooling.channels, static_cast<int>(fit),
+                    fit >= shape.channels ? shape.channels : shape.lane_channels);
 }
 
 // Why the call suits the separable kernel, if it does.

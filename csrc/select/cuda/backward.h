@@ -82,7 +82,7 @@ struct ScheduleLayout {
   int64_t totals = kAbsent;
   int64_t arrivals = kAbsent;
   int64_t partial_sums = kAbsent;
-  int64_t bytes = 0;  // 0 for a call without a schedule
+  int64_t bytes = 0;  // 0 for a call without a schedule, or with lists alone
 };
 
 // How channels are shared out among the blocks of a tile.

@@ -97,7 +97,11 @@ CudaBoxGradientPlan plan_merged(const Pooling& pooling, int element_size, const 
 
 CudaBoxGradientPlan cuda_box_gradient(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& /*device*/) {
   const BoxGradientBins bins = box_gradient_bins(pooling);
-  const MapReads reads = cuda_map_reads(pooling, element_size(dtype));
+  MapReads reads = cuda_map_reads(pooling, element_size(dtype));
+  if (reads.packed && !has_packed_products(element_size(dtype))) {
+    reads.packed = false;
+    reads.reason = "bytes are read one by one";
+  }
   if (suits_merging(pooling)) {
     return plan_merged(pooling, element_size(dtype), reads);
   }

@@ -42,6 +42,11 @@ constexpr int kMergedThreads = 256;
 constexpr int kMergedBins = 32;  // of a block
 constexpr int kMaxMergedRatio = 4;
 
+// Bytes are frames and masks, which have too few channels for vectors.
+constexpr bool has_packed_products(int element_size) {
+  return element_size > 1;
+}
+
 // The vectors of channels whose incoming gradient a lane keeps in registers: eight values, or four of float64.
 constexpr int packs_per_lane(int element_size) {
   return element_size == 2 ? 1 : 2;

@@ -43,11 +43,10 @@ constexpr int kMaxSharedPlaneImages = 64;                      // every block lo
 constexpr int kMinSharedPlaneChannels = kStridedChannels / 2;  // or most of what a block copies is padding
 constexpr int kPixelsCopiedPerBin = 64;                        // take as long as gathering one bin from global memory
 
-// A table holds 32-bit offsets into an image.
+// A table holds 32-bit offsets from the first pixel of a channel.
 bool offsets_fit_table(const Pooling& pooling) {
   return std::all_of(pooling.maps, pooling.maps + pooling.map_count, [&](const Map& map) {
-    return map.pixels.offset(0, int64_t{pooling.channels} * pooling.planes(), map.size.y, map.size.x) <=
-           std::numeric_limits<int>::max();
+    return map.pixels.offset(0, 0, map.size.y, map.size.x) <= std::numeric_limits<int>::max();
   });
 }
 

@@ -9,6 +9,8 @@ namespace {
 constexpr int kMaxMapElementsPerOutput = 2;
 // The bins of a rotated box share neither rows nor loads.
 constexpr int kMaxMapElementsPerRotatedOutput = 4;
+// Nor do deformable bins, which may also lie too far apart to meet in the L2 cache.
+constexpr int kMaxMapElementsPerDeformableOutput = 5;
 // Each value that is read from channels_last planes takes a sector of its own, so their copy pays much sooner.
 constexpr int kMaxPlaneElementsPerOutput = 16;
 constexpr int64_t kMinCopiedPlaneElements = 1 << 18;  // below which a launch costs more than it saves
@@ -47,7 +49,9 @@ MapReads cuda_map_reads(const Pooling& pooling, int element_size) {
   const int pack = pack_channels(element_size);
   const bool many_channels = pooling.planes() == 1 && pooling.class_channels() >= kMinChannelsLast;
   const bool whole_packs = many_channels && pooling.class_channels() % pack == 0;
-  const int most_per_output = pooling.is(BinKind::Rotated) ? kMaxMapElementsPerRotatedOutput : kMaxMapElementsPerOutput;
+  const int most_per_output = pooling.is(BinKind::Rotated)      ? kMaxMapElementsPerRotatedOutput
+                              : pooling.is(BinKind::Deformable) ? kMaxMapElementsPerDeformableOutput
+                                                                : kMaxMapElementsPerOutput;
   const bool copy_pays =
       whole_packs && pooling.images > 0 && pooling.map_elements() <= most_per_output * pooling.pooled_elements();
   MapReads reads = {{}, many_channels, whole_packs};

@@ -29,10 +29,14 @@ constexpr int kMaxSortedBoxesPerImage = 4096;
 constexpr int kItemsPerList = 128;
 constexpr int kMinBoxListPixels = 1024;
 constexpr int kMinPartListPixels = 64;
+// Lists that have no room for footprints also do without splits, so the tiles must fill the device. They pay where a
+// tile would otherwise try so many bins of a deformable box, or all boxes.
+constexpr int kMinUnsplitTiles = 2048;
+constexpr int kMinUnsplitBins = 256;
 
 // The lists have no capacity if sorting the boxes does as well, or if they do not fit.
-TileListPlan plan_lists(const Pooling& pooling, PerAxis<int> block_tile, int64_t spare_bytes) {
-  const Items items = items_of(pooling);
+TileListPlan plan_lists(const Pooling& pooling, Items items, PerAxis<int> block_tile, int least_part_pixels,
+                        int64_t bytes) {
   const int64_t groups = int64_t{pooling.images} * pooling.map_count;
   const bool wanted = items.parts > 0 || groups > kMaxSortedGroups || groups * items.count > kMaxSortedReads ||
                       items.count > int64_t{kMaxSortedBoxesPerImage} * pooling.images;
@@ -40,9 +44,33 @@ TileListPlan plan_lists(const Pooling& pooling, PerAxis<int> block_tile, int64_t
     return {};
   }
   const int64_t area = std::max<int64_t>(pooling.map_pixels() * kItemsPerList / items.count,
-                                         items.parts > 0 ? kMinPartListPixels : kMinBoxListPixels);
-  return plan_tile_lists(pooling, tile_grid(pooling, grown_tile(pooling, block_tile, area)), items,
-                         spare_bytes / 2 - int64_t{sizeof(Footprint)} * items.count);
+                                         items.parts > 0 ? least_part_pixels : kMinBoxListPixels);
+  return plan_tile_lists(pooling, tile_grid(pooling, grown_tile(pooling, block_tile, area)), items, bytes);
+}
+
+// Plans lists of the parts of deformable boxes if they fit, or else of the boxes.
+bool lists_take_all_room(const Pooling& pooling, int64_t spare_bytes, CudaBackwardPlan& plan) {
+  constexpr int64_t kFootprintBytes = sizeof(Footprint);
+  for (const Items items : {items_of(pooling), Items{pooling.boxes.count, 0}}) {
+    // The footprints of parts are found from a table of offsets.
+    const int64_t beside_footprints =
+        items.parts > 0 && pooling.has_curves() ? 0 : spare_bytes / 2 - kFootprintBytes * items.count;
+    plan.lists = plan_lists(pooling, items, plan.grid.size, kMinPartListPixels, beside_footprints);
+    if (plan.lists.capacity / 2 < items.count && plan.grid.total(pooling) >= kMinUnsplitTiles &&
+        (items.parts == 0 || pooling.bin_count() >= kMinUnsplitBins)) {
+      // They also get the bytes that any other schedule takes for each box.
+      const TileListPlan alone = plan_lists(pooling, items, plan.grid.size, kMinBoxListPixels,
+                                            spare_bytes + kFootprintBytes * pooling.boxes.count);
+      if (alone.capacity > plan.lists.capacity) {
+        plan.lists = alone;
+        return true;
+      }
+    }
+    if (plan.lists.capacity > 0) {
+      break;
+    }
+  }
+  return false;
 }
 
 }  // namespace
@@ -60,10 +88,9 @@ void plan_schedule(const Pooling& pooling, int element_size, int64_t spare_bytes
   const auto fits = [&](int64_t count, size_t size, int quarters) {
     return count * static_cast<int64_t>(size) <= spare_bytes / 4 * quarters;
   };
-  if (too_small_to_schedule(pooling)) {
+  if (too_small_to_schedule(pooling) || lists_take_all_room(pooling, spare_bytes, plan)) {
     return;
   }
-  plan.lists = plan_lists(pooling, plan.grid.size, spare_bytes);
   const bool listed = plan.lists.capacity > 0;
   if (!listed && groups > kWarp && !fits(groups, sizeof(BoxGroup), 1)) {
     return;

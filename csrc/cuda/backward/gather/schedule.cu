@@ -337,8 +337,9 @@ std::array<c10::DataPtr, 2> make_schedule(const Pooling& pooling, const select::
   schedule.max_splits = plan.max_splits;
   schedule.slices = plan.slices;
   const select::ScheduleLayout& layout = plan.layout;
+  c10::DataPtr lists = make_tile_lists<T>(pooling, plan.lists, schedule.lists);
   if (layout.bytes == 0) {
-    return {};
+    return {c10::DataPtr(), std::move(lists)};
   }
   c10::DataPtr memory = allocate(layout.bytes);
   const auto point = [start = static_cast<char*>(memory.get())](auto*& array, int64_t offset) {
@@ -357,7 +358,6 @@ std::array<c10::DataPtr, 2> make_schedule(const Pooling& pooling, const select::
   point(schedule.arrivals, layout.arrivals);
   point(schedule.partial_sums, layout.partial_sums);
 
-  c10::DataPtr lists = make_tile_lists<T>(pooling, plan.lists, schedule.lists);
   schedule.listed() ? measure_and_plan(pooling, plan, schedule) : sort_and_plan(pooling, plan, schedule);
   return {std::move(memory), std::move(lists)};
 }
