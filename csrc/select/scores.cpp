@@ -19,6 +19,7 @@ constexpr int64_t kEnoughClassBlocks = 128;
 constexpr int kMinClassThreads = 128;
 constexpr int kMinThreadTerms = 8;
 constexpr int64_t kScoreOverheadTerms = 16;  // what starting a sum costs the CPU
+constexpr int64_t kScoreTasksPerThread = 8;
 
 }  // namespace
 
@@ -62,8 +63,9 @@ CpuScoresPlan cpu_scores(const ScoreSums& sums, c10::ScalarType dtype, const Cpu
   }
   plan.reason = plan.any_by_class ? "the classes of a score lie together" : "the classes lie apart, or are few";
   const int64_t sums_per_thread = kGrain / std::clamp(sums.terms, kScoreOverheadTerms, kGrain);
-  const int64_t most_classes =
-      plan.any_by_class ? kMaxTaskClasses : std::min<int64_t>(sums_per_thread, kMaxTaskClasses);
+  // A task reads its classes of each input in one sweep, and long sweeps suit the prefetcher.
+  const int64_t shared_evenly = std::max(sums_per_thread, partial_sums / (kScoreTasksPerThread * cpu.threads));
+  const int64_t most_classes = plan.any_by_class ? kMaxTaskClasses : std::min<int64_t>(shared_evenly, kMaxTaskClasses);
   plan.task_classes = static_cast<int>(ceil_div(sums.classes, ceil_div(sums.classes, most_classes)));
   plan.grain = ceil_div<int64_t>(sums_per_thread, plan.task_classes);
   return plan;

@@ -97,38 +97,47 @@ class PaddedLines {
 };
 
 template <class S, class Sum, class Lines>
-void sum_lines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
+void sum_columns(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, Span columns) {
   const Axis& z = call.axes[0];
   const Axis& y = call.axes[1];
   const WindowTotals totals(call);
+  const Lines lines(call, plan, columns);
+  const int64_t length = (columns.end - columns.begin) * call.depth;
+  S* image = static_cast<S*>(call.image) + columns.begin * call.depth;
+  // Rows that are a stride apart have the same taps, and so read lines that lie together.
+  const int64_t phases = call.taps_outermost ? std::min(y.stride, y.size) : 1;
+  const int64_t per_phase = ceil_div(y.size, phases);
+  const auto sum_row = [&](int64_t plane, int64_t pz, int64_t turn, Scratch& scratch) {
+    const int64_t py = phases == 1 ? turn : turn % per_phase * phases + turn / per_phase;
+    if (py >= y.size) {
+      return;
+    }
+    Sum* sums = scratch.reserve<Sum>(length);
+    std::fill_n(sums, length, 0);
+    lines.add(static_cast<const S*>(call.windows) + plane * call.windows_plane, pz, py, sums);
+    S* row = image + plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride;
+    if constexpr (!std::is_integral_v<S>) {
+      if (call.mean) {
+        return divide_row<Compute<S>>(call, totals, pz, py, columns, sums, row);
+      }
+    }
+    copy_run(sums, row, length);
+  };
+  for_each_row<Scratch>(call.planes, z.size, phases * per_phase, length, sum_row);
+}
+
+// Threads share the rows, or the columns of a few long ones.
+template <class S, class Sum, class Lines>
+void sum_lines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
   constexpr int64_t kMostElements = 1 << 16;  // of a row, whose sums a thread keeps
   const int64_t width = kMostElements / call.depth;
-  for (int64_t first = 0; first < call.axes[2].size; first += width) {
-    const Span columns = {first, std::min(first + width, call.axes[2].size)};
-    const Lines lines(call, plan, columns);
-    const int64_t length = (columns.end - columns.begin) * call.depth;
-    S* image = static_cast<S*>(call.image) + columns.begin * call.depth;
-    // Rows that are a stride apart have the same taps, and so read lines that lie together.
-    const int64_t phases = call.taps_outermost ? std::min(y.stride, y.size) : 1;
-    const int64_t per_phase = ceil_div(y.size, phases);
-    for_each_row<Scratch>(call.planes, z.size, phases * per_phase, length,
-                          [&](int64_t plane, int64_t pz, int64_t turn, Scratch& scratch) {
-                            const int64_t py = phases == 1 ? turn : turn % per_phase * phases + turn / per_phase;
-                            if (py >= y.size) {
-                              return;
-                            }
-                            Sum* sums = scratch.reserve<Sum>(length);
-                            std::fill_n(sums, length, 0);
-                            lines.add(static_cast<const S*>(call.windows) + plane * call.windows_plane, pz, py, sums);
-                            S* row = image + plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride;
-                            if constexpr (!std::is_integral_v<S>) {
-                              if (call.mean) {
-                                return divide_row<Compute<S>>(call, totals, pz, py, columns, sums, row);
-                              }
-                            }
-                            copy_run(sums, row, length);
-                          });
-  }
+  const int64_t spans = ceil_div(call.axes[2].size, width);
+  const int64_t rows = call.planes * call.axes[0].size * call.axes[1].size;
+  parallel_for(spans, rows < spans ? 1 : spans, [&](int64_t begin, int64_t end) {
+    for (int64_t span = begin; span < end; ++span) {
+      sum_columns<S, Sum, Lines>(call, plan, {span * width, std::min((span + 1) * width, call.axes[2].size)});
+    }
+  });
 }
 
 template <class S, class Sum>
@@ -146,9 +155,20 @@ void sum_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& pla
 
 template <class S, class Sum>
 ROI_OPS_INLINE void scatter(const S* values, const uint32_t* targets, Sum* sums, int64_t count) {
-#pragma GCC unroll 4
-  for (int64_t k = 0; k < count; ++k) {
-    sums[targets[k]] = roi_ops::added(sums[targets[k]], values[k]);
+  constexpr int kTogether = 16;
+  constexpr int kAhead = 512;
+  const auto add = [&](int64_t k)
+                       C10_ALWAYS_INLINE_ATTRIBUTE { sums[targets[k]] = roi_ops::added(sums[targets[k]], values[k]); };
+  int64_t k = 0;
+  for (; k + kTogether <= count; k += kTogether) {
+    __builtin_prefetch(values + std::min(k + kAhead, count));
+#pragma GCC unroll 16
+    for (int j = 0; j < kTogether; ++j) {
+      add(k + j);
+    }
+  }
+  for (; k < count; ++k) {
+    add(k);
   }
 }
 
@@ -218,12 +238,12 @@ void sum_weights(Windows<int64_t> table, T* totals) {
 template <class S>
 void fold_as(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
   const bool by_table = plan.kernel == select::CpuWindowsKernel::Table;
-  std::vector<Compute<S>> totals;
+  Scratch memory;
   if (call.mean) {
     const Windows<int64_t> table = WindowTotals(call, /*shortens=*/!by_table).table;
-    totals.resize(table.image_plane);
-    sum_weights(table, totals.data());
-    call.totals = totals.data();
+    auto* totals = memory.reserve<Compute<S>>(table.image_plane);
+    sum_weights(table, totals);
+    call.totals = totals;
   }
   if constexpr (std::is_same_v<WindowSum<S>, float>) {
     if (plan.kernel == select::CpuWindowsKernel::Float64Lines) {

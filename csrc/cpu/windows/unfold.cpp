@@ -32,14 +32,18 @@ void copy_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& pl
 template <class Bits>
 void copy_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
   const std::vector<uint32_t> sources = tabulate_sources(call, plan);
-  for_each_row<std::vector<Bits>>(
-      call.planes, 1, 1, call.windows_plane, [&](int64_t plane, int64_t, int64_t, std::vector<Bits>& buffer) {
-        buffer.resize(call.image_plane + 1);
-        std::copy_n(static_cast<const Bits*>(call.image) + plane * call.image_plane, call.image_plane,
-                    buffer.begin() + 1);
-        std::transform(sources.begin(), sources.end(), static_cast<Bits*>(call.windows) + plane * call.windows_plane,
-                       [image = buffer.data()](uint32_t source) { return image[source]; });
-      });
+  for_each_row<std::vector<Bits>>(call.planes, 1, 1, call.windows_plane,
+                                  [&](int64_t plane, int64_t, int64_t, std::vector<Bits>& buffer) {
+                                    buffer.resize(call.image_plane + 1);
+                                    std::copy_n(static_cast<const Bits*>(call.image) + plane * call.image_plane,
+                                                call.image_plane, buffer.begin() + 1);
+                                    const Bits* image = buffer.data();
+                                    Bits* to = static_cast<Bits*>(call.windows) + plane * call.windows_plane;
+#pragma GCC unroll 4
+                                    for (const uint32_t source : sources) {
+                                      *to++ = image[source];
+                                    }
+                                  });
 }
 
 }  // namespace

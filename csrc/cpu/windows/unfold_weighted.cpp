@@ -17,7 +17,8 @@ class DividedRows {
 
   // What a thread divided last.
   struct Buffer {
-    std::vector<Row> values;
+    Scratch memory;
+    const Row* values = nullptr;
     int64_t plane = -1;
   };
 
@@ -47,12 +48,12 @@ class DividedRows {
       return reinterpret_cast<const Row*>(plane + row);
     }
     if (!by_plane_) {
-      return divide_line(line, plane + row, buffer.values);
+      return divide_line(line, plane + row, buffer.memory);
     }
     if (std::exchange(buffer.plane, line.plane) != line.plane) {
-      divide_plane(plane, buffer.values);
+      buffer.values = divide_plane(plane, buffer.memory);
     }
-    return buffer.values.data() + row;
+    return buffer.values + row;
   }
 
  private:
@@ -60,17 +61,18 @@ class DividedRows {
     return pz * call_.axes[0].pixel_stride + py * call_.axes[1].pixel_stride;
   }
 
-  C10_NOINLINE const Row* divide_line(const Line& line, const S* pixels, std::vector<Row>& values) const {
-    values.resize(call_.axes[1].pixel_stride + kLanes<T>);
-    call_.mean ? divide_row<T>(call_, totals_, line.pz, line.py, {0, call_.axes[2].size}, pixels, values.data())
-               : copy_run(pixels, values.data(), call_.axes[1].pixel_stride);
-    return values.data();
+  C10_NOINLINE const Row* divide_line(const Line& line, const S* pixels, Scratch& memory) const {
+    Row* values = memory.reserve<Row>(call_.axes[1].pixel_stride + kLanes<T>);
+    call_.mean ? divide_row<T>(call_, totals_, line.pz, line.py, {0, call_.axes[2].size}, pixels, values)
+               : copy_run(pixels, values, call_.axes[1].pixel_stride);
+    return values;
   }
 
-  C10_NOINLINE void divide_plane(const S* pixels, std::vector<Row>& values) const {
-    values.resize(call_.image_plane + kLanes<T>);
-    call_.mean ? divide_run(pixels, plane_totals_.data(), values.data(), call_.image_plane)
-               : copy_run(pixels, values.data(), call_.image_plane);
+  C10_NOINLINE const Row* divide_plane(const S* pixels, Scratch& memory) const {
+    Row* values = memory.reserve<Row>(call_.image_plane + kLanes<T>);
+    call_.mean ? divide_run(pixels, plane_totals_.data(), values, call_.image_plane)
+               : copy_run(pixels, values, call_.image_plane);
+    return values;
   }
 
   const Windows<int64_t>& call_;

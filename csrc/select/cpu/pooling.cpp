@@ -30,6 +30,10 @@ constexpr int64_t kMinTileLines = 4;  // bins that straddle two tiles are visite
 constexpr int kMaxTilesPerBox = 8;
 // With so few bytes in a pixel that is most of the work, and a tile grows as large as a box. It gains up to 2×.
 constexpr int64_t kNarrowPixelBytes = 16;
+// An upright box soon finds its samples on a tile, or that it has none. So it is cut much finer before its tiles
+// outgrow the L3 cache, which gains up to 2×.
+constexpr int64_t kSharedCacheTileBytes = 2 << 20;
+constexpr int kMaxTilesPerUprightBox = 256;
 // For scratch memory: a tile stays under this size, or else the tiles of all threads under this share of the maps.
 constexpr int64_t kMaxTileBytes = 1 << 20;
 constexpr int64_t kMapBytesPerTileByte = 2;
@@ -118,7 +122,9 @@ CpuMapTiling tile_map(const Pooling& pooling, const Map& map, c10::ScalarType dt
   const int64_t max_lines = std::clamp<int64_t>(max_bytes / line_bytes, 1, for_threads);
   const int64_t in_cache =
       std::min(std::max(std::min(cache_bytes * 3 / 4, kMaxTileBytes) / line_bytes, kMinTileLines), max_lines);
-  return {slice_width, static_cast<int>(in_cache), static_cast<int>(max_lines),
+  const int64_t in_shared_cache =
+      pooling.is(BinKind::Upright) ? std::min(kSharedCacheTileBytes / line_bytes, max_lines) : max_lines;
+  return {slice_width, static_cast<int>(in_cache), static_cast<int>(in_shared_cache), static_cast<int>(max_lines),
           pixel_bytes <= kNarrowPixelBytes ? 1 : kMaxTilesPerBox};
 }
 
@@ -180,8 +186,9 @@ CpuBackwardPlan cpu_backward(const Pooling& pooling, c10::ScalarType dtype, cons
 }
 
 int tile_lines(const CpuMapTiling& tiling, int64_t mean_reach) {
-  return static_cast<int>(
-      std::clamp<int64_t>(mean_reach / tiling.tiles_per_box, tiling.lines_in_cache, tiling.max_lines));
+  const int64_t cached = std::max<int64_t>(tiling.lines_in_shared_cache, mean_reach / kMaxTilesPerUprightBox);
+  return static_cast<int>(std::clamp<int64_t>(std::min(mean_reach / tiling.tiles_per_box, cached),
+                                              tiling.lines_in_cache, tiling.max_lines));
 }
 
 }  // namespace roi_ops::select

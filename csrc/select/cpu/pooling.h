@@ -81,7 +81,8 @@ enum class CpuWrites : int8_t {
 // A task of the backward pass takes a slice of channels and a tile, which is a band along band_axis().
 struct CpuMapTiling {
   int slice_width;
-  int lines_in_cache;  // rows or columns of a tile
+  int lines_in_cache;         // rows or columns of a tile
+  int lines_in_shared_cache;  // max_lines, for boxes that cost too much to cut so finely
   int max_lines;
   int tiles_per_box;  // that a box of the mean size should meet at most
 };
