@@ -147,11 +147,11 @@ class CudaMeter:
         scratch_bytes = self._scratch_bytes(call)
         host_seconds = median_of(partial(self._host_seconds, call), self._budget / 4)
         if wall_time:
-            seconds = median_of(partial(synchronized_seconds, call, "cuda"), self._budget)
+            seconds = median_of(partial(synchronized_seconds, call, "cuda"), self._budget / turns)
             return Reading(seconds, host_seconds, scratch_bytes)
         lead = min(2 * host_seconds, self._LONGEST_LEAD)
         flushes = 1 + math.floor(lead * self.bandwidth / self._FLUSH_BYTES)
-        seconds = median_of(partial(self._device_seconds, call, flushes), self._budget)
+        seconds = median_of(partial(self._device_seconds, call, flushes), self._budget / turns)
         return Reading(seconds, host_seconds, scratch_bytes)
 
     def floor(self, bytes_read: int, results: Sequence[torch.Tensor]) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ..case import Shape
 from ..workloads import Volume
-from .shapes import fold, region, volume
+from .shapes import curves, fold, region, volume
 
 
 def _scaled(side: int, work: int, axes: int = 2) -> int:
@@ -32,12 +32,21 @@ def _images(work: int) -> Shape:
     return region("roi_align", (5000 * work, 3, 8, 8), 5000 * work, 4, 1, (3, 8), 2)
 
 
-def _bins(name: str) -> Callable[[int], Shape]:
+def _tiny_images(work: int) -> Shape:
+    return region("deform_roi_pool", (20_000 * work, 1, 2, 2), 20_000 * work, 1, 1, (1, 2), 2)
+
+
+def _bins(name: str, channels: int = 16) -> Callable[[int], Shape]:
     def of_work(work: int) -> Shape:
         side = _scaled(400, work)
-        return region(name, (1, 16, side, side), 4, side // 4, 1, (side / 2, side), 2)
+        return region(name, (1, channels, side, side), 4, side // 4, 1, (side / 2, side), 2)
 
     return of_work
+
+
+def _gray_curves(work: int) -> Shape:
+    side = _scaled(400, work)
+    return curves((1, 1, side, side), 4, side // 4, (side / 2, side))
 
 
 def _bins_3d(work: int) -> Shape:
@@ -46,7 +55,7 @@ def _bins_3d(work: int) -> Shape:
 
 
 def _dilation(work: int) -> Shape:
-    return fold((1, 1, 1, 100_000 * work), (1, 3), 1, dilation=(1, 10_000 * work), reduce="mean")
+    return fold((1, 1, 1, 1_000_000 * work), (1, 3), 1, dilation=(1, 100_000 * work), reduce="mean")
 
 
 _SERIES = {
@@ -54,8 +63,11 @@ _SERIES = {
     "large_boxes": _large_boxes,
     "spans": _spans,
     "images": _images,
+    "tiny_images": _tiny_images,
     "bins": _bins("roi_align"),
     "deformed_bins": _bins("deform_roi_pool"),
+    "deformed_gray_bins": _bins("deform_roi_pool", channels=1),
+    "gray_curves": _gray_curves,
     "3d_bins": _bins_3d,
     "dilation": _dilation,
 }

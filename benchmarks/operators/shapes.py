@@ -58,6 +58,23 @@ def region(
     return Shape(build)
 
 
+def curves(shape: tuple[int, int, int, int], count: int, output_size: int, sides: Sides) -> Shape:
+    """`count` arches, each in a box as for `region`. It has no peer."""
+    images, _, height, width = shape
+
+    def build(setting: Setting) -> Case:
+        input = setting.leaf(torch.randn(shape, device=setting.device))
+        boxes = _boxes(images, count, height, width, sides)
+        top = torch.tensor([[0, 0.25], [1 / 3, 0], [2 / 3, 0], [1, 0.25]])
+        outline = torch.cat([top, top.flip(0) + torch.tensor([0, 0.75])])
+        points = torch.lerp(boxes[:, None, 1:3], boxes[:, None, 3:], outline).flatten(1)
+        rows = setting.coordinates(torch.cat([boxes[:, :1], points], 1))
+        ours = Contender("roi_ops", partial(roi_ops.bezier_align, input, rows, output_size, 1.0, 2), [input])
+        return Case(ours, [], ours.reached_bytes())
+
+    return Shape(build)
+
+
 def volume(load: Volume) -> Shape:
     return Shape(lambda setting: roi_align_3d.build(load, replace(setting, compiled_peers=False)))
 
