@@ -153,15 +153,17 @@ void sum_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& pla
   sum_lines<S, Sum, DirectLines<false>>(call, plan);
 }
 
-template <class S, class Sum>
-ROI_OPS_INLINE void scatter(const S* values, const uint32_t* targets, Sum* sums, int64_t count) {
+// `windows` is where the values come from, which it prefetches.
+template <class Value, class Sum, class S>
+ROI_OPS_INLINE void scatter(const Value* values, const uint32_t* targets, Sum* sums, int64_t count, const S* windows) {
   constexpr int kTogether = 16;
-  constexpr int kAhead = 512;
+  constexpr uintptr_t kBytesAhead = 4096;
   const auto add = [&](int64_t k)
                        C10_ALWAYS_INLINE_ATTRIBUTE { sums[targets[k]] = roi_ops::added(sums[targets[k]], values[k]); };
   int64_t k = 0;
   for (; k + kTogether <= count; k += kTogether) {
-    __builtin_prefetch(values + std::min(k + kAhead, count));
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the tensor
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(windows + k) + kBytesAhead));
 #pragma GCC unroll 16
     for (int j = 0; j < kTogether; ++j) {
       add(k + j);
@@ -172,20 +174,18 @@ ROI_OPS_INLINE void scatter(const S* values, const uint32_t* targets, Sum* sums,
   }
 }
 
+// The products pass through memory, in blocks so long that no load waits for its store.
 template <class S, class T>
 ROI_OPS_INLINE void scatter_weighted(const S* values, const T* weights, const uint32_t* targets, T* sums,
                                      int64_t count) {
-  constexpr int kTogether = 4 * kLanes<T>;
-  int64_t k = 0;
-  for (; k + kTogether <= count; k += kTogether) {
-    T products[kTogether];
-    for (int lane = 0; lane < kTogether; lane += kLanes<T>) {
-      store_lanes(products + lane, load_lanes(values + k + lane) * load_lanes(weights + k + lane));
-    }
-    scatter(opaque_pointer(products), targets + k, sums, kTogether);  // loads are cheaper than taking a vector apart
-  }
-  for (; k < count; ++k) {
-    sums[targets[k]] += static_cast<T>(values[k]) * weights[k];
+  constexpr int64_t kBlock = 512;
+  T products[kBlock];
+  for (int64_t first = 0; first < count; first += kBlock) {
+    const int64_t length = std::min(kBlock, count - first);
+    map_run<T>(values + first, products, length,
+               [own = weights + first](int64_t k, auto value)
+                   C10_ALWAYS_INLINE_ATTRIBUTE { return weighted(own, k, value); });
+    scatter(opaque_pointer(products), targets + first, sums, length, values + first);
   }
 }
 
@@ -207,7 +207,7 @@ void sum_by_table(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
         const S* values = static_cast<const S*>(call.windows) + plane * call.windows_plane;
         S* image = static_cast<S*>(call.image) + plane * call.image_plane;
         if (weights.empty()) {
-          scatter(values, sources.data(), sums, call.windows_plane);
+          scatter(values, sources.data(), sums, call.windows_plane, values);
         }
         if constexpr (!std::is_integral_v<S>) {
           if (!weights.empty()) {

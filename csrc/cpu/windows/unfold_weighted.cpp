@@ -170,14 +170,13 @@ void weigh_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& 
         const uint32_t* __restrict source = sources.data();
         S* __restrict to = static_cast<S*>(call.windows) + plane * call.windows_plane;
         const int64_t count = call.windows_plane;
-        constexpr int kTogether = sizeof(S) == 2 ? kLanes<T> : 4;
         int64_t k = 0;
-        for (; k + kTogether <= count; k += kTogether) {
-          T values[kTogether];
-          for (int j = 0; j < kTogether; ++j) {
-            values[j] = image[source[k + j]] * weight[k + j];
+        for (; k + kLanes<T> <= count; k += kLanes<T>) {
+          T values[kLanes<T>];
+          for (int j = 0; j < kLanes<T>; ++j) {
+            values[j] = image[source[k + j]];
           }
-          copy_run(values, to + k, kTogether);
+          store_lanes(to + k, load_lanes(values) * load_lanes(weight + k));
         }
         for (; k < count; ++k) {
           to[k] = image[source[k]] * weight[k];
