@@ -13,7 +13,7 @@ std::string pick(Enum value, Names... names) {
 // clang-format off
 std::string name_of(CpuReads reads) { return pick(reads, "in_place", "panels", "copied_panels", "gathered"); }
 std::string name_of(CpuWrites writes) { return pick(writes, "tiles", "copied_tiles", "argmax"); }
-std::string name_of(CpuWindowsKernel kernel) { return pick(kernel, "lines", "table", "float64_lines"); }
+std::string name_of(CpuWindowsKernel kernel) { return pick(kernel, "lines", "table", "taps", "float64_lines"); }
 std::string name_of(ForwardKernel kernel) {
   return pick(kernel, "average", "general_average", "max", "pixel_max", "rotated", "large_bins", "shared_planes",
               "shared_pixel_planes");

@@ -179,6 +179,9 @@ ROWS = {
         "lines lines", "int32_3d/scalar int32_3d/sparse", (4, 6, 6), kernel_size=2, stride=2
     ),
     "many windows": windows("lines lines", "int32_2d/taps int32_2d/dense", (19, 22), kernel_size=3, padding=1),
+    "many planes": windows(
+        "lines taps", "int32_2d/taps int32_2d/dense", (19, 22), channels=8, kernel_size=3, padding=1
+    ),
     "one plane": Row(
         samples.windows("sliding_window", size=(9, 10), images=1, channels=1, kernel_size=4),
         "lines lines",

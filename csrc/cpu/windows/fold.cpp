@@ -1,7 +1,5 @@
 // The transpose of sliding windows on the CPU. It gathers: a task owns rows of the image, adds up their lines in a
 // fixed order, and writes each row once.
-#include <utility>
-
 #include "common/window_types.h"
 #include "cpu/common/entry_points.h"
 #include "cpu/memory.h"
@@ -153,74 +151,6 @@ void sum_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& pla
   sum_lines<S, Sum, DirectLines<false>>(call, plan);
 }
 
-// `windows` is where the values come from, which it prefetches.
-template <class Value, class Sum, class S>
-ROI_OPS_INLINE void scatter(const Value* values, const uint32_t* targets, Sum* sums, int64_t count, const S* windows) {
-  constexpr int kTogether = 16;
-  constexpr uintptr_t kBytesAhead = 4096;
-  const auto add = [&](int64_t k)
-                       C10_ALWAYS_INLINE_ATTRIBUTE { sums[targets[k]] = roi_ops::added(sums[targets[k]], values[k]); };
-  int64_t k = 0;
-  for (; k + kTogether <= count; k += kTogether) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the tensor
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(windows + k) + kBytesAhead));
-#pragma GCC unroll 16
-    for (int j = 0; j < kTogether; ++j) {
-      add(k + j);
-    }
-  }
-  for (; k < count; ++k) {
-    add(k);
-  }
-}
-
-// The products pass through memory, in blocks so long that no load waits for its store.
-template <class S, class T>
-ROI_OPS_INLINE void scatter_weighted(const S* values, const T* weights, const uint32_t* targets, T* sums,
-                                     int64_t count) {
-  constexpr int64_t kBlock = 512;
-  T products[kBlock];
-  for (int64_t first = 0; first < count; first += kBlock) {
-    const int64_t length = std::min(kBlock, count - first);
-    map_run<T>(values + first, products, length,
-               [own = weights + first](int64_t k, auto value)
-                   C10_ALWAYS_INLINE_ATTRIBUTE { return weighted(own, k, value); });
-    scatter(opaque_pointer(products), targets + first, sums, length, values + first);
-  }
-}
-
-// For a mean, call.totals must be those of a whole plane.
-template <class S>
-void sum_by_table(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
-  using Sum = WindowSum<S>;
-  std::vector<uint32_t> sources = tabulate_sources(call, plan);
-  const bool mean = std::exchange(call.mean, false);
-  std::vector<Compute<S>> weights;
-  if (call.weight != nullptr) {
-    weights = tabulate_weights<Compute<S>>(call, plan);
-    drop_unweighted(weights, sources);
-  }
-  for_each_row<std::vector<Sum>>(
-      call.planes, 1, 1, call.image_plane, [&](int64_t plane, int64_t, int64_t, std::vector<Sum>& buffer) {
-        buffer.assign(call.image_plane + 1, 0);
-        Sum* sums = buffer.data();
-        const S* values = static_cast<const S*>(call.windows) + plane * call.windows_plane;
-        S* image = static_cast<S*>(call.image) + plane * call.image_plane;
-        if (weights.empty()) {
-          scatter(values, sources.data(), sums, call.windows_plane, values);
-        }
-        if constexpr (!std::is_integral_v<S>) {
-          if (!weights.empty()) {
-            scatter_weighted(values, weights.data(), sources.data(), sums, call.windows_plane);
-          }
-          if (mean) {
-            return divide_run(sums + 1, static_cast<const Sum*>(call.totals), image, call.image_plane);
-          }
-        }
-        copy_run(sums + 1, image, call.image_plane);
-      });
-}
-
 template <class T>
 void sum_weights(Windows<int64_t> table, T* totals) {
   const select::CpuWindowsPlan plan = select::cpu_fold(table, c10::CppTypeToScalarType<T>::value, {});
@@ -237,10 +167,10 @@ void sum_weights(Windows<int64_t> table, T* totals) {
 
 template <class S>
 void fold_as(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
-  const bool by_table = plan.kernel == select::CpuWindowsKernel::Table;
+  const bool by_plane = plan.kernel == select::CpuWindowsKernel::Table || plan.kernel == select::CpuWindowsKernel::Taps;
   Scratch memory;
   if (call.mean) {
-    const Windows<int64_t> table = WindowTotals(call, /*shortens=*/!by_table).table;
+    const Windows<int64_t> table = WindowTotals(call, /*shortens=*/!by_plane).table;
     auto* totals = memory.reserve<Compute<S>>(table.image_plane);
     sum_weights(table, totals);
     call.totals = totals;
@@ -250,7 +180,7 @@ void fold_as(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
       return sum_windows<S, double>(call, plan);
     }
   }
-  by_table ? sum_by_table<S>(call, plan) : sum_windows<S, WindowSum<S>>(call, plan);
+  by_plane ? fold_planes(call, plan, c10::CppTypeToScalarType<S>::value) : sum_windows<S, WindowSum<S>>(call, plan);
 }
 
 }  // namespace

@@ -166,6 +166,9 @@ std::vector<uint32_t> tabulate_sources(Windows<int64_t> call, const select::CpuW
 template <class T>
 std::vector<T> tabulate_weights(Windows<int64_t> call, const select::CpuWindowsPlan& plan);
 
+// Fold by `Table` or `Taps`. For a mean, call.totals must be those of a whole plane.
+void fold_planes(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype);
+
 // Unfold with a weight or a mean.
 void unfold_weighted(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype);
 

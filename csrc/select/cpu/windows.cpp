@@ -10,6 +10,7 @@ namespace {
 // Lines whose inner loops are shorter than these spend most of their time on borders.
 constexpr int64_t kMinLineWindows = 16;
 constexpr int64_t kMinWindowTaps = 8;
+constexpr int64_t kMinTapWindows = 10;
 constexpr int64_t kMinTablePlanes = 16;         // building the table costs as much as a plane or two
 constexpr int64_t kMaxTableElements = 1 << 15;  // so that the table and a plane stay in cache
 constexpr int64_t kMaxDividedPixels = 1 << 15;  // the same for a plane and its totals
@@ -21,6 +22,12 @@ bool suits_table(const Windows<int64_t>& call) {
       call.taps_outermost ? x.windows * call.depth < kMinLineWindows : x.kernel * call.depth < kMinWindowTaps;
   return short_loops && call.planes >= kMinTablePlanes &&
          std::max(call.image_plane, call.windows_plane) <= kMaxTableElements;
+}
+
+// A line reads a piece of each tap's plane, and in small planes those streams are too short for the prefetcher.
+bool suits_taps(const Windows<int64_t>& call) {
+  return call.taps_outermost && call.depth == 1 && call.axes[2].windows >= kMinTapWindows &&
+         call.planes >= kMinTablePlanes && call.image_plane <= kMaxTableElements;
 }
 
 CpuWindowsPlan lines_or_table(const Windows<int64_t>& call, bool table) {
@@ -65,6 +72,10 @@ CpuWindowsPlan cpu_fold(const Windows<int64_t>& call, c10::ScalarType dtype, con
   // A vector that overlaps the one before would wait for its store.
   const WindowAxis<int64_t>& x = call.axes[2];
   plan.by_window = plan.by_window && std::min(x.kernel, x.stride) * call.depth >= kMinWindowTaps;
+  if (suits_taps(call)) {
+    plan.kernel = CpuWindowsKernel::Taps;
+    plan.reason = "there are many small planes, with rows long enough to need no table";
+  }
   if (has_long_sums(call, dtype)) {
     plan.kernel = CpuWindowsKernel::Float64Lines;
     plan.reason = kLongSumsReason;

@@ -9,6 +9,7 @@ namespace roi_ops::select {
 enum class CpuWindowsKernel : int8_t {
   Lines,         // one row of the image at a time
   Table,         // through a table of each tap's pixel, which all planes share
+  Taps,          // only for fold: one tap of all windows at a time, into the sums of a plane
   Float64Lines,  // only for fold
   Count
 };

@@ -31,6 +31,7 @@ PADDED = {
         *("3x3", "3x3_on_a_large_plane", "3x3_on_many_tiny_planes", "7x7_stride_2", "padded_patches", "dilation"),
         *("dilation_and_stride_with_a_common_factor", "dilation_beyond_the_stride", "a_sequence_as_one_column"),
         *("line", "volume", "3x3x3", "same_with_strides", "uneven_padding", "uneven_volume"),
+        *("many_planes_with_long_rows", "many_planes_with_a_stride", "many_volumes"),
     )
 } | {
     "nearly_as_wide_as_the_image": window((4, 5), (5, 6), padding=(3, 4)),

@@ -162,7 +162,9 @@ def test_a_compiled_weight_gets_its_gradient(device):
 
 @both_forms
 @sum_and_mean
-@pytest.mark.parametrize("geometry", ["3x3_on_many_tiny_planes", "3x3_on_a_large_plane", "patches"])
+@pytest.mark.parametrize(
+    "geometry", ["3x3_on_many_tiny_planes", "3x3_on_a_large_plane", "patches", "many_planes_with_long_rows"]
+)
 def test_a_weight_of_zero_hides_its_taps(device, name, reduce, geometry):
     sample = weighted(name, reduce, **GEOMETRIES[geometry])
     weight, (windows,) = sample.tensors["weight"], sample.features

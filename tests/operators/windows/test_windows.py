@@ -161,9 +161,10 @@ def test_windows_copy_the_bits_of_every_dtype(device, dtype):
 
 @both_forms
 @pytest.mark.parametrize("dtype", [*INTEGER_DTYPES, torch.bool], ids=str)
-def test_transpose_sums_integers_exactly(device, name, dtype):
+@pytest.mark.parametrize("geometry", ["3x3", "3x3_on_many_tiny_planes", "many_planes_with_long_rows"])
+def test_transpose_sums_integers_exactly(device, name, dtype, geometry):
     # Values use every bit, so sums wrap around as torch's do and would not survive a float.
-    sample = samples.transposed_windows(name)
+    sample = samples.transposed_windows(name, **PLANES[geometry])
     sample = sample.map(lambda input: random_bytes(input.shape, dtype).view(dtype).squeeze(-1))
     assert_identical(sample.to(device).forward(), sample.forward(getattr(reference, sample.name)))
 

@@ -1,0 +1,212 @@
+// The transpose of sliding windows for many small planes. It scatters: a task owns the sums of a plane, and reads its
+// windows in the order in which they lie.
+#include "common/window_types.h"
+#include "cpu/windows/add_line.h"
+
+namespace roi_ops::cpu::CPU_CAPABILITY {
+namespace {
+
+// They take what a table sends to the padding. With only one, each addition would wait for the one before.
+constexpr uint32_t kSpareSums = 16;
+
+template <class S>
+ROI_OPS_INLINE void prefetch_past(const S* value) {
+  constexpr uintptr_t kBytesAhead = 4096;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the tensor
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(value) + kBytesAhead));
+}
+
+// Calls add(windows, sums) for each plane. The sums of its pixels follow the spare ones.
+template <class S, class Add>
+void sum_planes(const Windows<int64_t>& call, const Add& add) {
+  using Sum = WindowSum<S>;
+  const auto sum_plane = [&](int64_t plane, int64_t, int64_t, std::vector<Sum>& sums) {
+    sums.assign(call.image_plane + kSpareSums, 0);
+    add(static_cast<const S*>(call.windows) + plane * call.windows_plane, sums.data());
+    S* image = static_cast<S*>(call.image) + plane * call.image_plane;
+    if constexpr (!std::is_integral_v<S>) {
+      if (call.mean) {
+        return divide_run(sums.data() + kSpareSums, static_cast<const Sum*>(call.totals), image, call.image_plane);
+      }
+    }
+    copy_run(sums.data() + kSpareSums, image, call.image_plane);
+  };
+  for_each_row<std::vector<Sum>>(call.planes, 1, 1, call.image_plane, sum_plane);
+}
+
+// `windows` is where the values come from, which it prefetches.
+template <class Value, class Sum, class S>
+ROI_OPS_INLINE void scatter(const Value* values, const uint32_t* targets, Sum* sums, int64_t count, const S* windows) {
+  constexpr int kTogether = 16;
+  const auto add = [&](int64_t k)
+                       C10_ALWAYS_INLINE_ATTRIBUTE { sums[targets[k]] = roi_ops::added(sums[targets[k]], values[k]); };
+  int64_t k = 0;
+  for (; k + kTogether <= count; k += kTogether) {
+    prefetch_past(windows + k);
+#pragma GCC unroll 16
+    for (int j = 0; j < kTogether; ++j) {
+      add(k + j);
+    }
+  }
+  for (; k < count; ++k) {
+    add(k);
+  }
+}
+
+// The products pass through memory, in blocks so long that no load waits for its store.
+template <class S, class T>
+ROI_OPS_INLINE void scatter_weighted(const S* values, const T* weights, const uint32_t* targets, T* sums,
+                                     int64_t count) {
+  constexpr int64_t kBlock = 512;
+  T products[kBlock];
+  for (int64_t first = 0; first < count; first += kBlock) {
+    const int64_t length = std::min(kBlock, count - first);
+    map_run<T>(values + first, products, length,
+               [own = weights + first](int64_t k, auto value)
+                   C10_ALWAYS_INLINE_ATTRIBUTE { return weighted(own, k, value); });
+    scatter(opaque_pointer(products), targets + first, sums, length, values + first);
+  }
+}
+
+template <class S>
+void sum_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
+  std::vector<uint32_t> targets = tabulate_sources(call, plan);
+  std::vector<Compute<S>> weights;
+  if (call.weight != nullptr) {
+    Windows<int64_t> undivided = call;
+    undivided.mean = false;
+    weights = tabulate_weights<Compute<S>>(undivided, plan);
+    drop_unweighted(weights, targets);
+  }
+  for (uint32_t k = 0; k < targets.size(); ++k) {
+    targets[k] = targets[k] == 0 ? k % kSpareSums : targets[k] - 1 + kSpareSums;
+  }
+  sum_planes<S>(call, [&](const S* values, auto* sums) {
+    if constexpr (!std::is_integral_v<S>) {
+      if (!weights.empty()) {
+        return scatter_weighted(values, weights.data(), targets.data(), sums, call.windows_plane);
+      }
+    }
+    scatter(values, targets.data(), sums, call.windows_plane, values);
+  });
+}
+
+// The last vector overlaps the one before, so it is summed first and stored last.
+template <class S, class Sum, class Weight>
+ROI_OPS_INLINE void add_row(const S* from, Sum* sums, int64_t count, Weight weight) {
+  if constexpr (!std::is_integral_v<S>) {
+    if (count >= kLanes<Sum>) {
+      const auto sum_at = [&](int64_t k) C10_ALWAYS_INLINE_ATTRIBUTE {
+        prefetch_past(from + k);
+        return load_lanes(sums + k) + weighted(weight, k, load_lanes(from + k));
+      };
+      const int64_t last = count - kLanes<Sum>;
+      const Vec<Sum> last_sums = sum_at(last);
+      for (int64_t k = 0; k < last; k += kLanes<Sum>) {
+        store_lanes(sums + k, sum_at(k));
+      }
+      return store_lanes(sums + last, last_sums);
+    }
+  }
+  prefetch_past(from);
+  add_run(from, kOne, sums, kOne, count, weight);
+}
+
+template <class S, class Sum, class Weight>
+ROI_OPS_INLINE void add_strided_row(const S* from, Sum* sums, int64_t stride, int64_t count, Weight weight) {
+  for (int64_t k = 0; k < count; k += 64 / sizeof(S)) {
+    prefetch_past(from + k);
+  }
+#pragma GCC unroll 4
+  for (int64_t k = 0; k < count; ++k, sums += stride) {
+    *sums = added(*sums, from[k], weight, k);
+  }
+}
+
+// Adds one tap of every window to a slice.
+template <bool kRepeats, class S, class Sum, class Weight>
+C10_NOINLINE void add_tap(const LineLayout& layout, Axis y, AxisPadding<int64_t> y_padding, int64_t ty, int64_t tx,
+                          const S* values, Sum* sums, Weight weight) {
+  const Axis x = layout.x;
+  const Span inside = layout.inside(tx);
+  const Span rows = {y.first_window_from(0, ty), y.first_window_from(y.size, ty)};
+  // Calls body(the value of window `wx`, the sum of column `px`) for each row of windows.
+  const auto down = [&](int64_t wx, int64_t px, const auto& body) C10_ALWAYS_INLINE_ATTRIBUTE {
+    const S* column = values + x.offset(wx, tx);
+    for (int64_t wy = rows.begin; wy < rows.end; ++wy) {
+      body(column + y.offset(wy, ty), sums + y.pixel(wy, ty) * y.pixel_stride + px);
+    }
+    if constexpr (kRepeats) {
+      for (const Span outside : {Span{0, rows.begin}, Span{rows.end, y.windows}}) {
+        for (int64_t wy = outside.begin; wy < outside.end; ++wy) {
+          body(column + y.offset(wy, ty), sums + y_padding.source(y, y.pixel(wy, ty)) * y.pixel_stride + px);
+        }
+      }
+    }
+  };
+  const int64_t count = inside.end - inside.begin;
+  if (count > 0 && x.stride == 1) {
+    down(inside.begin, x.pixel(inside.begin, tx),
+         [&](const S* from, Sum* to) C10_ALWAYS_INLINE_ATTRIBUTE { add_row(from, to, count, weight); });
+  } else if (count > 0) {
+    down(inside.begin, x.pixel(inside.begin, tx), [&](const S* from, Sum* to) C10_ALWAYS_INLINE_ATTRIBUTE {
+      add_strided_row(from, to, x.stride, count, weight);
+    });
+  }
+  if constexpr (kRepeats) {
+    for (const Span outside : {Span{0, inside.begin}, Span{inside.end, x.windows}}) {
+      for (int64_t wx = outside.begin; wx < outside.end; ++wx) {
+        down(wx, layout.padding.source(x, x.pixel(wx, tx)),
+             [](const S* from, Sum* to) C10_ALWAYS_INLINE_ATTRIBUTE { *to = roi_ops::added(*to, *from); });
+      }
+    }
+  }
+}
+
+template <class S, bool kRepeats, class Weights>
+void sum_taps(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, Weights weights) {
+  const Axis& z = call.axes[0];
+  const Axis& y = call.axes[1];
+  const LineLayout layout(call, plan, {0, call.axes[2].size});
+  const WindowPadding<int64_t> padding(call);
+  sum_planes<S>(call, [&](const S* values, auto* sums) {
+    for (int64_t tap = 0, tz = 0; tz < z.kernel; ++tz) {
+      for (int64_t ty = 0; ty < y.kernel; ++ty) {
+        for (int64_t tx = 0; tx < layout.x.kernel; ++tx, ++tap) {
+          with_weight(weights, tap, [&](auto weight) {
+            for (int64_t wz = 0; wz < z.windows; ++wz) {
+              if (const int64_t pz = z.pixel(wz, tz); kRepeats || z.holds(pz)) {
+                add_tap<kRepeats>(layout, y, padding.axes[1], ty, tx, values + z.offset(wz, tz),
+                                  sums + kSpareSums + padding.axes[0].source(z, pz) * z.pixel_stride, weight);
+              }
+            }
+          });
+        }
+      }
+    }
+  });
+}
+
+template <class S>
+void sum_by_taps(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
+  if constexpr (!std::is_integral_v<S>) {
+    if (call.weight != nullptr) {
+      return sum_taps<S, false>(call, plan, static_cast<const Compute<S>*>(call.weight));
+    }
+    if (call.padding_mode != PaddingMode::Zeros) {
+      return sum_taps<S, true>(call, plan, Unweighted{});
+    }
+  }
+  sum_taps<S, false>(call, plan, Unweighted{});
+}
+
+}  // namespace
+
+void fold_planes(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype) {
+  with_summable_type(dtype, [&](auto stored) {
+    using S = decltype(stored);
+    plan.kernel == select::CpuWindowsKernel::Table ? sum_by_table<S>(call, plan) : sum_by_taps<S>(call, plan);
+  });
+}
+
+}  // namespace roi_ops::cpu::CPU_CAPABILITY
