@@ -41,19 +41,19 @@ class Meter(Protocol):
         """Seconds to read that much, and to allocate and write tensors like the results."""
 
 
-def _samples(sample: Callable[[], Sample], budget: float) -> list[Sample]:
+def _samples(sample: Callable[[], Sample], budget: float, least: int = MIN_REPEATS) -> list[Sample]:
     """As many as fit in `budget` seconds."""
     start = time.perf_counter()
     samples = []
     while True:
         samples.append(sample())
         spent = time.perf_counter() - start
-        if spent >= (budget if len(samples) >= MIN_REPEATS else PATIENCE * budget):
+        if spent >= (budget if len(samples) >= least else PATIENCE * budget):
             return samples
 
 
-def median_of(sample: Callable[[], float], budget: float) -> float:
-    return statistics.median(_samples(sample, budget))
+def median_of(sample: Callable[[], float], budget: float, least: int = MIN_REPEATS) -> float:
+    return statistics.median(_samples(sample, budget, least))
 
 
 def _wall_seconds(call: Callable[[], object]) -> float:
@@ -86,7 +86,7 @@ def cuda_waits(call: Callable[[], object]) -> int:
 
 class CpuMeter:
     DEFAULT_BUDGET = 0.5
-    turns = 7
+    turns = 31
     _PROBE_BYTES = 256 << 20
     _PROBE_BUDGETS = 6  # long enough to outlast a spell in which a virtual machine's host has taken its free pages
     _RECYCLED_BYTES = 32 << 20  # malloc reuses blocks up to this size, so they need not be fresh pages
@@ -100,7 +100,7 @@ class CpuMeter:
         self._first_touch_per_byte = first_touch / self._PROBE_BYTES
 
     def read(self, call: Call, wall_time: bool = False, turns: int = 1) -> Reading:
-        return Reading(median_of(partial(_wall_seconds, call), self._budget / turns))
+        return Reading(median_of(partial(_wall_seconds, call), self._budget / turns, math.ceil(MIN_REPEATS / turns)))
 
     def floor(self, bytes_read: int, results: Sequence[torch.Tensor]) -> float:
         written = [result.nbytes for result in results]
