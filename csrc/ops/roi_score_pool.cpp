@@ -100,7 +100,9 @@ std::vector<at::Tensor> roi_score_pool_backward(const at::Tensor& grad, c10::Sym
                       grad.sym_size(0), ", but holds ", shape);
     at::Tensor channels = grad;
     if (shape[1].sym_ne(classes).guard_or_true(__FILE__, __LINE__)) {
-      channels = grad.repeat_symint({1, (shape[1] + classes - 1) / classes}).narrow_symint(1, 0, shape[1]);
+      const c10::SymInt repeats = (shape[1] + classes - 1) / classes;
+      channels = grad.unsqueeze(1).expand_symint({shape[0], repeats, classes}).clone(at::MemoryFormat::Contiguous);
+      channels = channels.flatten(1).narrow_symint(1, 0, shape[1]);
     }
     while (channels.dim() < rank) {
       channels = channels.unsqueeze(-1);
