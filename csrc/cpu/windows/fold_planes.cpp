@@ -6,9 +6,6 @@
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
 
-// They take what a table sends to the padding. With only one, each addition would wait for the one before.
-constexpr uint32_t kSpareSums = 16;
-
 template <class S>
 ROI_OPS_INLINE void prefetch_past(const S* value) {
   constexpr uintptr_t kBytesAhead = 4096;
@@ -16,20 +13,20 @@ ROI_OPS_INLINE void prefetch_past(const S* value) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(value) + kBytesAhead));
 }
 
-// Calls add(windows, sums) for each plane. The sums of its pixels follow the spare ones.
+// Calls add(windows, sums) for each plane. The sums of its pixels come after `spare` others.
 template <class S, class Add>
-void sum_planes(const Windows<int64_t>& call, const Add& add) {
+void sum_planes(const Windows<int64_t>& call, int64_t spare, const Add& add) {
   using Sum = WindowSum<S>;
   const auto sum_plane = [&](int64_t plane, int64_t, int64_t, std::vector<Sum>& sums) {
-    sums.assign(call.image_plane + kSpareSums, 0);
+    sums.assign(spare + call.image_plane, 0);
     add(static_cast<const S*>(call.windows) + plane * call.windows_plane, sums.data());
     S* image = static_cast<S*>(call.image) + plane * call.image_plane;
     if constexpr (!std::is_integral_v<S>) {
       if (call.mean) {
-        return divide_run(sums.data() + kSpareSums, static_cast<const Sum*>(call.totals), image, call.image_plane);
+        return divide_run(sums.data() + spare, static_cast<const Sum*>(call.totals), image, call.image_plane);
       }
     }
-    copy_run(sums.data() + kSpareSums, image, call.image_plane);
+    copy_run(sums.data() + spare, image, call.image_plane);
   };
   for_each_row<std::vector<Sum>>(call.planes, 1, 1, call.image_plane, sum_plane);
 }
@@ -78,10 +75,12 @@ void sum_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& pl
     weights = tabulate_weights<Compute<S>>(undivided, plan);
     drop_unweighted(weights, targets);
   }
+  // They take the padding. With only one, each addition would wait for the one before.
+  constexpr uint32_t kSpareSums = 16;
   for (uint32_t k = 0; k < targets.size(); ++k) {
     targets[k] = targets[k] == 0 ? k % kSpareSums : targets[k] - 1 + kSpareSums;
   }
-  sum_planes<S>(call, [&](const S* values, auto* sums) {
+  sum_planes<S>(call, kSpareSums, [&](const S* values, auto* sums) {
     if constexpr (!std::is_integral_v<S>) {
       if (!weights.empty()) {
         return scatter_weighted(values, weights.data(), targets.data(), sums, call.windows_plane);
@@ -114,7 +113,7 @@ ROI_OPS_INLINE void add_row(const S* from, Sum* sums, int64_t count, Weight weig
 
 template <class S, class Sum, class Weight>
 ROI_OPS_INLINE void add_strided_row(const S* from, Sum* sums, int64_t stride, int64_t count, Weight weight) {
-  for (int64_t k = 0; k < count; k += 64 / sizeof(S)) {
+  for (int64_t k = 0; k < count; k += kLineBytes / sizeof(S)) {
     prefetch_past(from + k);
   }
 #pragma GCC unroll 4
@@ -124,66 +123,91 @@ ROI_OPS_INLINE void add_strided_row(const S* from, Sum* sums, int64_t stride, in
 }
 
 // Adds one tap of every window to a slice.
-template <bool kRepeats, class S, class Sum, class Weight>
-C10_NOINLINE void add_tap(const LineLayout& layout, Axis y, AxisPadding<int64_t> y_padding, int64_t ty, int64_t tx,
-                          const S* values, Sum* sums, Weight weight) {
-  const Axis x = layout.x;
-  const Span inside = layout.inside(tx);
+template <class S, class Sum, class Weight>
+C10_NOINLINE void add_tap(const LineLayout& layout, const Axis& y, int64_t ty, int64_t tx, const S* values, Sum* sums,
+                          Weight weight) {
+  const Axis& x = layout.x;
+  const Span columns = layout.inside(tx);
   const Span rows = {y.first_window_from(0, ty), y.first_window_from(y.size, ty)};
-  // Calls body(the value of window `wx`, the sum of column `px`) for each row of windows.
-  const auto down = [&](int64_t wx, int64_t px, const auto& body) C10_ALWAYS_INLINE_ATTRIBUTE {
-    const S* column = values + x.offset(wx, tx);
-    for (int64_t wy = rows.begin; wy < rows.end; ++wy) {
-      body(column + y.offset(wy, ty), sums + y.pixel(wy, ty) * y.pixel_stride + px);
-    }
-    if constexpr (kRepeats) {
-      for (const Span outside : {Span{0, rows.begin}, Span{rows.end, y.windows}}) {
-        for (int64_t wy = outside.begin; wy < outside.end; ++wy) {
-          body(column + y.offset(wy, ty), sums + y_padding.source(y, y.pixel(wy, ty)) * y.pixel_stride + px);
-        }
-      }
-    }
-  };
-  const int64_t count = inside.end - inside.begin;
-  if (count > 0 && x.stride == 1) {
-    down(inside.begin, x.pixel(inside.begin, tx),
-         [&](const S* from, Sum* to) C10_ALWAYS_INLINE_ATTRIBUTE { add_row(from, to, count, weight); });
-  } else if (count > 0) {
-    down(inside.begin, x.pixel(inside.begin, tx), [&](const S* from, Sum* to) C10_ALWAYS_INLINE_ATTRIBUTE {
-      add_strided_row(from, to, x.stride, count, weight);
-    });
+  const int64_t count = columns.end - columns.begin;
+  if (count == 0) {
+    return;
   }
-  if constexpr (kRepeats) {
-    for (const Span outside : {Span{0, inside.begin}, Span{inside.end, x.windows}}) {
-      for (int64_t wx = outside.begin; wx < outside.end; ++wx) {
-        down(wx, layout.padding.source(x, x.pixel(wx, tx)),
-             [](const S* from, Sum* to) C10_ALWAYS_INLINE_ATTRIBUTE { *to = roi_ops::added(*to, *from); });
+  const int64_t stride = x.stride;
+  const int64_t from_step = y.window_stride;
+  const int64_t to_step = y.stride * y.pixel_stride;
+  int64_t from = y.offset(rows.begin, ty) + x.offset(columns.begin, tx);
+  int64_t to = y.pixel(rows.begin, ty) * y.pixel_stride + x.pixel(columns.begin, tx);
+  for (int64_t row = rows.begin; row < rows.end; ++row, from += from_step, to += to_step) {
+    stride == 1 ? add_row(values + from, sums + to, count, weight)
+                : add_strided_row(values + from, sums + to, stride, count, weight);
+  }
+}
+
+template <class S, class Sum, class Weights>
+void add_taps(const Windows<int64_t>& call, const LineLayout& layout, const S* values, Sum* sums, Weights weights) {
+  const Axis& z = call.axes[0];
+  const Axis& y = call.axes[1];
+  for (int64_t tap = 0, tz = 0; tz < z.kernel; ++tz) {
+    for (int64_t ty = 0; ty < y.kernel; ++ty) {
+      for (int64_t tx = 0; tx < layout.x.kernel; ++tx, ++tap) {
+        with_weight(weights, tap, [&](auto weight) {
+          for (int64_t wz = 0; wz < z.windows; ++wz) {
+            if (const int64_t pz = z.pixel(wz, tz); z.holds(pz)) {
+              add_tap(layout, y, ty, tx, values + z.offset(wz, tz), sums + pz * z.pixel_stride, weight);
+            }
+          }
+        });
       }
     }
   }
 }
 
-template <class S, bool kRepeats, class Weights>
+template <class S, class Weights>
 void sum_taps(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, Weights weights) {
-  const Axis& z = call.axes[0];
-  const Axis& y = call.axes[1];
   const LineLayout layout(call, plan, {0, call.axes[2].size});
-  const WindowPadding<int64_t> padding(call);
-  sum_planes<S>(call, [&](const S* values, auto* sums) {
-    for (int64_t tap = 0, tz = 0; tz < z.kernel; ++tz) {
-      for (int64_t ty = 0; ty < y.kernel; ++ty) {
-        for (int64_t tx = 0; tx < layout.x.kernel; ++tx, ++tap) {
-          with_weight(weights, tap, [&](auto weight) {
-            for (int64_t wz = 0; wz < z.windows; ++wz) {
-              if (const int64_t pz = z.pixel(wz, tz); kRepeats || z.holds(pz)) {
-                add_tap<kRepeats>(layout, y, padding.axes[1], ty, tx, values + z.offset(wz, tz),
-                                  sums + kSpareSums + padding.axes[0].source(z, pz) * z.pixel_stride, weight);
-              }
-            }
-          });
-        }
+  sum_planes<S>(call, 0, [&](const S* values, auto* sums) { add_taps(call, layout, values, sums, weights); });
+}
+
+// Adds the sums of a plane with its padding to those of the pixels that they stand for.
+template <class T>
+C10_NOINLINE void add_padded(const Windows<int64_t>& call, const WindowPadding<int64_t>& padding, const T* padded,
+                             T* sums) {
+  const auto& [z, y, x] = call.axes;
+  const AxisPadding<int64_t> across = padding.axes[2];
+  const int64_t length = x.padding + across.last + 1;
+  const Span inside = {std::min(x.padding, length), std::min(x.padding + x.size, length)};
+  for (int64_t pz = -z.padding; pz <= padding.axes[0].last; ++pz) {
+    T* slice = sums + padding.axes[0].source(z, pz) * z.pixel_stride;
+    for (int64_t py = -y.padding; py <= padding.axes[1].last; ++py, padded += length) {
+      T* row = slice + padding.axes[1].source(y, py) * y.pixel_stride;
+      add_row(padded + inside.begin, row, inside.end - inside.begin, Unweighted{});
+      for (int64_t k = 0; k < inside.begin; ++k) {
+        row[across.slope * (k - x.padding) + across.before] += padded[k];
+      }
+      for (int64_t k = inside.end; k < length; ++k) {
+        row[across.slope * (k - x.padding) + across.after] += padded[k];
       }
     }
+  }
+}
+
+template <class S>
+void sum_padded_taps(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
+  Windows<int64_t> padded = call;
+  padded.image_plane = 1;
+  for (int a = kWindowAxes - 1; a >= 0; --a) {
+    Axis& axis = padded.axes[a];
+    axis.size = axis.padding + axis.last_position() + 1;
+    axis.padding = 0;
+    axis.pixel_stride = padded.image_plane;
+    padded.image_plane *= axis.size;
+  }
+  const LineLayout layout(padded, plan, {0, padded.axes[2].size});
+  const WindowPadding<int64_t> padding(call);
+  sum_planes<S>(call, padded.image_plane, [&](const S* values, auto* sums) {
+    add_taps(padded, layout, values, sums, Unweighted{});
+    add_padded(call, padding, sums, sums + padded.image_plane);
   });
 }
 
@@ -191,13 +215,13 @@ template <class S>
 void sum_by_taps(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
   if constexpr (!std::is_integral_v<S>) {
     if (call.weight != nullptr) {
-      return sum_taps<S, false>(call, plan, static_cast<const Compute<S>*>(call.weight));
+      return sum_taps<S>(call, plan, static_cast<const Compute<S>*>(call.weight));
     }
     if (call.padding_mode != PaddingMode::Zeros) {
-      return sum_taps<S, true>(call, plan, Unweighted{});
+      return sum_padded_taps<S>(call, plan);
     }
   }
-  sum_taps<S, false>(call, plan, Unweighted{});
+  sum_taps<S>(call, plan, Unweighted{});
 }
 
 }  // namespace

@@ -26,7 +26,12 @@ bool suits_table(const Windows<int64_t>& call) {
 
 // A line reads a piece of each tap's plane, and in small planes those streams are too short for the prefetcher.
 bool suits_taps(const Windows<int64_t>& call) {
-  return call.taps_outermost && call.depth == 1 && call.axes[2].windows >= kMinTapWindows &&
+  // Padding that repeats pixels is summed along with the plane.
+  const bool little_padding =
+      call.padding_mode == PaddingMode::Zeros || std::all_of(call.axes, call.axes + kWindowAxes, [](const auto& axis) {
+        return axis.padding + axis.last_position() < 2 * axis.size;
+      });
+  return little_padding && call.taps_outermost && call.depth == 1 && call.axes[2].windows >= kMinTapWindows &&
          call.planes >= kMinTablePlanes && call.image_plane <= kMaxTableElements;
 }
 
