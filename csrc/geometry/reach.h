@@ -146,4 +146,18 @@ ROI_OPS_INLINE bool lies_in_gap(const Pooling& pooling, const Box<T>& box, Dim d
   return std::ceil((positions.low - margin - first) / step) > (positions.high + margin - first) / step;
 }
 
+// Some rows or columns, less those at their start that lie between two samples of an upright box.
+template <class T>
+ROI_OPS_INLINE Range after_gap(const Pooling& pooling, const Box<T>& box, Dim dim, Range pixels) {
+  if (pixels.empty() || !lies_in_gap(pooling, box, dim, {pixels.begin, pixels.begin + 1})) {
+    return pixels;
+  }
+  const Axis<T> axis = along(dim, box.axes);
+  const T step = axis.bin / axis.samples;
+  const T first = axis.start + step / 2;
+  const T next = first + std::ceil((static_cast<T>(pixels.begin) - first) / step) * step;
+  return pixels &
+         Range{static_cast<int>(clamped(next - 2 * rounding_margin(axis) - 1, T(0), T(kMaxMapSide))), pixels.end};
+}
+
 }  // namespace roi_ops

@@ -9,7 +9,7 @@ from harness.checks import (
     assert_matches_among_empty_images,
     assert_scratch_is_bounded,
 )
-from harness.devices import on_cuda
+from harness.devices import on_cpu, on_cuda, thread_count
 
 pytestmark = [pytest.mark.kernels, pytest.mark.parametrize("mode", ["avg", "max"])]
 
@@ -85,6 +85,21 @@ def test_more_large_boxes_than_the_lists_of_tiles_hold(device, mode, channels):
     sample = samples.roi_align(images=1, channels=channels, count=5, **options).with_fixed_boxes()
     gradient = sample.to(device).with_rows_repeated(1024).results(torch.ones_like)[1]
     assert_close(gradient, 1024 * sample.expected(torch.ones_like)[1], sum_error=1e-5)
+
+
+@on_cpu
+@pytest.mark.parametrize("copies", [1, 8192], ids=["listed", "too_many_to_list"])
+@pytest.mark.parametrize("size", [(1024, 1024), (32, 32768)], ids=["rows", "columns"])
+def test_boxes_that_cover_dozens_of_tiles(device, mode, size, copies):
+    """Steps of half a pixel put samples on each side of the edge of a tile."""
+    sample = samples.roi_align(images=1, channels=1, size=size, output_size=2, spatial_scale=1.0, mode=mode)
+    shifts = torch.tensor([-130, -1, -0.5, 0, 0.5, 1, 1.5, 129])[:, None]
+    boxes = torch.tensor([0.0, 0, 0, size[1], size[0]]) + shifts * torch.tensor([0, 1, 1, 1, 1])
+    sample = sample.replace(boxes=boxes).with_fixed_boxes()
+    wide = sample.replace(input=sample.features[0].float().repeat(1, 16, 1, 1)).to(device)
+    with thread_count(1):
+        gradient = wide.with_rows_repeated(copies).results(torch.ones_like)[1]
+    assert torch.equal(gradient, (copies * sample.expected(torch.ones_like)[1]).float().expand_as(gradient))
 
 
 def test_small_boxes_on_a_large_map(device, mode):

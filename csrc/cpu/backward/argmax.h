@@ -86,7 +86,7 @@ void scatter_by_argmax(const Pooling& pooling, const select::CpuBackwardPlan& pl
     const Block<double> sums = result.channel_stride == 1 ? channels_last_block(data, size.x, channels)
                                                           : Block<double>{data, size.x, 1, pixels};
     bool reached = false;
-    sorted.for_each_reaching(tile.group, tile.band, [&](int place) {
+    tile.for_each_box(sorted, [&](int place) {
       if (!std::exchange(reached, true)) {
         std::fill_n(data, pixels * channels, 0.0);
       }

@@ -162,13 +162,12 @@ void prefetch_bin(const Pooling& pooling, int row, const Slice& slice) {
 template <class T>
 void clear_counts(const Pooling& pooling, const SortedBoxes<T>& sorted, const Tile& tile, TileBuffer<T>& buffer) {
   int64_t lines = 0;
-  sorted.for_each_reaching(tile.group, tile.band,
-                           [&](int place) { lines += (sorted.reach(place) & tile.band).size(); });
+  tile.for_each_box(sorted, [&](int place) { lines += (sorted.reach(place) & tile.band).size(); });
   if (2 * lines > tile.band.size()) {
     return buffer.clear_counts(tile.size());
   }
   const bool of_rows = select::band_axis(pooling.maps[tile.group.map].size) == Dim::Y;
-  sorted.for_each_reaching(tile.group, tile.band, [&](int place) {
+  tile.for_each_box(sorted, [&](int place) {
     const Range reach = sorted.reach(place) & tile.band;
     PerAxis<Range> part = {{0, tile.size().y}, {0, tile.size().x}};
     (of_rows ? part.y : part.x) = {reach.begin - tile.band.begin, reach.end - tile.band.begin};
@@ -184,7 +183,7 @@ void compute_tile(const Pooling& pooling, const SortedBoxes<T>& sorted, const Ti
   const auto sum_into = [&](Block<T> sums) {
     PixelTotals<T> totals(lanes);
     const TileAccumulator<T> accumulator = {tile.pixels, sums, workspace.tile.counts(tile.size()), &totals};
-    sorted.for_each_reaching(tile.group, tile.band, [&](int place) {
+    tile.for_each_box(sorted, [&](int place) {
       if (pooling.planes() > 1 && tile.slice.has_bins()) {
         prefetch_bin<S>(pooling, sorted.row(std::min(place + kBoxesAhead, tile.group.places.end - 1)), tile.slice);
       }

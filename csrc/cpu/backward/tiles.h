@@ -1,6 +1,8 @@
-// How the backward pass is shared out. A task owns a tile of one image's gradient, for one slice of channels. No two
+// How the backward pass is shared out. A task owns a band of one image's gradient, for one slice of channels. No two
 // tasks share an element, and each takes its boxes in their sorted order, so any number of threads gives the same bits.
 #pragma once
+
+#include <vector>
 
 #include "cpu/common/patches.h"
 
@@ -10,7 +12,8 @@ struct Tile {
   Group group;
   Slice slice;
   PerAxis<Range> pixels;
-  Range band;  // its rows or its columns, by select::band_axis
+  Range band;                                // its rows or its columns, by select::band_axis
+  const std::vector<int>* places = nullptr;  // of its boxes, if they were listed
 
   PerAxis<int> size() const { return {pixels.y.size(), pixels.x.size()}; }
 
@@ -18,7 +21,59 @@ struct Tile {
   Block<S> gradient(const Pooling& pooling) const {
     return map_block<S>(pooling, group.map, group.image, slice).from(pixels.y.begin, pixels.x.begin);
   }
+
+  // Calls visit(place), in order, for the boxes that may add to the tile.
+  template <class T, class Visit>
+  void for_each_box(const SortedBoxes<T>& sorted, const Visit& visit) const {
+    if (places == nullptr) {
+      return sorted.for_each_reaching(group, band, visit);
+    }
+    for (const int place : *places) {
+      visit(place);
+    }
+  }
 };
+
+// The places of the boxes with samples on each tile of a band. None if they would take much memory beside its sums.
+template <class T>
+std::vector<std::vector<int>> list_boxes(const Pooling& pooling, const SortedBoxes<T>& sorted, const Tile& whole,
+                                         Dim axis, int lines) {
+  constexpr int kPixelsPerEntry = 4;
+  int64_t room = int64_t{whole.size().y} * whole.size().x / kPixelsPerEntry;
+  std::vector<std::vector<int>> lists(ceil_div(whole.band.size(), lines));
+  whole.for_each_box(sorted, [&](int place) {
+    const Box<T> box = sorted.box(place);
+    Range rest = after_gap(pooling, box, axis, sorted.reach(place) & whole.band);
+    while (!rest.empty() && --room >= 0) {
+      const int tile = (rest.begin - whole.band.begin) / lines;
+      lists[tile].push_back(place);
+      rest = after_gap(pooling, box, axis, {whole.band.begin + (tile + 1) * lines, rest.end});
+    }
+  });
+  if (room < 0) {
+    return {};
+  }
+  return lists;
+}
+
+// Calls body(tile) for the tiles of a band, or for the band as one tile.
+template <class T>
+void split_into_tiles(const Pooling& pooling, const SortedBoxes<T>& sorted, Tile tile, int lines,
+                      c10::function_ref<void(const Tile&)> body) {
+  const Dim axis = select::band_axis(pooling.maps[tile.group.map].size);
+  Range rest = tile.band;
+  if (rest.size() > lines) {
+    for (const std::vector<int>& places : list_boxes(pooling, sorted, tile, axis, lines)) {
+      tile.band = (axis == Dim::Y ? tile.pixels.y : tile.pixels.x) = rest & Range{rest.begin, rest.begin + lines};
+      tile.places = &places;
+      body(tile);
+      rest.begin = tile.band.end;
+    }
+  }
+  if (!rest.empty()) {
+    body(tile);
+  }
+}
 
 // Calls body(tile, state), where each thread has a State of its own.
 template <class State, class T, class Body>
@@ -27,17 +82,17 @@ void for_each_tile(const Pooling& pooling, const select::CpuBackwardPlan& plan, 
   struct MapTasks {
     int64_t first;
     int64_t slices;
-    int lines;  // of a tile
-    int tiles;  // of an image
+    select::CpuTileLines lines;
+    int bands;  // of an image
   };
   MapTasks of_maps[kMaxMaps];
   int64_t tasks = 0;
   for (int map = 0; map < pooling.map_count; ++map) {
     const PerAxis<int> size = pooling.maps[map].size;
-    const int lines = select::tile_lines(plan.maps[map], sorted.mean_reach(map));
+    const select::CpuTileLines lines = select::tile_lines(plan.maps[map], sorted.mean_reach(map));
     of_maps[map] = {tasks, select::slice_count(pooling, plan.maps[map].slice_width), lines,
-                    ceil_div(along(select::band_axis(size), size), lines)};
-    tasks += of_maps[map].slices * of_maps[map].tiles * pooling.images;
+                    ceil_div(along(select::band_axis(size), size), lines.task)};
+    tasks += of_maps[map].slices * of_maps[map].bands * pooling.images;
   }
   // Threads work far apart, or they would queue for the same fresh page.
   const int64_t threads = available_threads();
@@ -52,15 +107,15 @@ void for_each_tile(const Pooling& pooling, const select::CpuBackwardPlan& plan, 
       --map;
     }
     const MapTasks& own = of_maps[map];
-    const int64_t layer = (task - own.first) / own.tiles;
-    const int first = static_cast<int>((task - own.first) % own.tiles) * own.lines;
+    const int64_t layer = (task - own.first) / own.bands;
+    const int first = static_cast<int>((task - own.first) % own.bands) * own.lines.task;
     const PerAxis<int> size = pooling.maps[map].size;
     PerAxis<Range> pixels = {{0, size.y}, {0, size.x}};
     Range& band = select::band_axis(size) == Dim::Y ? pixels.y : pixels.x;
-    band = band & Range{first, first + own.lines};
-    body(Tile{sorted.group(map, static_cast<int>(layer / own.slices)),
-              slice_at(pooling, plan.maps[map].slice_width, layer % own.slices), pixels, band},
-         state);
+    band = band & Range{first, first + own.lines.task};
+    const Tile whole = {sorted.group(map, static_cast<int>(layer / own.slices)),
+                        slice_at(pooling, plan.maps[map].slice_width, layer % own.slices), pixels, band};
+    split_into_tiles(pooling, sorted, whole, own.lines.tile, [&](const Tile& tile) { body(tile, state); });
   });
 }
 

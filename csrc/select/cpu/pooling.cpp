@@ -124,8 +124,12 @@ CpuMapTiling tile_map(const Pooling& pooling, const Map& map, c10::ScalarType dt
       std::min(std::max(std::min(cache_bytes * 3 / 4, kMaxTileBytes) / line_bytes, kMinTileLines), max_lines);
   const int64_t in_shared_cache =
       pooling.is(BinKind::Upright) ? std::min(kSharedCacheTileBytes / line_bytes, max_lines) : max_lines;
-  return {slice_width, static_cast<int>(in_cache), static_cast<int>(in_shared_cache), static_cast<int>(max_lines),
-          pixel_bytes <= kNarrowPixelBytes ? 1 : kMaxTilesPerBox};
+  return {slice_width,
+          static_cast<int>(in_cache),
+          static_cast<int>(in_shared_cache),
+          static_cast<int>(max_lines),
+          pixel_bytes <= kNarrowPixelBytes ? 1 : kMaxTilesPerBox,
+          pooling.is(BinKind::Upright) && along(axis, pooling.sampling.ratio) > 0};
 }
 
 }  // namespace
@@ -185,10 +189,14 @@ CpuBackwardPlan cpu_backward(const Pooling& pooling, c10::ScalarType dtype, cons
   return plan;
 }
 
-int tile_lines(const CpuMapTiling& tiling, int64_t mean_reach) {
-  const int64_t cached = std::max<int64_t>(tiling.lines_in_shared_cache, mean_reach / kMaxTilesPerUprightBox);
-  return static_cast<int>(std::clamp<int64_t>(std::min(mean_reach / tiling.tiles_per_box, cached),
-                                              tiling.lines_in_cache, tiling.max_lines));
+CpuTileLines tile_lines(const CpuMapTiling& tiling, int64_t mean_reach) {
+  const int64_t cached =
+      std::max<int64_t>(tiling.lines_in_shared_cache, tiling.lists_boxes ? 0 : mean_reach / kMaxTilesPerUprightBox);
+  const int64_t tile =
+      std::clamp<int64_t>(std::min(mean_reach / tiling.tiles_per_box, cached), tiling.lines_in_cache, tiling.max_lines);
+  const int64_t task =
+      tiling.lists_boxes ? std::clamp<int64_t>(mean_reach / kMaxTilesPerBox, tile, tiling.max_lines) : tile;
+  return {static_cast<int>(tile), static_cast<int>(task / tile * tile)};
 }
 
 }  // namespace roi_ops::select

@@ -78,17 +78,24 @@ enum class CpuWrites : int8_t {
   Count
 };
 
-// A task of the backward pass takes a slice of channels and a tile, which is a band along band_axis().
+// A task of the backward pass takes a slice of channels and a band along band_axis().
 struct CpuMapTiling {
   int slice_width;
   int lines_in_cache;         // rows or columns of a tile
   int lines_in_shared_cache;  // max_lines, for boxes that cost too much to cut so finely
   int max_lines;
   int tiles_per_box;  // that a box of the mean size should meet at most
+  bool lists_boxes;   // by tile, since a fixed number of samples leaves most tiles of a large box empty
 };
 
-// The rows or columns of a tile, given those that a box reaches on average.
-int tile_lines(const CpuMapTiling& tiling, int64_t mean_reach);
+// Rows or columns. A task takes one tile, or several under very large boxes.
+struct CpuTileLines {
+  int tile;
+  int task;
+};
+
+// `mean_reach` is the rows or columns that a box reaches on average.
+CpuTileLines tile_lines(const CpuMapTiling& tiling, int64_t mean_reach);
 
 struct CpuBackwardPlan {
   CpuWrites writes;
