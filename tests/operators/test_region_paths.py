@@ -157,9 +157,10 @@ CRAMPED = {
     "many_images_of_16_bins": {"images": 3000, "count": 3000, "size": (3, 3), "output_size": (4, 4)},
     "many_tiny_images": {"images": 5000, "count": 5000, "size": (2, 2), "output_size": (1, 1)},
 }
+with_moved_bins = for_samples({"deform_roi_pool": samples.deform_roi_pool, "bezier": samples.bezier_align})
 
 
-@for_samples({"deform_roi_pool": samples.deform_roi_pool, "bezier": samples.bezier_align})
+@with_moved_bins
 @pytest.mark.parametrize("shape", CRAMPED)
 def test_one_channel_with_little_room_for_scratch(device, sample, shape):
     """It has no table of its curves' offsets, or lists without a schedule. Many channels leave room for those."""
@@ -169,7 +170,12 @@ def test_one_channel_with_little_room_for_scratch(device, sample, shape):
     )
     assert gradient.any()
     assert_results_close(one.results()[:2], [output[:, :1], gradient[:, :1]])
-    assert_scratch_under_inputs_plus_output(one, device, shape)
+
+
+@with_moved_bins
+@pytest.mark.parametrize("shape", CRAMPED)
+def test_scratch_memory_of_one_channel(device, sample, shape):
+    assert_scratch_under_inputs_plus_output(sample(channels=1, **CRAMPED[shape]).to(device), device, shape)
 
 
 @every_sample
