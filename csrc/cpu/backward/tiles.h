@@ -22,6 +22,13 @@ struct Tile {
     return map_block<S>(pooling, group.map, group.image, slice).from(pixels.y.begin, pixels.x.begin);
   }
 
+  // The same tile on other rows or columns.
+  Tile on_band(Dim axis, Range lines) const {
+    Tile tile = *this;
+    tile.band = (axis == Dim::Y ? tile.pixels.y : tile.pixels.x) = lines;
+    return tile;
+  }
+
   // Calls visit(place), in order, for the boxes that may add to the tile.
   template <class T, class Visit>
   void for_each_box(const SortedBoxes<T>& sorted, const Visit& visit) const {
@@ -34,13 +41,14 @@ struct Tile {
   }
 };
 
+using TileLists = std::vector<std::vector<int>>;
+
 // The places of the boxes with samples on each tile of a band. None if they would take much memory beside its sums.
 template <class T>
-std::vector<std::vector<int>> list_boxes(const Pooling& pooling, const SortedBoxes<T>& sorted, const Tile& whole,
-                                         Dim axis, int lines) {
+TileLists list_boxes(const Pooling& pooling, const SortedBoxes<T>& sorted, const Tile& whole, Dim axis, int lines) {
   constexpr int kPixelsPerEntry = 4;
   int64_t room = int64_t{whole.size().y} * whole.size().x / kPixelsPerEntry;
-  std::vector<std::vector<int>> lists(ceil_div(whole.band.size(), lines));
+  TileLists lists(ceil_div(whole.band.size(), lines));
   whole.for_each_box(sorted, [&](int place) {
     const Box<T> box = sorted.box(place);
     Range rest = after_gap(pooling, box, axis, sorted.reach(place) & whole.band);
@@ -58,20 +66,18 @@ std::vector<std::vector<int>> list_boxes(const Pooling& pooling, const SortedBox
 
 // Calls body(tile) for the tiles of a band, or for the band as one tile.
 template <class T>
-void split_into_tiles(const Pooling& pooling, const SortedBoxes<T>& sorted, Tile tile, int lines,
+void split_into_tiles(const Pooling& pooling, const SortedBoxes<T>& sorted, const Tile& whole, Dim axis, int lines,
                       c10::function_ref<void(const Tile&)> body) {
-  const Dim axis = select::band_axis(pooling.maps[tile.group.map].size);
-  Range rest = tile.band;
-  if (rest.size() > lines) {
-    for (const std::vector<int>& places : list_boxes(pooling, sorted, tile, axis, lines)) {
-      tile.band = (axis == Dim::Y ? tile.pixels.y : tile.pixels.x) = rest & Range{rest.begin, rest.begin + lines};
-      tile.places = &places;
-      body(tile);
-      rest.begin = tile.band.end;
-    }
+  const auto lists = whole.band.size() > lines ? list_boxes(pooling, sorted, whole, axis, lines) : TileLists{};
+  if (lists.empty()) {
+    return body(whole);
   }
-  if (!rest.empty()) {
+  int first = whole.band.begin;
+  for (const std::vector<int>& places : lists) {
+    Tile tile = whole.on_band(axis, whole.band & Range{first, first + lines});
+    tile.places = &places;
     body(tile);
+    first += lines;
   }
 }
 
@@ -110,12 +116,13 @@ void for_each_tile(const Pooling& pooling, const select::CpuBackwardPlan& plan, 
     const int64_t layer = (task - own.first) / own.bands;
     const int first = static_cast<int>((task - own.first) % own.bands) * own.lines.task;
     const PerAxis<int> size = pooling.maps[map].size;
-    PerAxis<Range> pixels = {{0, size.y}, {0, size.x}};
-    Range& band = select::band_axis(size) == Dim::Y ? pixels.y : pixels.x;
-    band = band & Range{first, first + own.lines.task};
-    const Tile whole = {sorted.group(map, static_cast<int>(layer / own.slices)),
-                        slice_at(pooling, plan.maps[map].slice_width, layer % own.slices), pixels, band};
-    split_into_tiles(pooling, sorted, whole, own.lines.tile, [&](const Tile& tile) { body(tile, state); });
+    const Dim axis = select::band_axis(size);
+    const Tile image = {sorted.group(map, static_cast<int>(layer / own.slices)),
+                        slice_at(pooling, plan.maps[map].slice_width, layer % own.slices),
+                        {{0, size.y}, {0, size.x}},
+                        {0, along(axis, size)}};
+    split_into_tiles(pooling, sorted, image.on_band(axis, image.band & Range{first, first + own.lines.task}), axis,
+                     own.lines.tile, [&](const Tile& tile) { body(tile, state); });
   });
 }
 

@@ -31,6 +31,11 @@ ROI_OPS_INLINE void add_run(const S* __restrict from, FromStep from_step, Sum* _
 
 constexpr uintptr_t kLineBytes = 64;
 
+ROI_OPS_INLINE void prefetch_at(const void* base, uintptr_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the tensor
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
+}
+
 // Each tap is a stream of its own, and a large window has more than the processor follows by itself.
 template <class S>
 ROI_OPS_INLINE void prefetch_ahead(const S* run, int64_t count) {
@@ -48,10 +53,8 @@ ROI_OPS_INLINE void prefetch_ahead(const S* run, int64_t count) {
 template <class S>
 ROI_OPS_INLINE void prefetch_next_windows(const Axis& x, const S* line, Span windows) {
   const uintptr_t step = x.window_stride * sizeof(S);
-  const uintptr_t next = reinterpret_cast<uintptr_t>(line) + x.windows * step;
   for (int64_t window = windows.begin; step > kLineBytes && window < windows.end; ++window) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the tensor
-    __builtin_prefetch(reinterpret_cast<const void*>(next + window * step));
+    prefetch_at(line, (x.windows + window) * step);
   }
 }
 

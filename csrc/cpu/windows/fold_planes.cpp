@@ -9,8 +9,7 @@ namespace {
 template <class S>
 ROI_OPS_INLINE void prefetch_past(const S* value) {
   constexpr uintptr_t kBytesAhead = 4096;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the tensor
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(value) + kBytesAhead));
+  prefetch_at(value, kBytesAhead);
 }
 
 // Calls add(windows, sums) for each plane. The sums of its pixels come after `spare` others.
