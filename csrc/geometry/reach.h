@@ -128,6 +128,18 @@ ROI_OPS_INLINE PerAxis<Range> bins_reaching(const Pooling& pooling, const Box<T>
           bins_at(cuboid.x, bins.x, positions_reaching<T>(pixels.x))};
 }
 
+// The samples of all bins of an axis, which are evenly spaced.
+template <class T>
+struct SampleGrid {
+  T step;
+  T first;
+
+  ROI_OPS_INLINE explicit SampleGrid(const Axis<T>& axis)
+      : step(axis.bin / axis.samples), first(axis.start + step / 2) {}
+
+  ROI_OPS_INLINE T steps_to(T position) const { return (position - first) / step; }
+};
+
 // Whether some rows or columns within a box's footprint lie in a gap: between samples that are far apart, or between
 // the slices of a 3-D box.
 template <class T>
@@ -136,14 +148,13 @@ ROI_OPS_INLINE bool lies_in_gap(const Pooling& pooling, const Box<T>& box, Dim d
     return bins_reaching(pooling, box, {}, {pixels, {0, 1}}).y.empty();
   }
   const Axis<T> axis = along(dim, box.axes);
-  const T step = axis.bin / axis.samples;
-  if (!pooling.is(BinKind::Upright) || pooling.sampling.convention == Convention::DeformPs || !(step > 2)) {
+  const SampleGrid<T> grid(axis);
+  if (!pooling.is(BinKind::Upright) || pooling.sampling.convention == Convention::DeformPs || !(grid.step > 2)) {
     return false;
   }
   const Interval<T> positions = positions_reaching<T>(pixels);
   const T margin = 2 * rounding_margin(axis);
-  const T first = axis.start + step / 2;
-  return std::ceil((positions.low - margin - first) / step) > (positions.high + margin - first) / step;
+  return std::ceil(grid.steps_to(positions.low - margin)) > grid.steps_to(positions.high + margin);
 }
 
 // Some rows or columns, less those at their start that lie between two samples of an upright box.
@@ -153,9 +164,8 @@ ROI_OPS_INLINE Range after_gap(const Pooling& pooling, const Box<T>& box, Dim di
     return pixels;
   }
   const Axis<T> axis = along(dim, box.axes);
-  const T step = axis.bin / axis.samples;
-  const T first = axis.start + step / 2;
-  const T next = first + std::ceil((static_cast<T>(pixels.begin) - first) / step) * step;
+  const SampleGrid<T> grid(axis);
+  const T next = grid.first + std::ceil(grid.steps_to(static_cast<T>(pixels.begin))) * grid.step;
   return pixels &
          Range{static_cast<int>(clamped(next - 2 * rounding_margin(axis) - 1, T(0), T(kMaxMapSide))), pixels.end};
 }
