@@ -102,6 +102,18 @@ def test_boxes_that_cover_dozens_of_tiles(device, mode, size, copies):
     assert torch.equal(gradient, (copies * sample.expected(torch.ones_like)[1]).float().expand_as(gradient))
 
 
+@pytest.mark.parametrize("channels", [1, 3, 13])
+@pytest.mark.parametrize("options", [{}, {"aligned": False}, {"convention": "megengine"}], ids=str)
+def test_samples_that_lie_far_apart(device, mode, options, channels):
+    """They fall on pixels, between them, within a pixel of each edge and off the map. Some boxes are mirrored."""
+    options = options | {"output_size": (2, 4), "sampling_ratio": (2, 1), "spatial_scale": 1.0, "mode": mode}
+    sample = samples.roi_align(images=1, channels=channels, size=(150, 170), **options)
+    shifts = torch.tensor([-70, -20.75, -20.5, -20, -19.5, 0, 0.25, 9.5, 10, 10.5, 29.5, 30, 30.5, 70])[:, None]
+    boxes = torch.tensor([0.0, 0, 0, 160, 160]) + shifts * torch.tensor([0, 1, 1, 1, 1])
+    boxes = torch.cat([boxes, boxes[::3, [0, 3, 4, 1, 2]]])
+    assert_every_variant_matches_reference(sample.replace(boxes=boxes).with_fixed_boxes(), device)
+
+
 def test_small_boxes_on_a_large_map(device, mode):
     sample = samples.roi_align(channels=8, size=(130, 150), mode=mode)
     boxes = samples.roi_align().boxes

@@ -1,7 +1,10 @@
 // The gradient of the feature maps on the CPU. A task adds up the boxes that reach its tile, in the compute type and
 // with channels together, and writes the tile out once.
+#include <optional>
+
 #include "cpu/backward/argmax.h"
 #include "cpu/backward/bins.h"
+#include "cpu/backward/prefetch.h"
 #include "cpu/backward/tile_buffer.h"
 #include "cpu/backward/tiles.h"
 #include "cpu/common/contiguous_copy.h"
@@ -83,17 +86,14 @@ bool goes_by_rows(const Pooling& pooling, const Box<T>& box, int row_bins) {
          table_bytes<T>(pooling, taps, {1, row_bins}) <= select::kMaxTableBytes;
 }
 
-// Bins that are read where they lie would miss the cache one after another. This gains about 15%.
+// This choice too must not depend on the tile.
 template <class T>
-void prefetch_patch(Block<T> gradient, int rows, int columns, int lanes) {
-  constexpr int kLine = 64 / sizeof(T);
-  for (int i = 0; i < rows && lanes >= kLine; ++i) {
-    for (int j = 0; j < columns; ++j) {
-      for (int lane = 0; lane < lanes; lane += kLine) {
-        __builtin_prefetch(gradient.at(i, j) + lane, /*rw=*/0, /*locality=*/2);
-      }
-    }
-  }
+bool goes_by_samples(const Pooling& pooling, const Box<T>& box) {
+  const auto is_sparse = [](const Axis<T>& axis) {
+    return std::fabs(axis.bin) > select::kSparseSampleStep * axis.samples;
+  };
+  return pooling.is(BinKind::Upright) && pooling.averages() && pooling.class_channels() <= select::kMaxSparseChannels &&
+         is_sparse(box.axes.y) && is_sparse(box.axes.x);
 }
 
 template <class S, class T>
@@ -112,8 +112,12 @@ void scatter_box(const Pooling& pooling, const SortedBoxes<T>& sorted, int place
   }
   const int channels = slice.channels.size();
   const int lanes = select::tile_lanes(pooling, channels, kLanes<T>);
-  PatchTaps<T> patches(pooling, sorted, place, box, slice.section, bins, lanes, workspace.taps);
-  const int64_t count = int64_t{patches.size().y} * patches.size().x * lanes;
+  std::optional<PatchTaps<T>> tables;
+  if (!goes_by_samples(pooling, box)) {
+    tables.emplace(pooling, sorted, place, box, slice.section, bins, lanes, workspace.taps);
+  }
+  const PerAxis<int> size = tables ? tables->size() : patch_size(bins, lanes);
+  const int64_t count = int64_t{size.y} * size.x * lanes;
   T* values = workspace.gradient.template reserve<T>(count);
   auto* numbers = workspace.argmax.template reserve<LaneInt<T>>(count);
   if (lanes > channels) {
@@ -121,8 +125,8 @@ void scatter_box(const Pooling& pooling, const SortedBoxes<T>& sorted, int place
   }
   const bool in_place = holds_vectors<T, S>(pooling.pooled, slice, lanes);
   const bool argmax_in_place = !pooling.averages() && holds_vectors<LaneInt<T>, int32_t>(pooling.argmax, slice, lanes);
-  const bool by_rows = goes_by_rows(pooling, box, slice.section.bins.x.size());
-  for_each_patch(bins, patches.size(), [&](PerAxis<Range> patch) {
+  const bool by_rows = tables && goes_by_rows(pooling, box, slice.section.bins.x.size());
+  for_each_patch(bins, size, [&](PerAxis<Range> patch) {
     const int rows = patch.y.size();
     const int columns = patch.x.size();
     const Block<T> gradient =
@@ -140,22 +144,13 @@ void scatter_box(const Pooling& pooling, const SortedBoxes<T>& sorted, int place
     if (!pooling.averages() && !argmax_in_place) {
       copy_block(bins_block<int32_t>(pooling.argmax, box.row, slice, patch), argmax, rows, columns, channels);
     }
-    const BoxTaps<T>& taps = patches.of(patch);
+    if (!tables) {
+      return scatter_samples(pooling, box, patch, gradient, lanes, tile);
+    }
+    const BoxTaps<T>& taps = tables->of(patch);
     by_rows ? scatter_rows(taps, patch, gradient, lanes, tile, workspace.columns)
             : scatter_patch(pooling, box, slice.section.offset_class, taps, patch, gradient, argmax, lanes, tile);
   });
-}
-
-constexpr int kBoxesAhead = 2;
-
-// A position-sensitive plane takes about one bin from each box, which would be a cache miss that nothing hides.
-template <class S>
-void prefetch_bin(const Pooling& pooling, int row, const Slice& slice) {
-  const Block<S> bin = bins_block<S>(pooling.pooled, row, slice, slice.section.bins);
-  const int step = bin.channel_stride == 1 ? kSquare : 1;
-  for (int channel = slice.channels.size() - 1; channel > -step; channel -= step) {
-    __builtin_prefetch(bin.line(0).at(0, std::max(channel, 0)));
-  }
 }
 
 // Counts take half as long to clear as one channel, so a few small boxes clear only their own lines.
@@ -183,10 +178,9 @@ void compute_tile(const Pooling& pooling, const SortedBoxes<T>& sorted, const Ti
   const auto sum_into = [&](Block<T> sums) {
     PixelTotals<T> totals(lanes);
     const TileAccumulator<T> accumulator = {tile.pixels, sums, workspace.tile.counts(tile.size()), &totals};
+    size_t index = 0;
     tile.for_each_box(sorted, [&](int place) {
-      if (pooling.planes() > 1 && tile.slice.has_bins()) {
-        prefetch_bin<S>(pooling, sorted.row(std::min(place + kBoxesAhead, tile.group.places.end - 1)), tile.slice);
-      }
+      prefetch_later_box<S>(pooling, sorted, tile, place, index++);
       scatter_box<S>(pooling, sorted, place, tile.slice, accumulator, workspace);
     });
     totals.finish();

@@ -75,6 +75,39 @@ ROI_OPS_INLINE void scatter_row(const T* gradient, int64_t stride, const Taps<T>
   tile.count_row(y, columns);
 }
 
+// The same for a patch of an upright box's bins, with no table of taps. Only the rows of samples that reach the tile
+// are placed, so the work for a box does not depend on how many tiles it meets.
+template <class T>
+C10_NOINLINE void scatter_samples(const Pooling& pooling, const Box<T>& box, PerAxis<Range> patch, Block<T> gradients,
+                                  int lanes, const TileAccumulator<T> tile) {
+  const Sampling sampling = pooling.sampling;
+  const PerAxis<int> size = pooling.maps[box.map].size;
+  const PerAxis<Axis<T>> axes = box.axes;
+  const auto of_bin = [&](const Axis<T>& axis, int bin, int side) C10_ALWAYS_INLINE_ATTRIBUTE {
+    return SampledAxis<T>(sampling, side, axis_samples(sampling, axis, bin, T(0), map_limits<T>(sampling, side)));
+  };
+  for_each_tile_group<T>(lanes, [&](int first, auto vectors, auto zero) C10_ALWAYS_INLINE_ATTRIBUTE {
+    using V = decltype(zero);
+    for (int i = patch.y.begin; i < patch.y.end; ++i) {
+      SampledAxis<T> y = of_bin(axes.y, i, size.y);
+      y.samples.on_map = samples_within(y.samples, y.samples.on_map, positions_reaching<T>(tile.pixels.y));
+      y.for_each([&](const Tap<T>* rows) C10_ALWAYS_INLINE_ATTRIBUTE {
+        for (int j = patch.x.begin; j < patch.x.end; ++j) {
+          const SampledAxis<T> x = of_bin(axes.x, j, size.x);
+          const T* gradient = gradients.at(i - patch.y.begin, j - patch.x.begin);
+          V values[vectors];
+          for (int k = 0; k < vectors; ++k) {
+            values[k] = V::loadu(gradient + first + k * kLanes<T>) * V(y.scale() * x.scale());
+          }
+          x.for_each([&](const Tap<T>* columns) C10_ALWAYS_INLINE_ATTRIBUTE {
+            scatter<vectors, T>(values, {rows, 2}, {columns, 2}, tile, first);
+          });
+        }
+      });
+    }
+  });
+}
+
 template <class T>
 ROI_OPS_INLINE void scatter_argmax(const T* gradient, const LaneInt<T>* argmax, const Taps<T>& y, const Taps<T>& x,
                                    int lanes, const TileAccumulator<T>& tile) {

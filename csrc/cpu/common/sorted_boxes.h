@@ -43,6 +43,10 @@ class SortedBoxes {
   Range reach(int place) const { return entries_[place].reach(); }  // along the band axis
   Box<T> box(int place) const { return boxes_.empty() ? decoded(place) : boxes_[place]; }
 
+  ROI_OPS_INLINE void prefetch(int place) const {
+    boxes_.empty() ? __builtin_prefetch(&entries_[place]) : __builtin_prefetch(&boxes_[place]);
+  }
+
   Group group(int map, int image) const {
     const uint64_t number = group_number(map, image);
     const int begin = first_from(key(number, 0, 0), {0, pooling_.boxes.count});

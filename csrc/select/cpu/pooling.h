@@ -16,6 +16,10 @@ constexpr int kCellsPerBin = 2;  // with fewer cells than this for each bin, a w
 constexpr int kMaxBinsCountedTogether = 64;
 constexpr int kMaxPixelsPerCountedTap = 8;
 
+// Samples over this many pixels apart have no taps to merge, and a tile holds too few of them to repay a table.
+constexpr int kSparseSampleStep = 32;
+constexpr int kMaxSparseChannels = 16;  // more of them do repay it
+
 constexpr int kGatheredChannels = 4;  // that CpuReads::Gathered loads into one vector
 
 constexpr int kWidestSlice = 256;  // of a channels_last gradient, which needs no transposing
