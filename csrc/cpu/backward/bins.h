@@ -10,10 +10,10 @@
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
 // Adds `values` times the outer product of two lists of taps to the pixels that the tile holds.
-template <int Vectors, class T, class V>
+template <int Vectors, class T, bool Counts = true, class V>
 ROI_OPS_INLINE void scatter(const V* values, c10::ArrayRef<Tap<T>> y, c10::ArrayRef<Tap<T>> x,
                             const TileAccumulator<T>& tile, int lane) {
-  tile.add(lane, y, x, [&](T* pixel, Tap<T> row, Tap<T> column) C10_ALWAYS_INLINE_ATTRIBUTE {
+  tile.template add<Counts>(lane, y, x, [&](T* pixel, Tap<T> row, Tap<T> column) C10_ALWAYS_INLINE_ATTRIBUTE {
     const V weight(row.weight * column.weight);
     for (int k = 0; k < Vectors; ++k) {
       T* sums = pixel + k * kLanes<T>;
@@ -31,7 +31,9 @@ ROI_OPS_INLINE void scatter_scaled(const T* gradient, T scale, c10::ArrayRef<Tap
     for (int k = 0; k < vectors; ++k) {
       values[k] = V::loadu(gradient + first + k * kLanes<T>) * V(scale);
     }
-    scatter<vectors, T>(values, y, x, tile, first);
+    const bool more_follow = vectors == kMostVectors && first + kMostVectors * kLanes<T> < lanes;
+    more_follow ? scatter<vectors, T, false>(values, y, x, tile, first)
+                : scatter<vectors, T>(values, y, x, tile, first);
   });
 }
 

@@ -42,6 +42,8 @@ struct ShortVec {
   }
 };
 
+constexpr int kMostVectors = 8;  // in a group, which stays in registers
+
 // Calls body(first lane, integral_constant<vectors>, a zero of their type) to cover the lanes of select::tile_lanes.
 template <class T, class Body>
 ROI_OPS_INLINE void for_each_tile_group(int lanes, const Body& body) {
@@ -49,7 +51,7 @@ ROI_OPS_INLINE void for_each_tile_group(int lanes, const Body& body) {
   if (lanes == 3 * kLanes<T>) {  // such as 21 classes, which would otherwise go over their taps twice
     body(0, std::integral_constant<int, 3>{}, Vec<T>(0));
   } else if (lanes >= kLanes<T>) {
-    for_each_vector_group<T, 8>(
+    for_each_vector_group<T, kMostVectors>(
         lanes, [&](int first, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE { body(first, vectors, Vec<T>(0)); });
   } else if (lanes == 1) {
     body(0, kOne, ShortVec<T, 1>(0));

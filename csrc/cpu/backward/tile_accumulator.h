@@ -108,8 +108,8 @@ struct TileAccumulator {
   PixelTotals<T>* totals;
 
   // Calls add(sums of the pixel from `lane` on, row tap, column tap) for the pixels of an outer product of taps that
-  // lie in the tile.
-  template <class Add>
+  // lie in the tile. If a contribution comes in several calls, for other lanes, only the last needs to count it.
+  template <bool Counts = true, class Add>
   ROI_OPS_INLINE void add(int lane, c10::ArrayRef<Tap<T>> rows, c10::ArrayRef<Tap<T>> columns, const Add& add) const {
     const auto width = static_cast<unsigned>(pixels.x.size());
     const int left = pixels.x.begin;
@@ -125,7 +125,7 @@ struct TileAccumulator {
       for (const Tap<T> column : columns) {
         const auto x = static_cast<unsigned>(column.pixel - left);
         if (!ROI_OPS_RARELY(x >= width)) {
-          seen |= ++row_counts[x];
+          seen |= Counts ? ++row_counts[x] : 0;
           add(opaque_pointer(row_sums + x * stride), row, column);
         }
       }
