@@ -1,6 +1,7 @@
 """Turns the forms that arguments may take in Python into the one that the operators take.
 
-Only Python types are checked here. Shapes, dtypes and values are checked by the operators themselves.
+Only Python types are checked here. Shapes, dtypes and values are checked by the operators themselves. The usual
+type of an argument returns at once, since a small call takes only a few times as long as these checks.
 """
 
 import numbers
@@ -68,6 +69,8 @@ def tensors(values: Sequence[Tensor], name: str) -> list[Tensor]:
 
 
 def flag(value: bool, name: str) -> bool:
+    if type(value) is bool:
+        return value
     value = plain(value)
     if not isinstance(value, int):
         raise _wrong_type(name, "a bool", value)
@@ -79,7 +82,9 @@ def memory_format(value: torch.memory_format) -> torch.memory_format:
 
 
 def integer(value: int, name: str) -> int:
-    if type(value) is not int and _tracing.is_size(value):
+    if type(value) is int and -(2**63) < value < 2**63:
+        return value
+    if _tracing.is_size(value):
         return _tracing.Size.of(value)
     value = plain(value)
     if not isinstance(value, _INTEGERS):
@@ -97,6 +102,8 @@ def positive(value: int, name: str) -> int:
 
 
 def number(value: float, name: str) -> float:
+    if type(value) is float:
+        return value
     value = plain(value)
     if not isinstance(value, _NUMBERS):
         raise _wrong_type(name, "a number", value)
@@ -112,6 +119,8 @@ def number_list(values: Sequence[float], name: str) -> list[float]:
 
 def scale(value: Scale, name: str = "spatial_scale") -> list[float]:
     """One scale for both axes, or those of y and x."""
+    if type(value) is float:
+        return [value]
     value = plain(value)
     if not isinstance(value, (list, tuple)):
         return [number(value, name)]  # type: ignore[arg-type]
@@ -151,6 +160,8 @@ def entries(value: Any) -> Any:
 
 
 def per_axis(value: PerAxis, name: str, axes: int = 2) -> list[int]:
+    if type(value) is int:
+        return [integer(value, name)] * axes
     value = entries(value)
     if not isinstance(value, (list, tuple)):
         return [integer(value, name)] * axes  # type: ignore[arg-type]
