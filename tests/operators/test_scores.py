@@ -57,6 +57,13 @@ def test_pool_shapes(device, shape):
     assert_every_variant_matches_reference(pooling(*POOLINGS[shape]), device)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+def test_every_count_of_classes_that_lie_together(device, dtype):
+    for classes in range(1, 131):
+        scores = torch.arange(2 * 3 * classes, device=device).reshape(2, 3, classes).remainder(67).to(dtype)
+        assert torch.equal(roi_ops.roi_score_pool(scores.flatten(1), classes), scores.sum(1)), classes
+
+
 def test_one_tensor_twice_gets_both_gradients(device):
     scores = exact_values(2, 4, 3).to(device).requires_grad_()
     roi_ops.roi_score_pool([scores, scores], 2).sum().backward()

@@ -10,6 +10,7 @@ namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
 
 constexpr int kVectors = 4;
+constexpr int kClassVectors = 12;  // of the 16 registers that AVX2 has
 
 template <class S, class T = Compute<S>>
 T sum_row(const S* row, int64_t length) {
@@ -66,6 +67,29 @@ void add_rows(const ScoreInput& input, ScoreShare share, int count, double* tota
   }
 }
 
+// Sums up to Vectors vectors of classes in one pass, since a second one for a few more would wait on each addition. A
+// ragged last vector overlaps the classes before it.
+template <int Vectors, class S, class T>
+void sum_classes(const S* values, int64_t length, int64_t step, int count, T* result) {
+  if constexpr (Vectors > 1) {
+    if (count <= (Vectors - 1) * kLanes<T>) {
+      return sum_classes<Vectors - 1>(values, length, step, count, result);
+    }
+  }
+  const int last = std::min(count, Vectors * kLanes<T>) - kLanes<T>;
+  const auto lane = [last](int k) { return k == Vectors - 1 ? last : k * kLanes<T>; };
+  Vec<T> sums[Vectors];
+  std::fill_n(sums, Vectors, Vec<T>(0));
+  for (int64_t term = 0; term < length; ++term) {
+    for (int k = 0; k < Vectors; ++k) {
+      sums[k] = sums[k] + load_lanes(values + term * step + lane(k));
+    }
+  }
+  for (int k = 0; k < Vectors; ++k) {
+    store_lanes(result + lane(k), sums[k]);
+  }
+}
+
 template <class S, class T = Compute<S>>
 void add_classes(const ScoreInput& input, ScoreShare share, int count, double* totals) {
   const S* data = static_cast<const S*>(input.data) + share.offset;
@@ -80,18 +104,9 @@ void add_classes(const ScoreInput& input, ScoreShare share, int count, double* t
     for (int64_t first = 0; first < share.length; first += kBlock) {
       const S* values = data + row * share.row_stride + first * step;
       const int64_t length = std::min(kBlock, share.length - first);
-      for_each_vector_group<T, 8>(count, [&](int lane, auto vectors) C10_ALWAYS_INLINE_ATTRIBUTE {
-        Vec<T> sums[vectors];
-        std::fill_n(sums, vectors(), Vec<T>(0));
-        for (int64_t term = 0; term < length; ++term) {
-          for (int k = 0; k < vectors; ++k) {
-            sums[k] = sums[k] + load_lanes(values + term * step + lane + k * kLanes<T>);
-          }
-        }
-        for (int k = 0; k < vectors; ++k) {
-          store_lanes(block + lane + k * kLanes<T>, sums[k]);
-        }
-      });
+      for (int lane = 0; lane < count; lane += kClassVectors * kLanes<T>) {
+        sum_classes<kClassVectors>(values + lane, length, step, count - lane, block + lane);
+      }
       std::transform(totals, totals + count, block, totals, std::plus<>());
     }
   }
