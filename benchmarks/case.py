@@ -58,6 +58,7 @@ class Case:
     bytes_read: int  # of the inputs, by a forward pass that reads nothing twice
     comparable: bool = True  # the peers compute the same function
     same_gradients: bool = True  # of a comparable peer; otherwise only the results are compared
+    close: bool = False  # the peer is about as fast, so the two take turns, as calls of ours do
     compared_as: Callable[[Any], torch.Tensor] = torch.detach  # brings either side's result into one form, untimed
     floor: Callable[[Meter], Passes] | None = None  # in place of the time to move all the bytes
 

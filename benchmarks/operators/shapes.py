@@ -122,7 +122,8 @@ def scores(shape: tuple[int, ...], classes: int) -> Shape:
 
     def build(setting: Setting) -> Case:
         input = setting.leaf(torch.randn(shape, device=setting.device))
-        return _of_one_input(input, partial(roi_ops.roi_score_pool, num_classes=classes), {"eager PyTorch": plain})
+        ours = partial(roi_ops.roi_score_pool, num_classes=classes)
+        return replace(_of_one_input(input, ours, {"eager PyTorch": plain}), close=True)
 
     return Shape(build)
 
