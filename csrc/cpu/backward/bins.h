@@ -78,7 +78,7 @@ ROI_OPS_INLINE void scatter_row(const T* gradient, int64_t stride, const Taps<T>
 }
 
 // The same for a patch of an upright box's bins, with no table of taps. Only the rows of samples that reach the tile
-// are placed, so the work for a box does not depend on how many tiles it meets.
+// are placed, so a box costs about the same however many bands of rows it meets.
 template <class T>
 C10_NOINLINE void scatter_samples(const Pooling& pooling, const Box<T>& box, PerAxis<Range> patch, Block<T> gradients,
                                   int lanes, const TileAccumulator<T> tile) {
