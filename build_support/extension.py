@@ -193,7 +193,7 @@ def module() -> Extension:
     return Extension(
         MODULE,
         [MODULE_SOURCE],
-        include_dirs=cpp_extension.include_paths(),
+        include_dirs=[str(ROOT / "csrc"), *cpp_extension.include_paths()],
         libraries=["roi_ops"],
         extra_compile_args={"cxx": [*CXX_FLAGS, "-O0"]},  # which builds sooner, and it is called once
         extra_link_args=["-Wl,-rpath,$ORIGIN"],

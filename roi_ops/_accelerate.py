@@ -1,5 +1,6 @@
 """Switches the modules of an existing model to roi_ops."""
 
+import copy
 import logging
 import operator
 from typing import TypeVar, cast
@@ -9,7 +10,8 @@ from torch import nn
 
 import roi_ops
 from roi_ops import _arguments as check
-from roi_ops._module import OperatorModule
+from roi_ops import _patches
+from roi_ops._fallback import full_name
 from roi_ops.compat._extractor import Extractor
 from roi_ops.compat._swapped import is_customised
 
@@ -52,28 +54,25 @@ _REPLACEMENTS = {
 _ADDED_SETTINGS = {"Fold": {"reduce": "sum"}}
 
 
-def _full_name(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
-
-
 def _is_ours(module: nn.Module) -> bool:
     return type(module).__module__.partition(".")[0] == "roi_ops"
 
 
 def _final_class(module: nn.Module) -> type:
     """The class that a plain module has after `accelerate`."""
-    target = _REPLACEMENTS.get(_full_name(type(module)))
+    target = _REPLACEMENTS.get(full_name(type(module)))
     return type(module) if target is None else cast(type, operator.attrgetter(target)(roi_ops))
 
 
 def _obstacle(module: nn.Module) -> str | None:
     """Why swapping a module that derives from a known class could change what it does."""
-    target = _REPLACEMENTS.get(_full_name(type(module)))
+    target = _REPLACEMENTS.get(full_name(type(module)))
     if target is None:
         return "it is a subclass"
-    if "forward" in vars(module):
-        return "its forward has been replaced"
     replacement = _final_class(module)
+    inherits_forward = "forward" not in vars(replacement) and issubclass(replacement, type(module))
+    if "forward" in vars(module) or (not inherits_forward and _patches.has_other_forward(type(module))):
+        return "its forward has been replaced"
     for setting in getattr(replacement, "_settings", ()):
         has_default = hasattr(replacement, setting) or setting in _ADDED_SETTINGS.get(target, {})
         if not has_default and not hasattr(module, setting):
@@ -90,15 +89,25 @@ def _extractor_obstacle(module: nn.Module, replacement: type[Extractor]) -> str 
     kinds = [_final_class(layer) for layer in getattr(module, "roi_layers", ())]
     if not kinds or any(kind not in replacement._layer_kinds for kind in kinds):
         return "its roi_layers have no pyramid form"
-    for name in ("forward", "map_roi_levels", "roi_rescale"):
-        library = str(getattr(getattr(module, name, None), "__module__", None)).partition(".")[0]
-        if library not in ("mmdet", "mmrotate"):
-            return f"its {name} has been replaced"
-    return None
+    kind = type(module)
+    if patch := _patches.find(module, f"{kind.__name__}.forward", kind.__module__.partition(".")[0]):
+        return patch
+    # These libraries are mostly run from a checkout, which has no record of edits. So both versions get a trial.
+    original = copy.copy(module)
+    original._modules = {**module._modules, "roi_layers": nn.ModuleList(map(_plain_copy, module.roi_layers))}  # type: ignore[arg-type]
+    return None if cast(Extractor, _plain_copy(original))._pools_as(original) else "its source computes something else"
+
+
+def _plain_copy(module: nn.Module) -> nn.Module:
+    """A shallow copy of our class, with no fallback."""
+    twin = copy.copy(module)
+    twin.__class__ = _final_class(module)
+    vars(twin).pop("_original", None)
+    return twin
 
 
 def _can_swap(module: nn.Module) -> bool:
-    return _full_name(type(module)) in _REPLACEMENTS and _obstacle(module) is None
+    return full_name(type(module)) in _REPLACEMENTS and _obstacle(module) is None
 
 
 def accelerate(model: _Model) -> _Model:
@@ -110,7 +119,8 @@ def accelerate(model: _Model) -> _Model:
 
     Each module stays the same object and only changes its class, so parameters, state-dict keys, hooks and references
     to it are kept. Subclasses and modules with a replaced ``forward`` are left alone. The logger ``roi_ops`` reports
-    both at the level INFO. A call that roi_ops cannot serve goes to the original, with one warning there.
+    both at the level INFO. A call goes to the original, with one warning there, if roi_ops cannot serve it or if the
+    program has patched something that the original would call.
 
     Calls of functions are not changed. torchvision's Mask R-CNN makes one for its mask targets, and this covers it for
     the whole process::
@@ -128,17 +138,15 @@ def accelerate(model: _Model) -> _Model:
         raise TypeError("model is already compiled by torch.jit: accelerate it before scripting or tracing it")
     swapped = 0
     for path, module in model.named_modules():
-        if _is_ours(module) or not any(_full_name(base) in _REPLACEMENTS for base in type(module).__mro__):
+        if _is_ours(module) or not any(full_name(base) in _REPLACEMENTS for base in type(module).__mro__):
             continue
-        place, original = f"model.{path}" if path else "model", _full_name(type(module))
+        place, original = f"model.{path}" if path else "model", full_name(type(module))
         if obstacle := _obstacle(module):
             _log.info("left %s (%s) alone, because %s", place, original, obstacle)
             continue
         target = _REPLACEMENTS[original]
         module.__class__ = _final_class(module)
-        if isinstance(module, OperatorModule):  # torchvision's need no reminder of their base class
-            module._original = original
-        vars(module).update(_ADDED_SETTINGS.get(target, {}))
+        vars(module).update(_ADDED_SETTINGS.get(target, {}), _original=original)
         if vars(module).get("map_levels", ()) is None:  # torchvision then ignores its scales, and infers them
             vars(module)["scales"] = None
         swapped += 1

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from roi_ops import _tracing
+from roi_ops._library import MAX_COUNT
 
 if TYPE_CHECKING:
     Tensors = Sequence[Tensor]
@@ -183,10 +184,37 @@ def first_map(features: Tensors) -> Tensor:
     return features[0]
 
 
+def box_count(count: int, name: str) -> None:
+    """For boxes that are converted before the operator sees them, since that would first copy them all."""
+    if type(count) is int and not torch.compiler.is_compiling() and count > MAX_COUNT:
+        raise ValueError(f"{name} must have at most {MAX_COUNT} rows, but has {count}")
+
+
+def box_columns(boxes: Tensor, name: str, rotated: bool, has_angle_options: bool) -> None:
+    """A fifth column is often a score, so it is an angle only where the call says so. TorchScript can compile it."""
+    columns = boxes.shape[-1] if boxes.dim() > 1 else 0
+    if columns == 5 and not (rotated or has_angle_options):
+        raise ValueError(
+            f"{name} has 5 columns, which could be (x1, y1, x2, y2, score) or (centre x, centre y, width, height, "
+            f"angle). Pass {name}[..., :4] for the first, or rotated=True for the second"
+        )
+    if columns == 4 and rotated:
+        raise ValueError(f"{name} must have 5 columns, since rotated is True, but has shape {shape_text(boxes)}")
+
+
+def angle_options(
+    boxes: Tensor, name: str, rotated: bool, degrees: bool | None, clockwise: bool | None
+) -> tuple[bool, bool]:
+    """`degrees` and `clockwise` as NMS and IoU take them, after checking that they suit the boxes."""
+    has_options = degrees is not None or clockwise is not None
+    _tracing.untraced(box_columns, boxes, name, flag(rotated, "rotated"), has_options)
+    return degrees is not None and flag(degrees, "degrees"), clockwise is not None and flag(clockwise, "clockwise")
+
+
 def _check_box_list(boxes: Tensors, values: int, name: str) -> None:
     if not isinstance(boxes, (list, tuple)):
         raise _wrong_type(name, f"a (K, {values + 1}) tensor or a list of (L, {values}) tensors", boxes)
-    tensors(boxes, name)
+    box_count(sum([own.shape[0] for own in tensors(boxes, name) if own.dim() > 0]), name)
 
 
 def box_table(

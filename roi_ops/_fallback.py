@@ -1,4 +1,4 @@
-"""Hands a call that roi_ops cannot serve to the library that it stands in for.
+"""Hands a call that roi_ops cannot serve, or whose code a program has patched, to the library that it stands in for.
 
 The other libraries' region kernels check little, and crash on some of what we refuse. So a ValueError or IndexError of
 ours stands, and the values that only we refuse are listed in `region_obstacle`.
@@ -9,15 +9,18 @@ import logging
 import math
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from roi_ops import _library, _tracing
+from roi_ops import _library, _patches, _tracing
+from roi_ops._library import MAX_BINS, MAX_COUNT, MAX_MAP_SIDE, MAX_MAPS, MAX_SAMPLING_RATIO
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Result = TypeVar("_Result")
+_Guard = Callable[[Callable[..., Any]], Callable[..., Any]]
 _Errors = tuple[type[Exception], ...]
 
 _log = logging.getLogger("roi_ops")
@@ -36,8 +39,9 @@ _THEIR_REFUSALS: _Errors = (
     ArithmeticError,
 )
 
-# As in csrc. A compiled graph cannot catch the operators' refusals, so they are foreseen here.
-_MAX_BINS, _MAX_RATIO, _MAX_MAPS, _MAX_SIDE, _MAX_COUNT = 4096, 1024, 16, 2**24, 2**28
+
+class BadRowError(IndexError):
+    """A row of boxes must not reach the original."""
 
 
 def _run_while_compiling(function: _Function) -> _Function:
@@ -99,11 +103,11 @@ def is_exporting() -> bool:
     return torch.compiler.is_exporting()
 
 
-def export_obstacle() -> str | None:
-    """For NMS, IoU and pasting, of which torchvision has versions made for traces and for ONNX."""
-    if (_tracing.is_tracing() or torch.compiler.is_compiling()) and torch.onnx.is_in_onnx_export():
-        return "the model is being exported to ONNX"
-    return "torch.jit is tracing the model" if _tracing.is_tracing() else None
+def trace_obstacle() -> str | None:
+    """For NMS, IoU and pasting, of which torchvision has versions made for traces and the older ONNX exporter."""
+    if not _tracing.is_tracing():
+        return None
+    return "the model is being exported to ONNX" if torch.onnx.is_in_onnx_export() else "torch.jit is tracing the model"
 
 
 def _has_no_rows(boxes: Any) -> bool:
@@ -115,10 +119,10 @@ def _map_obstacle(input: object, boxes: object, reads_empty_maps: bool) -> str |
     # Asking for a traced size would constrain it.
     if type(input) is not Tensor or torch.compiler.is_compiling() or _tracing.is_tracing():
         return None
-    if 0 < input.numel() <= _MAX_SIDE or input.dim() != 4 or input.is_nested:
+    if 0 < input.numel() <= MAX_MAP_SIDE or input.dim() != 4 or input.is_nested:
         return None
     images, channels, height, width = input.shape
-    if max(images, channels) > _MAX_COUNT or max(height, width) > _MAX_SIDE:
+    if max(images, channels) > MAX_COUNT or max(height, width) > MAX_MAP_SIDE:
         return "the map is past our limits"
     if height * width == 0 and (not reads_empty_maps or _has_no_rows(boxes)):
         return "the map has no pixels"
@@ -142,24 +146,27 @@ def region_obstacle(
     divides_by_bins: bool = False,
     reads_empty_maps: bool = True,
 ) -> str | None:
-    """As `obstacle`, for a map or a list of them. The keywords say on what the original would crash."""
+    """As `obstacle`, for a map or a list of them. The keywords say on what the original would crash.
+
+    A compiled graph cannot catch the operators' refusals, so they are foreseen here.
+    """
     maps = maps if isinstance(maps, (list, tuple)) else (maps,)
     for input in maps:
         if cause := obstacle(input) or _map_obstacle(input, boxes, reads_empty_maps):
             return cause
-    if len(maps) > _MAX_MAPS:
-        return f"the pyramid has more than {_MAX_MAPS} maps"
+    if len(maps) > MAX_MAPS:
+        return f"the pyramid has more than {MAX_MAPS} maps"
     bins, scale, ratio = _number(output_size), _number(spatial_scale), _number(sampling_ratio)
     sides = bins if isinstance(bins, (list, tuple)) else (bins,)
     unusual = len(sides) > 2  # torchvision reads the first two
     for side in sides:
-        if isinstance(side, int) and not 0 < side <= _MAX_BINS:
+        if isinstance(side, int) and not 0 < side <= MAX_BINS:
             if side < 0 or (side == 0 and divides_by_bins):
                 return None
             unusual = True
     if unusual:
         return "output_size is past our limits"
-    if isinstance(ratio, (int, float)) and ratio > _MAX_RATIO:
+    if isinstance(ratio, (int, float)) and ratio > MAX_SAMPLING_RATIO:
         return "sampling_ratio is past our limits"
     if isinstance(scale, (int, float)) and -math.inf < scale <= 0:
         return "spatial_scale is not positive"
@@ -181,7 +188,7 @@ def serve(
     if cause is not None:
         try:
             result = original(*arguments)
-        except torch.OutOfMemoryError:
+        except (torch.OutOfMemoryError, BadRowError):
             raise
         except _THEIR_REFUSALS:
             return ours(*arguments)
@@ -192,7 +199,7 @@ def serve(
     except refusals as refusal:
         try:
             result = original(*arguments)
-        except torch.OutOfMemoryError:
+        except (torch.OutOfMemoryError, BadRowError):
             raise
         except _THEIR_REFUSALS:
             raise refusal  # noqa: B904 (neither error is the cause of the other)
@@ -200,19 +207,79 @@ def serve(
         return result
 
 
+def full_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _original_class(name: str) -> Any:
+    file, _, class_name = name.rpartition(".")
+    try:
+        library = sys.modules[file] if file in sys.modules else importlib.import_module(file)
+    except ImportError as error:  # a pickle also loads where the library is absent
+        raise NotImplementedError(f"{name} cannot be imported") from error
+    # A program may have put a subclass under the name, for the modules that it builds later.
+    found = getattr(library, class_name)
+    for kind in found.__mro__:
+        if full_name(kind) == name:
+            return kind
+    return found
+
+
+@_run_while_compiling
+def _patch_in(name: str) -> str | None:
+    file, _, class_name = name.rpartition(".")
+    if not isinstance(getattr(sys.modules.get(file), class_name, None), type):  # then nothing can have patched it
+        return None
+    kind = _original_class(name)
+    is_original = full_name(kind) == name and "forward" in vars(kind)
+    return _patches.find(kind, f"{class_name}.forward", file.partition(".")[0]) if is_original else None
+
+
+def patch_of(module: Any) -> str | None:
+    """Describes a patch to what a swapped module's original would run, if there is one."""
+    name = getattr(module, "_original", "")
+    return _patch_in(name) if name else None
+
+
+def unswapped(module: Any) -> Any:
+    """A module of the original's class that shares all attributes with a swapped one."""
+    twin = object.__new__(_original_class(module._original))
+    object.__setattr__(twin, "__dict__", vars(module))
+    return twin
+
+
+def call_patched(module: Any, patch: str, *arguments: Any, guard: _Guard = lambda original: original) -> Tensor:
+    """Runs the original's `forward`. Its errors stand, since ours would ignore the patch."""
+    report(module._original, patch)
+    kind = _original_class(module._original)
+    result: Tensor = guard(partial(kind.forward, module if isinstance(module, kind) else unswapped(module)))(*arguments)
+    return result
+
+
 def serve_swapped(
-    module: Any, ours: Callable[..., Tensor], cause: str | None, *arguments: Any, refusals: _Errors = SAFE_REFUSALS
+    module: Any,
+    ours: Callable[..., Tensor],
+    cause: str | None,
+    *arguments: Any,
+    refusals: _Errors = SAFE_REFUSALS,
+    guard: _Guard = lambda original: original,
 ) -> Tensor:
     """`serve` for a module whose `_original` names the class that it had before `accelerate`."""
-    name: str = module._original
+    if patch := patch_of(module):
+        return call_patched(module, patch, *arguments, guard=guard)
 
     def original(*arguments: Any) -> Tensor:
-        file, _, kind = name.rpartition(".")
-        try:
-            library = sys.modules[file] if file in sys.modules else importlib.import_module(file)
-        except ImportError as error:  # a pickle also loads where the library is absent
-            raise NotImplementedError(f"{name} cannot be imported") from error
-        result: Tensor = getattr(library, kind).forward(module, *arguments)
+        result: Tensor = _original_class(module._original).forward(module, *arguments)
         return result
 
-    return serve(name, ours, original, cause, *arguments, refusals=refusals)
+    return serve(module._original, ours, guard(original), cause, *arguments, refusals=refusals)
+
+
+class Swappable:
+    """A module that `accelerate` can make from another."""
+
+    _original = ""  # the class before `accelerate`, by name, so that a pickle does not need its library
+
+    def __prepare_scriptable__(self) -> Any:
+        """A scripted module has no fallback, so it has to choose now."""
+        return unswapped(self) if patch_of(self) else self

@@ -85,6 +85,13 @@ def _load() -> tuple[Any, dict[str, Any]]:
 
 _extension, _facts = _load()
 
+MAX_BINS: int = _extension.MAX_BINS
+MAX_COUNT: int = _extension.MAX_COUNT
+MAX_MAPS: int = _extension.MAX_MAPS
+MAX_MAP_SIDE: int = _extension.MAX_MAP_SIDE
+MAX_MASK_SIDE: int = _extension.MAX_MASK_SIDE
+MAX_SAMPLING_RATIO: int = _extension.MAX_SAMPLING_RATIO
+
 
 def build_info() -> dict[str, Any]:
     """What this build of roi_ops is made for, and which CPU code it runs.

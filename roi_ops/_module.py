@@ -23,7 +23,6 @@ class OperatorModule(nn.Module):
     """A module that keeps the arguments of a function as attributes of the same names."""
 
     _settings: ClassVar[tuple[str, ...]] = ()
-    _original = ""  # the class before `accelerate`, by name, so that a pickle does not need its library
 
     def _keywords(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._settings}
@@ -83,3 +82,29 @@ class SamplingModule(PoolingModule):
     def __init__(self, output_size: PerAxis, sampling_ratio: PerAxis, memory_format: torch.memory_format) -> None:
         super().__init__(output_size, memory_format)
         self.sampling_ratio = sampling_ratio
+
+
+class OverlapModule(ScriptableModule):
+    """A module that compares upright or rotated boxes."""
+
+    __constants__ = (*ScriptableModule.__constants__, "_rotation")
+    __jit_unused_properties__ = [*ScriptableModule.__jit_unused_properties__, "_rotation"]  # noqa: RUF012
+
+    rotated = False
+
+    def __init__(self, rotated: bool, degrees: bool | None, clockwise: bool | None) -> None:
+        super().__init__()
+        self.rotated = rotated
+        self.degrees = degrees
+        self.clockwise = clockwise
+
+    @property
+    def _rotation(self) -> tuple[bool, bool]:
+        """The last arguments of `check.box_columns`."""
+        return check.flag(self.rotated, "rotated"), self.degrees is not None or self.clockwise is not None
+
+    def _columns(self) -> int:
+        return 5 if check.plain(self.rotated) == 1 else 4
+
+    def _operator_keywords(self) -> dict[str, Any]:
+        return self._keywords() | {name: False for name in ("degrees", "clockwise") if getattr(self, name) is None}

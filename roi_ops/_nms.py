@@ -6,7 +6,7 @@ from torch import Tensor
 from roi_ops import _arguments as check
 from roi_ops import _trial
 from roi_ops._arguments import is_scripting
-from roi_ops._module import ScriptableModule
+from roi_ops._module import OverlapModule
 
 
 def nms(
@@ -17,8 +17,9 @@ def nms(
     groups: Tensor | None = None,
     score_threshold: float | None = None,
     max_kept: int | None = None,
-    degrees: bool = False,
-    clockwise: bool = False,
+    rotated: bool = False,
+    degrees: bool | None = None,
+    clockwise: bool | None = None,
 ) -> Tensor:
     """Goes through the boxes by falling score, and drops each that overlaps a kept one too much.
 
@@ -31,6 +32,7 @@ def nms(
         groups: (K,) integers of any value, such as classes. Boxes suppress only those of their own group.
         score_threshold: Only greater scores take part.
         max_kept: The most indices to return, over all groups together.
+        rotated: Says that a fifth column is an angle, and not a score. Giving ``degrees`` or ``clockwise`` does too.
         degrees: Angles are in degrees, as detectron2's, rather than in radians, as mmcv's.
         clockwise: A positive angle turns a box clockwise on screen, rather than counter-clockwise.
 
@@ -44,8 +46,7 @@ def nms(
         check.optional(check.tensor, groups, "groups"),
         check.optional(check.number, score_threshold, "score_threshold"),
         check.optional(check.integer, max_kept, "max_kept"),
-        check.flag(degrees, "degrees"),
-        check.flag(clockwise, "clockwise"),
+        *check.angle_options(boxes, "boxes", rotated, degrees, clockwise),
     )
     return indices
 
@@ -58,8 +59,9 @@ def padded_nms(
     *,
     groups: Tensor | None = None,
     score_threshold: float | None = None,
-    degrees: bool = False,
-    clockwise: bool = False,
+    rotated: bool = False,
+    degrees: bool | None = None,
+    clockwise: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
     """:func:`nms` for each image of a batch, with results of a fixed shape and no wait for the device.
 
@@ -81,17 +83,16 @@ def padded_nms(
         check.integer(max_kept, "max_kept"),
         check.optional(check.tensor, groups, "groups"),
         check.optional(check.number, score_threshold, "score_threshold"),
-        check.flag(degrees, "degrees"),
-        check.flag(clockwise, "clockwise"),
+        *check.angle_options(boxes, "boxes", rotated, degrees, clockwise),
     )
     return indices, counts
 
 
-class NMS(ScriptableModule):
+class NMS(OverlapModule):
     """:func:`nms` as a module, called with ``(boxes, scores)`` and optionally ``groups``."""
 
     _operator = "nms"
-    _settings = ("iou_threshold", "score_threshold", "max_kept", "degrees", "clockwise")
+    _settings = ("iou_threshold", "score_threshold", "max_kept", "rotated", "degrees", "clockwise")
 
     def __init__(
         self,
@@ -99,29 +100,35 @@ class NMS(ScriptableModule):
         *,
         score_threshold: float | None = None,
         max_kept: int | None = None,
-        degrees: bool = False,
-        clockwise: bool = False,
+        rotated: bool = False,
+        degrees: bool | None = None,
+        clockwise: bool | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(rotated, degrees, clockwise)
         self.iou_threshold = iou_threshold
         self.score_threshold = score_threshold
         self.max_kept = max_kept
-        self.degrees = degrees
-        self.clockwise = clockwise
-        _trial.check_settings(self, self.forward, (0, 4), (0,), optional=("score_threshold", "max_kept"))
+        _trial.check_settings(
+            self,
+            self.forward,
+            (0, self._columns()),
+            (0,),
+            optional=("score_threshold", "max_kept", "degrees", "clockwise"),
+        )
 
     def forward(self, boxes: Tensor, scores: Tensor, groups: Tensor | None = None) -> Tensor:
         if not is_scripting():
             return self._call(nms, boxes, scores, groups=groups)
+        check.box_columns(boxes, "boxes", *self._rotation)
         indices: Tensor = torch.ops.roi_ops.nms(boxes, scores, self._operands[0], groups, *self._operands[1:])
         return indices
 
 
-class PaddedNMS(ScriptableModule):
+class PaddedNMS(OverlapModule):
     """:func:`padded_nms` as a module, called with ``(boxes, scores)`` and optionally ``groups``."""
 
     _operator = "padded_nms"
-    _settings = ("iou_threshold", "max_kept", "score_threshold", "degrees", "clockwise")
+    _settings = ("iou_threshold", "max_kept", "score_threshold", "rotated", "degrees", "clockwise")
 
     def __init__(
         self,
@@ -129,19 +136,21 @@ class PaddedNMS(ScriptableModule):
         max_kept: int,
         *,
         score_threshold: float | None = None,
-        degrees: bool = False,
-        clockwise: bool = False,
+        rotated: bool = False,
+        degrees: bool | None = None,
+        clockwise: bool | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(rotated, degrees, clockwise)
         self.iou_threshold = iou_threshold
         self.max_kept = max_kept
         self.score_threshold = score_threshold
-        self.degrees = degrees
-        self.clockwise = clockwise
-        _trial.check_settings(self, self.forward, (0, 0, 4), (0, 0), optional=("score_threshold",))
+        _trial.check_settings(
+            self, self.forward, (0, 0, self._columns()), (0, 0), optional=("score_threshold", "degrees", "clockwise")
+        )
 
     def forward(self, boxes: Tensor, scores: Tensor, groups: Tensor | None = None) -> tuple[Tensor, Tensor]:
         if not is_scripting():
             return self._call(padded_nms, boxes, scores, groups=groups)
+        check.box_columns(boxes, "boxes", *self._rotation)
         indices, counts = torch.ops.roi_ops.padded_nms(boxes, scores, *self._operands[:2], groups, *self._operands[2:])
         return indices, counts

@@ -39,7 +39,7 @@ def roi_score_reshape(
         boxes: As for :func:`roi_align`; only the image index is used. Rows with image -1 are left out.
         num_images: B.
         max_boxes: Room for each image. By default the most that any has, for which a CUDA stream must wait.
-            A box with no room or a bad image index is an error on the CPU, and is left out on CUDA.
+            A box with no room or a bad image index is an error on the CPU, and makes the result NaN on CUDA.
         fill_value: For the empty places. With ``-math.inf``, a softmax over the boxes ignores them.
 
     Returns:

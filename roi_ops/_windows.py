@@ -202,7 +202,7 @@ class _WindowModule(OperatorModule):
         _trial.check_settings(self, call, (0, 0) + (1,) * (rank - 2), allow=_trial.WINDOWS_DO_NOT_FIT)
 
     def _call_or_fall_back(self, function: Callable[..., Tensor], input: Tensor) -> Tensor:
-        if not self._original or self._options():
+        if not getattr(self, "_original", "") or self._options():
             return self._call(function, input)
         cause = _fallback.obstacle(input)
         if isinstance(input, torch.fx.Proxy):
@@ -316,7 +316,7 @@ class Images2Neibs(_TakesWindows):
         return self._scripted_windows(input, _scripting.per_axis(self.kernel_size, 2), layout)
 
 
-class Unfold(_WindowModule, nn.Unfold):
+class Unfold(_WindowModule, _fallback.Swappable, nn.Unfold):
     """:func:`unfold` as a module, which is a ``torch.nn.Unfold``."""
 
     _settings = _TakesWindows._settings
@@ -375,7 +375,7 @@ class SlidingWindowTranspose(_AddsWindows):
         return self._scripted_transpose(windows, kernel, layout)
 
 
-class Fold(_AddsWindows, nn.Fold):
+class Fold(_AddsWindows, _fallback.Swappable, nn.Fold):
     """:func:`fold` as a module, which is a ``torch.nn.Fold``."""
 
     _settings = ("output_size", "kernel_size", "dilation", "padding", "stride", "reduce")

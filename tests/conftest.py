@@ -10,6 +10,7 @@ from harness.devices import CUDA  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--examples", type=int, metavar="N", help="cases for each test of tests/properties")
+    parser.addoption("--seed", type=int, default=0, metavar="N", help="which cases those are")
 
 
 def pytest_configure(config):

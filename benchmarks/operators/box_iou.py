@@ -12,7 +12,8 @@ from ..case import Case, Contender, Setting
 
 
 def _case(boxes: list[torch.Tensor], peers: list[Contender]) -> Case:
-    return Case(Contender("roi_ops", partial(roi_ops.box_iou, *boxes)), peers, sum(side.nbytes for side in boxes))
+    ours = partial(roi_ops.box_iou, *boxes, rotated=boxes[0].shape[1] == 5)
+    return Case(Contender("roi_ops", ours), peers, sum(side.nbytes for side in boxes))
 
 
 def upright(counts: tuple[int, int], setting: Setting) -> Case:

@@ -34,5 +34,5 @@ def rotated(load: tuple[int, int, float], setting: Setting) -> Case:
     _, scores, groups = workloads.candidates(count, classes)
     boxes = setting.coordinates(workloads.rotated(count))
     scores, groups = setting.coordinates(scores), groups.to(setting.device)
-    ours = Contender("roi_ops", partial(roi_ops.nms, boxes, scores, threshold, groups=groups))
+    ours = Contender("roi_ops", partial(roi_ops.nms, boxes, scores, threshold, groups=groups, rotated=True))
     return Case(ours, [], boxes.nbytes + scores.nbytes + groups.nbytes)

@@ -6,11 +6,24 @@
 #include <torch/library.h>
 
 #include "binding/legacy_vmap.h"
+#include "cpu/threads.h"
 
 namespace roi_ops {
 
 // The CUDA kernel of every operator in a CPU-only build.
 void refuse_cuda(const c10::OperatorHandle& op, torch::jit::Stack* stack);
+
+// A kernel inside a cpu::ForkScope.
+template <auto Function>
+struct ForkSafe;
+
+template <class Result, class... Arguments, Result (*Function)(Arguments...)>
+struct ForkSafe<Function> {
+  static Result call(Arguments... arguments) {
+    const cpu::ForkScope scope;
+    return Function(std::forward<Arguments>(arguments)...);
+  }
+};
 
 template <class Kernel>
 void define_operator(torch::Library& library, const std::string& schema, Kernel kernel, torch::CppFunction autograd) {
@@ -19,7 +32,7 @@ void define_operator(torch::Library& library, const std::string& schema, Kernel 
   library.def(c10::FunctionSchema(parsed), {at::Tag::pt2_compliant_tag});
   support_legacy_vmap(library, name);
   library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, std::move(autograd)));
-  library.impl(name, torch::dispatch(c10::DispatchKey::CPU, kernel));
+  library.impl(name, torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(ForkSafe<Kernel::func_ptr()>::call)));
   library.impl(name, torch::dispatch(c10::DispatchKey::Meta, kernel));
   // The kernel refuses these by name, which the dispatcher would not.
   for (const auto key : {c10::DispatchKey::QuantizedCPU, c10::DispatchKey::QuantizedCUDA, c10::DispatchKey::SparseCPU,
@@ -36,7 +49,8 @@ void define_operator(torch::Library& library, const std::string& schema, Kernel 
 // For an operator that is made of others, which autograd and vmap then see in its place.
 template <class Kernel>
 void implement_composite(torch::Library& library, const char* name, Kernel kernel) {
-  library.impl(name, torch::dispatch(c10::DispatchKey::CompositeImplicitAutograd, kernel));
+  library.impl(
+      name, torch::dispatch(c10::DispatchKey::CompositeImplicitAutograd, TORCH_FN(ForkSafe<Kernel::func_ptr()>::call)));
   library.impl(name, torch::dispatch(c10::DispatchKey::FuncTorchBatchedDecomposition, kernel));
   support_legacy_vmap(library, name);
 }

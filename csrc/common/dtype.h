@@ -8,6 +8,19 @@
 
 namespace roi_ops {
 
+// An element of a bool tensor. Any byte but 0 is true there, as 255 is in Pillow's images, so it is no C++ bool.
+struct BoolByte {
+  uint8_t byte;
+
+  BoolByte() = default;
+  C10_HOST_DEVICE C10_ALWAYS_INLINE explicit BoolByte(bool value) : byte(value ? 1 : 0) {}
+  C10_HOST_DEVICE C10_ALWAYS_INLINE operator bool() const { return byte != 0; }
+};
+
+// Whether a storage type is one of the four float types.
+template <class S>
+constexpr bool kIsFloat = !std::is_integral_v<S> && !std::is_same_v<S, BoolByte>;
+
 // Coordinates and sums for features stored as S.
 template <class S>
 using Compute = std::conditional_t<std::is_same_v<S, double>, double, float>;
@@ -36,7 +49,10 @@ inline bool is_byte(c10::ScalarType dtype) {
 // The same for a map that is pooled.
 template <class Body>
 void with_map_type(c10::ScalarType dtype, const Body& body) {
-  is_byte(dtype) ? body(uint8_t{}) : with_float_type(dtype, body);
+  if (dtype == c10::kBool) {
+    return body(BoolByte{});
+  }
+  dtype == c10::kByte ? body(uint8_t{}) : with_float_type(dtype, body);
 }
 
 }  // namespace roi_ops

@@ -7,13 +7,12 @@ namespace roi_ops {
 
 // 16-bit floats add up in float32, integers wrap around, and bool adds up to "any".
 template <class S>
-using WindowSum =
-    std::conditional_t<std::is_same_v<S, bool>, uint8_t, std::conditional_t<std::is_integral_v<S>, S, Compute<S>>>;
+using WindowSum = std::conditional_t<kIsFloat<S>, Compute<S>, std::conditional_t<std::is_integral_v<S>, S, uint8_t>>;
 
 template <class Sum, class S>
 C10_HOST_DEVICE inline Sum added(Sum sum, S value) {
-  if constexpr (std::is_same_v<S, bool>) {
-    return sum | static_cast<uint8_t>(value);
+  if constexpr (std::is_same_v<S, BoolByte>) {
+    return sum | value.byte;
   } else {
     return sum + static_cast<WindowSum<S>>(value);
   }
@@ -39,7 +38,7 @@ void with_bits_type(size_t bytes, const Body& body) {
 template <class Body>
 void with_summable_type(c10::ScalarType dtype, const Body& body) {
   if (dtype == c10::kBool) {
-    body(bool{});
+    body(BoolByte{});
   } else if (c10::isFloatingType(dtype)) {
     with_float_type(dtype, body);
   } else {

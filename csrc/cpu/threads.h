@@ -19,7 +19,19 @@ class SerialScope {
   bool was_serial_;
 };
 
-// 1 inside a parallel_for, in a SerialScope, and in the child of a process whose threads we have used.
+// Spans a call of an operator. After a fork it keeps ATen's own loops, such as those of copies, off the lost threads.
+class ForkScope {
+ public:
+  ForkScope();
+  ~ForkScope();
+  ForkScope(const ForkScope&) = delete;
+  ForkScope& operator=(const ForkScope&) = delete;
+
+ private:
+  bool is_outermost_;
+};
+
+// 1 inside a parallel_for and in a SerialScope.
 int64_t available_threads();
 
 // Shares [0, count) out as calls body(begin, end), with a thread for every `grain` at most. Rethrows the first error.

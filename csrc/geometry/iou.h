@@ -27,7 +27,8 @@ struct IouCall {
   BoxFormat format;
   bool over_first;  // IoF
   bool aligned;
-  void* result;  // [first, second], or [first] if aligned
+  bool double_result;  // or else float32, even where the boxes are float64
+  void* result;        // [first, second], or [first] if aligned
 };
 
 // V is a number, or on the CPU a vector of them.
@@ -212,6 +213,14 @@ void with_box_type(bool is_double, BoxFormat format, const Body& body) {
   } else {
     is_double ? body(UprightIouBox<double>{}) : body(UprightIouBox<float>{});
   }
+}
+
+// The same, with a second value of the type of the result.
+template <class Body>
+void with_iou_types(bool is_double, const IouCall& call, const Body& body) {
+  with_box_type(is_double, call.format, [&](auto box) {
+    call.double_result ? body(box, typename decltype(box)::Value{}) : body(box, float{});
+  });
 }
 
 }  // namespace roi_ops

@@ -16,7 +16,7 @@ constexpr int kMaxCount = 1 << 28;    // of boxes, images or channels
 
 // The type of the result for a map stored as S. Bytes are uint8 or bool, which get no gradient.
 template <class S>
-using Pooled = std::conditional_t<std::is_same_v<S, uint8_t>, float, S>;
+using Pooled = std::conditional_t<sizeof(S) == 1, float, S>;
 
 // How a box becomes samples, and what a sample near the border reads.
 enum class Convention : int8_t {

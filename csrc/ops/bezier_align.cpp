@@ -10,6 +10,10 @@ Regions describe_bezier_align(const at::Tensor& input, const at::Tensor& curves,
       regions_on("bezier_align", BinKind::Upright, input, curves, output_size, spatial_scale, BoxForm::Curves);
   regions.has_curves = true;
   sample_as_roi_align(regions.sampling, aligned);
+  if (aligned) {
+    // Level text has no extent in y. A tiny one gives its adaptive grid the one sample that nearly level text has.
+    regions.sampling.min_extent = 0x1p-64;
+  }
   regions.sampling.ratio = checked_sampling_ratio(sampling_ratio);
   return regions;
 }

@@ -24,14 +24,16 @@ at::Tensor box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2, std::stri
   at::Tensor result = allocate_result({shape, aligned ? 1U : 2U}, boxes1.options().dtype(dtype));
   if (!result.is_meta() && result.numel() > 0) {
     const c10::DeviceGuard guard(result.device());
-    const at::Tensor first = boxes1.to(dtype);
-    const at::Tensor second = boxes2.to(dtype);
-    engines::box_iou({"box_iou", result}, {describe_box_rows(first, "boxes1"),
-                                           describe_box_rows(second, "boxes2"),
-                                           {rotated, degrees, clockwise},
-                                           mode == "iof",
-                                           aligned,
-                                           result.mutable_data_ptr()});
+    const at::ScalarType exact = c10::promoteTypes(coordinate_dtype(boxes1), coordinate_dtype(boxes2));
+    const at::Tensor first = boxes1.to(exact);
+    const at::Tensor second = boxes2.to(exact);
+    engines::box_iou({"box_iou", first}, {describe_box_rows(first),
+                                          describe_box_rows(second),
+                                          {rotated, degrees, clockwise},
+                                          mode == "iof",
+                                          aligned,
+                                          dtype == at::kDouble,
+                                          result.mutable_data_ptr()});
   }
   return result;
 }

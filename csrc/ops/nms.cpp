@@ -39,6 +39,17 @@ struct Suppression {
     TORCH_CHECK_VALUE(!std::isnan(score_threshold.value_or(0)), "score_threshold must not be NaN");
   }
 
+  // Wide integers are compared in float64, but their IoU is a float32. They get the greatest float64 that rounds to the
+  // threshold, so that a box is dropped exactly where box_iou is over it.
+  double engine_threshold() const {
+    const double rounded = rounded_to(compute_dtype(boxes), iou_threshold);
+    if (coordinate_dtype(boxes) == compute_dtype(boxes)) {
+      return rounded;
+    }
+    const double halfway = (rounded + std::nextafter(static_cast<float>(rounded), INFINITY)) / 2;
+    return static_cast<float>(halfway) > rounded ? std::nextafter(halfway, 0.0) : halfway;
+  }
+
   void run(const at::Tensor& indices, const at::Tensor& counts) const {
     const c10::DeviceGuard guard(boxes.device());
     if (scores.numel() == 0 || indices.numel() == 0) {
@@ -46,20 +57,20 @@ struct Suppression {
       counts.zero_();
       return;
     }
-    const at::Tensor held_boxes = boxes.to(compute_dtype(boxes));
+    const at::Tensor held_boxes = boxes.to(coordinate_dtype(boxes));
     const at::Tensor held_scores = scores.to(compute_dtype(scores));
     const at::Tensor held_groups = given(groups) ? groups->to(at::kLong) : at::Tensor();
     const auto describe = [&](const at::Tensor& values) {
       return CandidateValues{values.const_data_ptr(), batched ? values.stride(0) : 0, values.stride(-1)};
     };
-    engines::suppress({name, held_boxes}, {describe_box_rows(held_boxes, "boxes"),
+    engines::suppress({name, held_boxes}, {describe_box_rows(held_boxes),
                                            {boxes.size(-1) == 5, degrees, clockwise},
                                            describe(held_scores),
                                            given(groups) ? describe(held_groups) : CandidateValues{},
                                            scores.scalar_type() == at::kDouble,
                                            static_cast<int>(counts.numel()),
                                            static_cast<int>(indices.size(-1)),
-                                           rounded_to(held_boxes.scalar_type(), iou_threshold),
+                                           engine_threshold(),
                                            rounded_to(scores.scalar_type(), score_threshold.value_or(-INFINITY)),
                                            indices.mutable_data_ptr<int64_t>(),
                                            counts.mutable_data_ptr<int64_t>()});

@@ -33,6 +33,7 @@ c10::SymDimVector pasted_shape(const at::Tensor& planes, std::string_view name, 
                     " rows and channels, but has shape ", planes.sym_sizes());
   check_shape(boxes, "boxes", {shape[0], 4}, ", a row (x1, y1, x2, y2) for each of " + std::string(name));
   check_box_dtype(boxes, "boxes");
+  check_box_count(boxes, "boxes");
   check_same_device(boxes, "boxes", planes, name);
   checked_pair(known_sizes(size), size_name, sides.least, sides.most);
   TORCH_CHECK_VALUE(convention == "detectron2" || convention == "torchvision",

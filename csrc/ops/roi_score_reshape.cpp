@@ -1,4 +1,5 @@
 // From the scores of a list of boxes to a padded table for each image.
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/searchsorted.h>
 #include <ATen/ops/where.h>
@@ -114,7 +115,13 @@ at::Tensor roi_score_reshape(const at::Tensor& scores, const at::Tensor& boxes, 
       places.has_hint() && classes.has_hint()
           ? rows.as_strided_symint({num_images, classes, max_boxes}, {max_boxes * classes, 1, classes})
           : rows.narrow_symint(0, 0, places).view_symint({num_images, max_boxes, classes}).transpose(1, 2);
-  return tables.clone(at::MemoryFormat::Contiguous).unsqueeze(3);
+  const at::Tensor result = tables.clone(at::MemoryFormat::Contiguous);
+  // The CPU has raised for a box with no place. CUDA and an exported graph cannot, so they give NaN.
+  if (!boxes.is_cpu() || at::isTensorSubclassLike(boxes)) {
+    const at::Tensor is_box = boxes.detach().select(1, 0).to(compute_dtype(boxes)).ne(-1);
+    result.masked_fill_(slots.eq(places).logical_and(is_box).any(), NAN);
+  }
+  return result.unsqueeze(3);
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ def bezier_align(
     points = saturated(rows.coordinates.unflatten(1, (8, 2)).flip(2) * scales).transpose(1, 2)
     sides = torch.stack([points[:, :, :4], points[:, :, 4:].flip(2)], 2)  # (K, y and x, top and bottom, 4)
     extent = (sides[..., 3] - sides[..., 0]).abs().amax(2)
-    extent = saturated(extent if aligned else extent.clamp(min=1))
+    extent = saturated(extent.clamp(min=2.0**-64 if aligned else 1))
     rows = without_vast(rows, extent, sampling_ratio, [input])
 
     top, bottom = _on_curves(sides, _shares(output_size[1], sides))[:, :, :, None].unbind(2)

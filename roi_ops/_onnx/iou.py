@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from roi_ops._onnx.refusal import refusal
-from roi_ops._onnx.rows import all_finite, compute_dtype
+from roi_ops._onnx.rows import all_finite, compute_dtype, coordinate_dtype
 
 
 def refuse_rotated(name: str, boxes: Tensor) -> None:
@@ -29,7 +29,8 @@ def box_iou(
     clockwise: bool = False,
 ) -> Tensor:
     refuse_rotated("box_iou", boxes1)
-    dtype = torch.promote_types(compute_dtype(boxes1), compute_dtype(boxes2))
+    result_dtype = torch.promote_types(compute_dtype(boxes1), compute_dtype(boxes2))
+    dtype = torch.promote_types(coordinate_dtype(boxes1), coordinate_dtype(boxes2))
     boxes1, boxes2 = (boxes1 if aligned else boxes1[:, None]).to(dtype), boxes2.to(dtype)
     (first, area1), (second, area2) = proper_boxes(boxes1), proper_boxes(boxes2)
     width, height = (
@@ -41,4 +42,4 @@ def box_iou(
     )
     shared = width * height
     overlap = torch.where(shared > 0, shared / (area1 if mode == "iof" else (area1 + area2) - shared), 0)
-    return torch.where(all_finite(boxes1, -1) & all_finite(boxes2, -1), overlap, torch.nan)
+    return torch.where(all_finite(boxes1, -1) & all_finite(boxes2, -1), overlap, torch.nan).to(result_dtype)

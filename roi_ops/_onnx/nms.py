@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from roi_ops._onnx.iou import proper_boxes, refuse_rotated
 from roi_ops._onnx.refusal import refusal
-from roi_ops._onnx.rows import all_finite, compute_dtype, threshold_for
+from roi_ops._onnx.rows import all_finite, compute_dtype, coordinate_dtype, threshold_for
 
 _LARGEST_KEY = 2**30  # OpenVINO has 32-bit integers
 
@@ -59,8 +59,9 @@ def _suppress(
 ) -> tuple[Tensor, Tensor]:
     """The candidates of each image by falling score, and in that order 1 for those that are kept."""
     refuse_rotated(name, boxes)
-    if boxes.dtype == torch.float64:
-        raise refusal(f"{name} of float64 boxes", "ONNX's NonMaxSuppression works in float32")
+    if coordinate_dtype(boxes) == torch.float64:
+        dtype = str(boxes.dtype).removeprefix("torch.")
+        raise refusal(f"{name} of {dtype} boxes", "ONNX's NonMaxSuppression works in float32, which could round them")
     boxes, wide = boxes.float(), scores.to(compute_dtype(scores))
     least = threshold_for(-torch.inf if score_threshold is None else score_threshold, scores)
     scores = torch.where((least < wide) & all_finite(boxes, 2), wide, -torch.inf)  # in OpenVINO, NaN > anything

@@ -15,6 +15,11 @@ def compute_dtype(values: Tensor) -> torch.dtype:
     return torch.promote_types(values.dtype, torch.float32)
 
 
+def coordinate_dtype(boxes: Tensor) -> torch.dtype:
+    """That of NMS and IoU. float32 would round integers from 2**24 on."""
+    return torch.float32 if boxes.dtype == torch.float32 or boxes.element_size() <= 2 else torch.float64
+
+
 def as_float32(value: float) -> float:
     rounded: float = struct.unpack("f", struct.pack("f", value))[0]
     return rounded

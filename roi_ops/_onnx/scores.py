@@ -25,7 +25,7 @@ def roi_score_pool(inputs: list[Tensor], num_classes: int) -> Tensor:
 
 
 def roi_score_slots(boxes: Tensor, num_images: int, max_boxes: int) -> Tensor:
-    """As on CUDA, a row with a bad image index or no room is left out."""
+    """As on CUDA, a row with a bad image index or no room gets the slot after the last."""
     index = image_column(boxes)
     valid = (index >= 0) & (index < num_images)
     image = torch.where(valid, index, num_images).long()

@@ -19,7 +19,16 @@ def checked(boxes: Tensor, columns: int, name: str) -> Tensor:
         check.tensor(boxes, name)
     if boxes.dim() != 2 or boxes.shape[1] != columns:
         raise ValueError(f"{name} must have shape (K, {columns}), but has shape {check.shape_text(boxes)}")
+    if not is_scripting():
+        check.box_count(boxes.shape[0], name)
     return boxes
+
+
+def rotated(boxes: Tensor, name: str) -> Tensor:
+    """The rotated NMS and IoU of mmcv and detectron2 read five columns and ignore any more, such as a score."""
+    if not is_scripting():
+        check.tensor(boxes, name)
+    return checked(boxes[:, :5] if boxes.dim() == 2 else boxes, 5, name)
 
 
 def checked_rois(rois: Tensor, columns: int) -> Tensor:
@@ -31,16 +40,22 @@ def widened(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
+def lossless(boxes: Tensor) -> Tensor:
+    """As `widened`, but integers that float32 would round become float64. TorchScript can compile it."""
+    return boxes.double() if not boxes.is_floating_point() and boxes.element_size() > 2 else widened(boxes)
+
+
 def sizes(table: Tensor) -> Tensor:
     """The square root of each upright or rotated box's area, or 0 if it has none. TorchScript can compile it."""
     sides = table[:, 3:5] if table.shape[1] == 6 else table[:, 3:] - table[:, 1:3]
     return (sides[:, 0] * sides[:, 1]).sqrt().nan_to_num(0.0)
 
 
-def groups(classes: Tensor, name: str) -> Tensor:
-    """Detectors often keep their classes in a float column beside the boxes."""
+def groups(classes: Tensor, boxes: Tensor, name: str) -> Tensor:
+    """Detectors often keep their classes in a float column, or on the CPU beside boxes on a GPU."""
     if not is_scripting():
-        check.tensor(classes, name)
+        check.box_count(check.tensor(classes, name).numel(), name)
+    classes = classes.to(boxes.device)
     return classes.long() if classes.is_floating_point() or classes.dtype == torch.bool else classes
 
 

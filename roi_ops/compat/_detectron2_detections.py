@@ -28,22 +28,22 @@ def _keep(boxes: Tensor, scores: Tensor, iou_threshold: float, groups: Tensor | 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """``detectron2.layers.batched_nms``."""
-    return _keep(_boxes.checked(boxes, 4, "boxes"), scores, iou_threshold, _boxes.groups(idxs, "idxs"))
+    return _keep(_boxes.checked(boxes, 4, "boxes"), scores, iou_threshold, _boxes.groups(idxs, boxes, "idxs"))
 
 
 def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """``detectron2.layers.nms_rotated``, for rows of (cx, cy, w, h, angle)."""
-    return _keep(_boxes.checked(boxes, 5, "boxes"), scores, iou_threshold, None)
+    return _keep(_boxes.rotated(boxes, "boxes"), scores, iou_threshold, None)
 
 
 def batched_nms_rotated(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """``detectron2.layers.batched_nms_rotated``."""
-    return _keep(_boxes.checked(boxes, 5, "boxes"), scores, iou_threshold, _boxes.groups(idxs, "idxs"))
+    return _keep(_boxes.checked(boxes, 5, "boxes"), scores, iou_threshold, _boxes.groups(idxs, boxes, "idxs"))
 
 
 def pairwise_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     """``detectron2.layers.rotated_boxes.pairwise_iou_rotated``. The result is a constant."""
-    first, second = _boxes.checked(boxes1, 5, "boxes1").detach(), _boxes.checked(boxes2, 5, "boxes2").detach()
+    first, second = _boxes.rotated(boxes1, "boxes1").detach(), _boxes.rotated(boxes2, "boxes2").detach()
     if not is_scripting():
         return _iou.box_iou(first, second, degrees=True)
     overlaps: Tensor = torch.ops.roi_ops.box_iou(first, second, "iou", False, True)
@@ -77,7 +77,8 @@ def paste_masks_in_image(masks: Tensor, boxes: Tensor, image_shape: tuple[int, i
     if not is_scripting():
         check.tensor(masks, "masks")
         boxes, threshold = getattr(boxes, "tensor", boxes), check.number(threshold, "threshold")
-    values = _boxes.widened(masks.detach())
+        _boxes.checked(boxes, 4, "boxes")
+    values, boxes = _boxes.widened(masks.detach()), boxes.to(masks.device)
     if threshold < 0:
         return _pasted(values, boxes, image_shape, None).mul_(255).to(torch.uint8)
     return _pasted(values, boxes, image_shape, threshold)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from roi_ops import _arguments as check
 from roi_ops import _fallback
 from roi_ops._module import OperatorModule
-from roi_ops.compat import _boxes, _maps, _swapped
+from roi_ops.compat import _boxes, _maps, _rows, _swapped
 
 # The original is Python around its layers, which make their own checks, so no value crashes it.
 _REFUSALS = (*_fallback.SAFE_REFUSALS, ValueError)
@@ -21,7 +21,7 @@ def factor(value: Any) -> Any:
     return value if isinstance(value, Tensor) else check.number(value, "roi_scale_factor")
 
 
-class Extractor(OperatorModule, ABC):
+class Extractor(OperatorModule, _fallback.Swappable, ABC):
     """Pools from all maps in one call, with the settings of its `roi_layers`, which it never calls."""
 
     _settings = ("out_channels", "featmap_strides", "finest_scale")
@@ -80,9 +80,33 @@ class Extractor(OperatorModule, ABC):
     def forward(self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: Any = None) -> Tensor:
         if not self._original:
             return self._pool(feats, rois, roi_scale_factor)
-        first: Any = next(iter(self.roi_layers), None)
-        cause = self._layer_obstacle() or first._obstacle(feats, rois)
-        return _fallback.serve_swapped(self, self._pool, cause, feats, rois, roi_scale_factor, refusals=_REFUSALS)
+        if patch := self._layer_obstacle():
+            return _fallback.call_patched(self, patch, feats, rois, roi_scale_factor, guard=_rows.guarded)
+        first: Any = self.roi_layers[0]
+        cause = first._obstacle(feats, rois)
+        return _fallback.serve_swapped(
+            self, self._pool, cause, feats, rois, roi_scale_factor, refusals=_REFUSALS, guard=_rows.guarded
+        )
+
+    def _pools_as(self, original: nn.Module) -> bool:
+        """Whether `original` gives our results for small maps and for boxes of every level."""
+        count = len(self.roi_layers)
+        values = torch.arange(count * 2 * self.out_channels * 12 * 16, dtype=torch.float32, device="cpu").sin()
+        feats = values.view(count, 2, self.out_channels, 12, 16).unbind()
+        steps = values.new_tensor(range(-4, 4 * count + 8)).unsqueeze(1)
+        sides = self.finest_scale * 2 ** ((steps + 0.5) / 4) * values.new_tensor([1.25, 0.8])
+        places = [sides / 8, sides * 9 / 8] if self._columns == 5 else [sides / 2, sides, steps / 3]
+        rois = torch.cat([steps % 2, *places], 1)
+        for factor, original.training in ((None, False), (None, True), (1.3, False)):
+            try:
+                ours = self._pool(feats, rois, factor)
+            except (TypeError, ValueError):  # such calls go to the original anyway
+                return True
+            try:
+                torch.testing.assert_close(original.forward(feats, rois.clone(), factor), ours, rtol=1e-3, atol=1e-3)
+            except Exception:  # edited code can fail in any way on made-up arguments
+                return False
+        return True
 
     def _layer_obstacle(self) -> str | None:
         """Programs do edit, replace and hook single layers, and then one call cannot stand for them all."""
@@ -90,7 +114,7 @@ class Extractor(OperatorModule, ABC):
         if not layers or any(type(layer) not in self._layer_kinds for layer in layers):
             return f"roi_layers must be of type {' or '.join(kind.__name__ for kind in self._layer_kinds)}"
         if any(_swapped.is_customised(layer) for layer in layers):
-            return "roi_layers must have no hook and no replaced forward"
+            return "roi_layers must have no hook and no patch"
         if not _swapped.differ_only_in_scale(layers):
             return "roi_layers must differ only in spatial_scale"
         return None

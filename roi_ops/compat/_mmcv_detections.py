@@ -27,7 +27,8 @@ def _limit(max_num: int) -> int | None:
 
 
 def _scored(boxes: Tensor, scores: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
-    return torch.cat([boxes[kept], scores[kept, None]], 1), kept
+    rows = boxes[kept]
+    return torch.cat([rows if rows.is_floating_point() else _boxes.lossless(rows), scores[kept, None]], 1), kept
 
 
 @_with_old_keywords
@@ -44,7 +45,7 @@ def _keep_upright(
     if check.number(offset, "offset") not in (0, 1):
         raise ValueError(f"offset must be 0 or 1, but is {offset}")
     if offset:
-        corners, far_corners = _boxes.widened(boxes).chunk(2, 1)
+        corners, far_corners = (_boxes.widened(boxes) if boxes.is_floating_point() else boxes.long()).chunk(2, 1)
         boxes = torch.cat([corners, far_corners + 1], 1)
     least = None if check.number(score_threshold, "score_threshold") <= 0 else score_threshold
     return _grouped_nms(boxes, scores, iou_threshold, groups=groups, score_threshold=least, max_kept=_limit(max_num))
@@ -59,8 +60,10 @@ def _keep_rotated(
     clockwise: bool = True,
     max_num: int = -1,
 ) -> Tensor:
-    _boxes.checked(boxes, 5, "boxes")
-    return _grouped_nms(boxes, scores, iou_threshold, groups=groups, max_kept=_limit(max_num), clockwise=clockwise)
+    boxes = _boxes.rotated(boxes, "boxes")
+    return _grouped_nms(
+        boxes, scores, iou_threshold, groups=groups, max_kept=_limit(max_num), rotated=True, clockwise=clockwise
+    )
 
 
 def nms(
@@ -85,8 +88,10 @@ def nms_rotated(
     """``mmcv.ops.nms_rotated``, for rows of (cx, cy, w, h, angle). As there, no boxes give ``(dets, None)``."""
     if check.tensor(dets, "dets").shape[:1] == (0,):
         return dets, None
-    groups = None if labels is None else _boxes.groups(labels, "labels")
-    kept = _labelled_nms(_boxes.checked(dets, 5, "dets"), scores, iou_threshold, groups=groups, clockwise=clockwise)
+    groups = None if labels is None else _boxes.groups(labels, dets, "labels")
+    kept = _labelled_nms(
+        _boxes.rotated(dets, "dets"), scores, iou_threshold, groups=groups, rotated=True, clockwise=clockwise
+    )
     return _scored(dets, scores, kept)
 
 
@@ -111,7 +116,7 @@ def batched_nms(
     if kind not in ("nms", "nms_rotated"):
         raise ValueError(f"the type in nms_cfg must be 'nms' or 'nms_rotated', but is {kind!r}")
     agnostic = check.flag(settings.pop("class_agnostic", class_agnostic), "class_agnostic")
-    groups = None if agnostic else _boxes.groups(idxs, "idxs")
+    groups = None if agnostic else _boxes.groups(idxs, check.tensor(boxes, "boxes"), "idxs")
 
     keep = _keep_upright if kind == "nms" else _keep_rotated
     optional = {"offset", "score_threshold", "max_num"} if kind == "nms" else {"clockwise", "max_num"}
@@ -127,5 +132,5 @@ def box_iou_rotated(
     bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned: bool = False, clockwise: bool = True
 ) -> Tensor:
     """``mmcv.ops.box_iou_rotated``, for rows of (cx, cy, w, h, angle). As there, the result is a constant."""
-    first, second = _boxes.checked(bboxes1, 5, "bboxes1"), _boxes.checked(bboxes2, 5, "bboxes2")
-    return _box_iou(first.detach(), second.detach(), mode=mode, aligned=aligned, clockwise=clockwise)
+    first, second = _boxes.rotated(bboxes1, "bboxes1"), _boxes.rotated(bboxes2, "bboxes2")
+    return _box_iou(first.detach(), second.detach(), mode=mode, aligned=aligned, rotated=True, clockwise=clockwise)

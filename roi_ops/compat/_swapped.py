@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from roi_ops import _arguments as check
 from roi_ops import _fallback, _trial
 from roi_ops._module import OperatorModule
+from roi_ops.compat import _rows
 
 
-class RegionModule(OperatorModule):
+class RegionModule(OperatorModule, _fallback.Swappable):
     """A module on one map, which falls back if `accelerate` made it from another."""
 
     def _check_settings(self, pool: Callable[..., Tensor], boxes: _trial.Shape = _trial.BOXES) -> None:
@@ -19,7 +20,9 @@ class RegionModule(OperatorModule):
     def _serve(self, pool: Callable[..., Tensor], input: Tensor, rois: Tensor, *others: Any) -> Tensor:
         if not self._original:
             return pool(input, rois, *others)
-        return _fallback.serve_swapped(self, pool, self._obstacle(input, rois), input, rois, *others)
+        return _fallback.serve_swapped(
+            self, pool, self._obstacle(input, rois), input, rois, *others, guard=_rows.guarded
+        )
 
     def _obstacle(self, maps: object, rois: Tensor) -> str | None:
         ratio = getattr(self, "sampling_ratio", 0)
@@ -29,7 +32,7 @@ class RegionModule(OperatorModule):
 def is_customised(level: nn.Module) -> bool:
     """Whether a program would notice that a level of a pyramid is not called."""
     hooks = level._forward_pre_hooks, level._forward_hooks, level._backward_pre_hooks, level._backward_hooks
-    return any(hooks) or "forward" in vars(level)
+    return any(hooks) or "forward" in vars(level) or _fallback.patch_of(level) is not None
 
 
 def differ_only_in_scale(levels: Sequence[OperatorModule]) -> bool:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 import roi_ops
-from roi_ops import _align, _fallback, _pool, _public, _rotated, _trial
+from roi_ops import _align, _fallback, _patches, _pool, _public, _rotated, _trial
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis, Tensors, is_scripting
 from roi_ops._module import OperatorModule, ScriptableModule
@@ -206,7 +206,7 @@ def _box_table(box_lists: Sequence[_HasTensor], first_map: Tensor, columns: int)
     return _boxes.numbered([boxes.tensor for boxes in box_lists])
 
 
-class ROIPooler(OperatorModule):
+class ROIPooler(OperatorModule, _fallback.Swappable):
     """``detectron2.modeling.poolers.ROIPooler``, for any boxes that have a ``.tensor``."""
 
     _settings = ("output_size", "min_level", "max_level", "canonical_box_size", "canonical_level")
@@ -237,7 +237,9 @@ class ROIPooler(OperatorModule):
             _POOLER_TYPES[pooler_type](self.output_size, scale, sampling_ratio) for scale in scales
         )
 
-    def __prepare_scriptable__(self) -> "ROIPooler":
+    def __prepare_scriptable__(self) -> Any:
+        if self._original and any(map(_fallback.patch_of, [self, *self.level_poolers])):
+            return _fallback.unswapped(self)
         self._checked_poolers()
         return self
 
@@ -253,12 +255,25 @@ class ROIPooler(OperatorModule):
     def _serve(self, x: Tensors, box_lists: Sequence[_HasTensor]) -> Tensor:
         if not self._original:
             return self._pool(x, box_lists)
+        if patch := self._patch(box_lists):
+            return _fallback.call_patched(self, patch, x, box_lists)
         cause = _fallback.region_obstacle(x, box_lists, self.output_size)
         for level in self.level_poolers:
             settings = vars(level)
             scale, ratio = settings.get("spatial_scale"), settings.get("sampling_ratio")
             cause = cause or _fallback.region_obstacle((), box_lists, (), scale, ratio)
         return _fallback.serve_swapped(self, self._pool, cause, x, box_lists)
+
+    def _patch(self, box_lists: Any) -> str | None:
+        """Of what the original calls through its levels and its arguments."""
+        if any(_swapped.is_customised(level) for level in self.level_poolers):
+            return "one of its level_poolers is customised"
+        if torch.compiler.is_compiling() or not isinstance(box_lists, (list, tuple)):
+            return None
+        for boxes in box_lists:
+            if hasattr(boxes, "area") and (patch := _patches.find(boxes, _area_name(boxes), "detectron2")):
+                return patch
+        return None
 
     def _check_count(self, maps: Tensors) -> None:
         if len(maps) != len(self.level_poolers):
@@ -283,7 +298,8 @@ class ROIPooler(OperatorModule):
             return cast(Tensor, first(maps[0], table))
 
         levels = self._levels(table)
-        if not isinstance(first, (ROIAlign, ROIAlignRotated)) or not _swapped.differ_only_in_scale(poolers):
+        has_pyramid = isinstance(first, (ROIAlign, ROIAlignRotated)) and _swapped.differ_only_in_scale(poolers)
+        if not has_pyramid or any(_swapped.is_customised(pooler) for pooler in poolers):
             return self._level_by_level(maps, table, levels)
         if isinstance(first, ROIAlign):
             maps = [_dequantized(feature) for feature in maps]
@@ -313,6 +329,11 @@ class ROIPooler(OperatorModule):
         level = (self.canonical_level + (_boxes.sizes(table) / self.canonical_box_size + 1e-8).log2()).floor()
         levels: Tensor = level.clamp(self.min_level, self.max_level).long() - self.min_level
         return levels
+
+
+def _area_name(boxes: object) -> str:
+    is_rotated = any(kind.__name__ == "RotatedBoxes" for kind in type(boxes).__mro__)
+    return "RotatedBoxes.area" if is_rotated else "Boxes.area"
 
 
 def _without_fallback(level: Any) -> Callable[..., Tensor]:

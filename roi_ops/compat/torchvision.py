@@ -5,10 +5,9 @@ models check for that. What roi_ops cannot serve goes to torchvision.
 """
 
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -20,7 +19,7 @@ import roi_ops
 from roi_ops import _arguments as check
 from roi_ops import _fallback, _public, _tracing, _trial
 from roi_ops._arguments import Boxes, PerAxis, is_scripting
-from roi_ops.compat import _boxes, _maps, _names
+from roi_ops.compat import _boxes, _maps, _names, _rows
 from roi_ops.compat._rcnn.roi_heads import RoIHeads
 from roi_ops.compat._rcnn.rpn import RegionProposalNetwork
 from roi_ops.compat._rcnn.transform import GeneralizedRCNNTransform
@@ -62,6 +61,7 @@ torch.fx.wrap("roi_align")
 torch.fx.wrap("roi_pool")
 torch.fx.wrap("ps_roi_align")
 torch.fx.wrap("ps_roi_pool")
+torch.fx.wrap("len")  # of the scales that a traced pyramid infers
 
 # Taken now, because a program may later put ours in their place.
 _ORIGINALS = {name: getattr(_originals, name) for name in __all__ if hasattr(_originals, name)}
@@ -155,7 +155,7 @@ def _serve(name: str, ours: Callable[..., Tensor], *arguments: Any) -> Tensor:
     cause = _fallback.region_obstacle(
         *arguments[:5], divides_by_bins=name.startswith("ps_"), reads_empty_maps=name.endswith("_align")
     )
-    return _fallback.serve(f"torchvision.ops.{name}", ours, _ORIGINALS[name], cause, *arguments)
+    return _fallback.serve(f"torchvision.ops.{name}", ours, _rows.guarded(_ORIGINALS[name]), cause, *arguments)
 
 
 def roi_align(
@@ -219,7 +219,14 @@ def ps_roi_pool(
     return pooled
 
 
-class RoIAlign(_originals.RoIAlign):  # type: ignore[misc]
+class _OnOneMap(_fallback.Swappable):
+    def _call(self, function: Callable[..., Tensor], input: Tensor, rois: Boxes) -> Tensor:
+        if patch := _fallback.patch_of(self):
+            return _fallback.call_patched(self, patch, input, rois, guard=_rows.guarded)
+        return function(input, rois, *(getattr(self, name) for name in self._settings))  # type: ignore[attr-defined]
+
+
+class RoIAlign(_OnOneMap, _originals.RoIAlign):  # type: ignore[misc]
     """``torchvision.ops.RoIAlign``."""
 
     _settings = ("output_size", "spatial_scale", "sampling_ratio", "aligned")
@@ -235,14 +242,15 @@ class RoIAlign(_originals.RoIAlign):  # type: ignore[misc]
         _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
-        ratio = int(self.sampling_ratio) if is_scripting() else self.sampling_ratio
-        return roi_align(input, rois, self.output_size, self.spatial_scale, ratio, self.aligned)
+        if not is_scripting():
+            return self._call(roi_align, input, rois)
+        return roi_align(input, rois, self.output_size, self.spatial_scale, int(self.sampling_ratio), self.aligned)
 
     def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
         return _roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)
 
 
-class RoIPool(_originals.RoIPool):  # type: ignore[misc]
+class RoIPool(_OnOneMap, _originals.RoIPool):  # type: ignore[misc]
     """``torchvision.ops.RoIPool``."""
 
     _settings = ("output_size", "spatial_scale")
@@ -256,13 +264,15 @@ class RoIPool(_originals.RoIPool):  # type: ignore[misc]
         _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        if not is_scripting():
+            return self._call(roi_pool, input, rois)
         return roi_pool(input, rois, self.output_size, self.spatial_scale)
 
     def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
         return _roi_pool(input, rois, self.output_size, self.spatial_scale)
 
 
-class PSRoIAlign(_originals.PSRoIAlign):  # type: ignore[misc]
+class PSRoIAlign(_OnOneMap, _originals.PSRoIAlign):  # type: ignore[misc]
     """``torchvision.ops.PSRoIAlign``."""
 
     _settings = ("output_size", "spatial_scale", "sampling_ratio")
@@ -277,14 +287,15 @@ class PSRoIAlign(_originals.PSRoIAlign):  # type: ignore[misc]
         _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
-        ratio = int(self.sampling_ratio) if is_scripting() else self.sampling_ratio
-        return ps_roi_align(input, rois, self.output_size, self.spatial_scale, ratio)
+        if not is_scripting():
+            return self._call(ps_roi_align, input, rois)
+        return ps_roi_align(input, rois, self.output_size, self.spatial_scale, int(self.sampling_ratio))
 
     def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
         return _ps_roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)
 
 
-class PSRoIPool(_originals.PSRoIPool):  # type: ignore[misc]
+class PSRoIPool(_OnOneMap, _originals.PSRoIPool):  # type: ignore[misc]
     """``torchvision.ops.PSRoIPool``."""
 
     _settings = ("output_size", "spatial_scale")
@@ -298,6 +309,8 @@ class PSRoIPool(_originals.PSRoIPool):  # type: ignore[misc]
         _trial.check_settings(self, self.forward, _trial.MAP, _trial.BOXES)
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        if not is_scripting():
+            return self._call(ps_roi_pool, input, rois)
         return ps_roi_pool(input, rois, self.output_size, self.spatial_scale)
 
     def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
@@ -338,14 +351,12 @@ def _inferred_levels(maps: list[Tensor], image_shapes: list[tuple[int, int]]) ->
         height = max(height, shape[0] if is_scripting() else _whole_pixels(shape[0]))
     if height < 1:
         raise ValueError(f"image_shapes must hold the (height, width) of the images, but is {image_shapes}")
-    levels = [_halvings(height, max(feature.shape[-2], 1)) for feature in maps]
-    if not 0 <= levels[-1] - levels[0] < len(levels):
-        warnings.warn(
-            f"The maps have the levels {levels}, which do not rise one by one, so some boxes pool to zeros, as they do "
-            "in torchvision. Give MultiScaleRoIAlign its scales to pool each box from the nearest map.",
-            stacklevel=2,
-        )
-    return levels
+    return [_halvings(height, max(feature.shape[-2], 1)) for feature in maps]
+
+
+def _drops_boxes(maps: int, mapper: LevelMapper) -> bool:
+    """Whether torchvision would count past the maps, and pool those boxes to zeros. It expects no gap in the levels."""
+    return not 0 <= mapper.k_max - mapper.k_min < maps
 
 
 def _counted_levels(table: Tensor, scales: list[float], mapper: LevelMapper) -> Tensor | None:
@@ -357,16 +368,18 @@ def _counted_levels(table: Tensor, scales: list[float], mapper: LevelMapper) -> 
     return counted
 
 
-class MultiScaleRoIAlign(_originals.MultiScaleRoIAlign):  # type: ignore[misc]
+class MultiScaleRoIAlign(_fallback.Swappable, _originals.MultiScaleRoIAlign):  # type: ignore[misc]
     """``torchvision.ops.MultiScaleRoIAlign``, in one kernel for all levels.
 
     Args:
         scales: Map pixels per image pixel, for each map that is used, in the order of the dict. Each box then goes to
             the nearest map, as in :func:`roi_ops.multiscale_roi_align`. By default they are inferred on the first
-            call as powers of two, and boxes go where torchvision sends them.
+            call as powers of two. Boxes then go where torchvision sends them, unless it would pool some to zeros,
+            as on a pyramid that skips a level or comes coarsest first. There too each goes to the nearest map.
     """
 
     _settings = ("output_size", "sampling_ratio", "canonical_scale", "canonical_level")
+    __constants__ = ["_original"]  # noqa: RUF012 (TorchScript's own name and form)
     scales: list[float] | None
     map_levels: LevelMapper | None  # set when the scales are inferred
 
@@ -404,10 +417,15 @@ class MultiScaleRoIAlign(_originals.MultiScaleRoIAlign):  # type: ignore[misc]
         return self._pool(x, boxes, image_shapes)
 
     def _serve(self, x: Any, boxes: Any, image_shapes: Any) -> Tensor:
+        if patch := _fallback.patch_of(self):
+            return _fallback.call_patched(self, patch, x, boxes, image_shapes, guard=_rows.guarded)
+        name, original = "torchvision.ops.MultiScaleRoIAlign", _rows.guarded(self._original_forward)
+        if self.map_levels is not None and type(self.map_levels).__module__ != "torchvision.ops.poolers":
+            _fallback.report(name, "its map_levels has been replaced")
+            return cast(Tensor, original(x, boxes, image_shapes))
         maps = [feature for name, feature in x.items() if name in self.featmap_names] if isinstance(x, Mapping) else []
         cause = _fallback.region_obstacle(maps, boxes, self.output_size, 1.0, self.sampling_ratio)
-        name = "torchvision.ops.MultiScaleRoIAlign"
-        return _fallback.serve(name, self._pool, self._original_forward, cause, x, boxes, image_shapes)
+        return _fallback.serve(name, self._pool, original, cause, x, boxes, image_shapes)
 
     def _original_forward(self, x: Any, boxes: Any, image_shapes: Any) -> Tensor:
         """Runs on a copy of the settings, because under torch.fx it would leave proxies in them."""
@@ -421,6 +439,11 @@ class MultiScaleRoIAlign(_originals.MultiScaleRoIAlign):  # type: ignore[misc]
                 raise NotImplementedError(f"torchvision cannot choose among maps with the scales {self.scales}")
             state.map_levels = LevelMapper(levels[0], levels[-1], self.canonical_scale, self.canonical_level)
         pooled: Tensor = _ORIGINALS["MultiScaleRoIAlign"].forward(state, x, boxes, image_shapes)
+        if not self._original and hasattr(state.map_levels, "k_max"):
+            # Written for torch.fx too, whose graph learns the levels only when it runs.
+            span = state.map_levels.k_max - state.map_levels.k_min
+            is_whole = (span >= 0) & (span < len(state.scales))
+            torch._assert(is_whole, "torchvision would pool some boxes to zeros: x must not skip or reverse levels")
         if self.scales is None and isinstance(state.scales, list):
             self.scales, self.map_levels = state.scales, state.map_levels
         return pooled
@@ -444,9 +467,15 @@ class MultiScaleRoIAlign(_originals.MultiScaleRoIAlign):  # type: ignore[misc]
 
         table = _table(maps[0], boxes)
         mapper = self.map_levels
-        levels = None if mapper is None else _counted_levels(table, scales, mapper)
-        if levels is not None:
-            table = _boxes.padded_unless(table, (levels >= 0) & (levels < len(maps)))
+        levels: Tensor | None = None
+        if mapper is not None and not _drops_boxes(len(maps), mapper):
+            levels = _counted_levels(table, scales, mapper)
+        elif mapper is not None and self._original != "":  # a swapped module promises the original's numbers
+            if not is_scripting():
+                raise NotImplementedError("x skips or reverses levels, so that torchvision pools some boxes to zeros")
+            levels = _counted_levels(table, scales, mapper)
+            if levels is not None:
+                table = _boxes.padded_unless(table, (levels >= 0) & (levels < len(maps)))
 
         size = float(self.canonical_scale)
         if mapper is not None:  # as in torchvision, it keeps those of the first call

@@ -66,9 +66,9 @@ def inputs(device="cpu", channels=4):
 
 
 @pytest.fixture
-def log(caplog):
-    caplog.set_level(logging.INFO, "roi_ops")
-    return caplog
+def log(log):
+    log.set_level(logging.INFO, "roi_ops")
+    return log
 
 
 @eager_and_scripted

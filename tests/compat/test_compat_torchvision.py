@@ -101,7 +101,6 @@ def test_more_lists_of_boxes_than_images_are_refused():
         ours.roi_align(torch.rand(1, 1, 4, 4), [torch.ones(1, 4)] * 2, 2)
 
 
-@pytest.mark.filterwarnings("ignore:The maps have the levels")
 @eager_and_scripted
 @pytest.mark.parametrize(
     ("strides", "names"),
@@ -109,13 +108,11 @@ def test_more_lists_of_boxes_than_images_are_refused():
         ((4, 8, 16, 32), "0123"),
         ((4, 8, 16, 32), "21x"),
         ((4, 8, 16, 32), "2"),
-        ((4, 8, 16, 32), "02"),
         ((32, 32, 64), "01"),
         ((8, 8, 16), "012"),
-        ((16, 8), "01"),
         ((7, 14, 28), "012"),
     ],
-    ids=["full", "unordered_and_unknown_names", "one", "gap", "equal", "repeated", "reversed", "odd_strides"],
+    ids=["full", "unordered_and_unknown_names", "one", "equal", "repeated", "odd_strides"],
 )
 def test_the_pyramid(strides, names, scripted, device):
     maps, boxes = pyramid(device, strides)
@@ -158,9 +155,31 @@ def test_an_edited_pyramid_is_accelerated_as_it_behaves(called, name, value):
     assert_close(roi_ops.accelerate(copy.deepcopy(module))(*arguments), module(*arguments))
 
 
-def test_a_pyramid_that_drops_boxes_is_warned_of():
-    with pytest.warns(UserWarning, match=r"levels \[2, 4\].*zeros.*scales"):
-        ours.MultiScaleRoIAlign(["0", "2"], 2, 2)(*pyramid("cpu"), IMAGE_SHAPES)
+with_a_gap_or_reversed = pytest.mark.parametrize("strides", [(4, 16), (4, 8, 32), (16, 8), (32, 16, 8, 4)], ids=str)
+
+
+@eager_and_scripted
+@with_a_gap_or_reversed
+def test_no_box_is_pooled_to_zeros(strides, scripted, device):
+    maps, boxes = pyramid(device, strides)
+    pooler = ours.MultiScaleRoIAlign(list(maps), 2, 2, canonical_scale=64)
+    scales = [1 / stride for stride in strides]
+    expected = roi_ops.multiscale_roi_align(list(maps.values()), boxes, 2, scales, 2, canonical_size=64)
+    pooler = script(pooler) if scripted else pooler
+    for _ in range(2):
+        assert_identical(pooler(maps, boxes, IMAGE_SHAPES), expected)
+
+
+@eager_and_scripted
+@with_a_gap_or_reversed
+def test_a_swapped_pyramid_keeps_the_originals_zeros(strides, scripted, device, log):
+    maps, boxes = pyramid(device, strides)
+    pooler, swapped = (original.MultiScaleRoIAlign(list(maps), 2, 2, canonical_scale=64) for _ in range(2))
+    expected = pooler(maps, boxes, IMAGE_SHAPES)
+    assert not expected.flatten(1).any(1).all()
+    swapped = script(roi_ops.accelerate(swapped)) if scripted else roi_ops.accelerate(swapped)
+    assert_close(swapped(maps, boxes, IMAGE_SHAPES), expected)
+    assert ["skips or reverses levels" in message for message in log.messages] == [True] * (not scripted)
 
 
 @eager_and_scripted

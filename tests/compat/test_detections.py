@@ -1,32 +1,27 @@
 """NMS, box IoU and mask pasting under the names of torchvision, mmcv and detectron2."""
 
 import inspect
-import logging
+import itertools
 import math
 from types import SimpleNamespace
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from harness.calls import RecordedOps
 from harness.checks import assert_close, assert_identical
+from harness.inputs import untidy_bool
+from properties.allocations import WatchedAllocations
 from scripting import script, trace
 from torch.autograd import forward_ad
 from torchvision import ops
 from torchvision.models.detection import roi_heads
 
 import roi_ops
-from roi_ops import _fallback
 from roi_ops.compat import detectron2, mmcv, torchvision
 
 COUNT, IMAGE = 60, (41, 53)
-
-
-@pytest.fixture(autouse=True)
-def log(caplog, monkeypatch):
-    monkeypatch.setattr(_fallback, "_reported", set())
-    monkeypatch.setattr(caplog.handler, "filters", [logging.Filter("roi_ops")])
-    return caplog
 
 
 def scene(device="cpu"):
@@ -134,18 +129,36 @@ def test_a_trace_is_torchvisions(function, log):
     assert ["tracing" in message for message in log.messages] == [True]
 
 
+class Detect(torch.nn.Module):
+    def forward(self, boxes, scores, classes):
+        return torchvision.nms(boxes, scores, 0.3), torchvision.batched_nms(boxes, scores, classes, 0.3)
+
+
+def awkward_candidates(dtype):
+    """Some lie at negative coordinates, or have their corners flipped. No scores tie, even in float16."""
+    s = scene()
+    boxes = (s.boxes - 45 * (s.classes == 2)[:, None]).round()
+    boxes[::4], boxes[1::9] = boxes[::4].roll(2, 1), boxes[1::9][:, [2, 1, 0, 3]]
+    return boxes.to(dtype), torch.randperm(COUNT).to(dtype), s.classes
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")  # the exporters', of their own code
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 @pytest.mark.parametrize("dynamo", [False, True])
-def test_onnx_gets_torchvisions_nms(dynamo, tmp_path, log):
-    class Suppress(torch.nn.Module):
-        def forward(self, boxes, scores):
-            return torchvision.nms(boxes, scores, 0.3)
+def test_nms_in_onnx_keeps_what_the_eager_call_does(dynamo, dtype, tmp_path, log):
+    arguments, file = awkward_candidates(dtype), tmp_path / "nms.onnx"
+    torch.onnx.export(Detect().eval(), arguments, file, dynamo=dynamo)
+    assert ["ONNX" in message for message in log.messages] == [True, True] * (not dynamo)
+    session = onnxruntime.InferenceSession(file)
+    feeds = {entry.name: tensor.numpy() for entry, tensor in zip(session.get_inputs(), arguments, strict=True)}
+    assert [kept.tolist() for kept in session.run(None, feeds)] == [kept.tolist() for kept in Detect()(*arguments)]
 
-    s, file = scene(), tmp_path / "nms.onnx"
-    torch.onnx.export(Suppress().eval(), (s.boxes.float(), s.scores.float()), file, dynamo=dynamo)
-    assert b"NonMaxSuppression" in file.read_bytes()
-    assert ["ONNX" in message for message in log.messages] == [True]
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_scripted_nms_keeps_what_the_eager_call_does(dtype):
+    arguments = awkward_candidates(dtype)
+    torch.testing.assert_close(script(Detect())(*arguments), Detect()(*arguments))
 
 
 @pytest.mark.parametrize(
@@ -170,7 +183,8 @@ def test_what_only_torchvision_takes(function, arguments, cause, log):
 @pytest.mark.parametrize("dtype", [torch.int64, torch.float32, torch.bool], ids=str)
 def test_classes_of_any_dtype(function, dtype, s, log):
     expected = ops.batched_nms(s.boxes, s.scores, s.classes % 2, 0.3)
-    assert_identical(function(s.boxes, s.scores, (s.classes % 2).to(dtype), 0.3), expected)
+    classes = untidy_bool(s.classes % 2 == 1) if dtype == torch.bool else (s.classes % 2).to(dtype)
+    assert_identical(function(s.boxes, s.scores, classes, 0.3), expected)
     assert log.messages == []
 
 
@@ -184,8 +198,82 @@ def test_upright_formats(fmt, s):
 def test_rotated_formats(fmt, s):
     """Not every supported torchvision has a rotated IoU to compare with."""
     boxes = ops.box_convert(s.degrees, "cxcywhr", fmt)
-    expected = roi_ops.box_iou(s.radians, s.radians[:9])
+    expected = roi_ops.box_iou(s.radians, s.radians[:9], rotated=True)
     torch.testing.assert_close(torchvision.box_iou(boxes, boxes[:9], fmt), expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32], ids=str)
+@pytest.mark.parametrize(
+    "corners", [[0, 0, 5, 0, 5, 3, 0, 3], [12, 3, 40, 17, 36, 26, 7, 11]], ids=["rectangle", "rounded_label"]
+)
+def test_corners_come_in_any_order(corners, dtype, device):
+    points = torch.tensor(corners, dtype=dtype, device=device).view(4, 2)
+    boxes = torch.stack([points[list(order)].flatten() for order in itertools.permutations(range(4))])
+    overlaps = torchvision.box_iou(boxes.requires_grad_(dtype.is_floating_point), boxes, "xyxyxyxy")
+    assert overlaps.dtype == torch.float32
+    assert_close(overlaps, torch.ones(24, 24))
+    if hasattr(torch.ops.torchvision, "box_iou_rotated"):  # which a script calls
+        assert_close(script(torchvision.box_iou)(boxes[:1], boxes[-1:], "xyxyxyxy").float(), [[1]])
+
+
+def test_a_single_box_is_a_row(s):
+    assert_same(torchvision.box_iou(s.boxes[0], s.boxes), ops.box_iou(s.boxes[0], s.boxes))
+    assert_same(torchvision.box_iou(s.boxes, s.boxes[0]), ops.box_iou(s.boxes, s.boxes[:1]))
+
+
+@pytest.mark.parametrize(
+    ("fmt", "first", "second"),
+    [
+        ("xyxy", [0, 0, 30, 1], [10, 0, 40, 1]),
+        ("xywh", [0, 0, 30, 1], [10, 0, 30, 1]),
+        ("cxcywh", [15, 0, 30, 1], [25, 0, 30, 1]),
+        ("xywhr", [0, 0, 30, 1, 0], [10, 0, 30, 1, 0]),
+        ("xyxyxyxy", [0, 0, 30, 0, 30, 1, 0, 1], [10, 0, 40, 0, 40, 1, 10, 1]),
+    ],
+)
+def test_large_integers_in_every_format(fmt, first, second, device):
+    boxes = torch.tensor([first, second], device=device)
+    boxes[:, slice(0, None, 2) if fmt.startswith("xyxy") else 0] += 1_700_000_000_000
+    assert_identical(torchvision.box_iou(boxes, boxes, fmt), torch.tensor([[1, 0.5], [0.5, 1]]))
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_mmcvs_nms_of_large_integers(offset, device):
+    boxes = torch.tensor([[0, 0, 30, 1], [2, 0, 32, 1], [25, 0, 55, 1]], device=device) + 1_700_000_000
+    dets, kept = mmcv.nms(boxes, torch.ones(3, device=device), 0.5, offset)
+    assert (kept.tolist(), dets[:, :4].tolist()) == ([0, 2], boxes[::2].tolist())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [mmcv.nms_rotated, mmcv.box_iou_rotated, detectron2.nms_rotated, detectron2.pairwise_iou_rotated],
+    ids=["mmcv.nms", "mmcv.iou", "detectron2.nms", "detectron2.iou"],
+)
+def test_a_score_after_the_angle_is_ignored(function, s):
+    expected = function(*CALLS[function](s))
+    s.radians, s.degrees = (torch.column_stack([boxes, s.scores]) for boxes in (s.radians, s.degrees))
+    actual = function(*CALLS[function](s))
+    assert_identical(*((actual[1], expected[1]) if function is mmcv.nms_rotated else (actual, expected)))
+
+
+@each_function(torchvision, mmcv, detectron2)
+def test_classes_and_pasted_boxes_may_stay_on_the_cpu(function, device):
+    s = scene("meta" if device == "cpu" else device)
+    expected = function(*CALLS[function](s))
+    s.classes = torch.zeros(COUNT).long() if device == "cpu" else s.classes.cpu()
+    if "paste" in function.__name__:
+        s.boxes = torch.zeros(COUNT, 4) if device == "cpu" else s.boxes.cpu()
+    torch.testing.assert_close(function(*CALLS[function](s)), expected, rtol=0, atol=0)
+
+
+@each_function(torchvision, mmcv, detectron2)
+def test_too_many_boxes_are_refused_before_any_copy(function):
+    arguments = [
+        value[:1].half().expand(2**28 + 1, *value.shape[1:]) if torch.is_tensor(value) else value
+        for value in CALLS[function](scene())
+    ]
+    with WatchedAllocations(0), pytest.raises(ValueError, match=f"at most {2**28} rows"):
+        function(*arguments)
 
 
 def by_backward(function, boxes):
@@ -289,7 +377,7 @@ def test_mmcvs_other_kinds_of_nms_are_refused_by_name(config, message):
 def test_mmcvs_rotated_nms(s):
     kept = roi_ops.nms(s.radians, s.scores, 0.3, clockwise=True)
     assert_scored(mmcv.nms_rotated(s.radians, s.scores, 0.3), s.radians, s.scores, kept)
-    kept = roi_ops.nms(s.radians, s.scores, 0.3, groups=s.classes)
+    kept = roi_ops.nms(s.radians, s.scores, 0.3, groups=s.classes, rotated=True)
     assert_scored(mmcv.nms_rotated(s.radians, s.scores, 0.3, s.classes, False), s.radians, s.scores, kept)
     config = {"type": "nms_rotated", "iou_threshold": 0.3}
     kept = roi_ops.nms(s.radians, s.scores, 0.3, groups=s.classes, clockwise=True)
@@ -310,8 +398,10 @@ def test_which_way_each_library_turns_a_box(device):
 
 
 def test_detectron2s_rotated_nms(s):
-    assert_identical(detectron2.nms_rotated(s.degrees, s.scores, 0.3), roi_ops.nms(s.radians, s.scores, 0.3))
-    expected = roi_ops.nms(s.radians, s.scores, 0.3, groups=s.classes)
+    assert_identical(
+        detectron2.nms_rotated(s.degrees, s.scores, 0.3), roi_ops.nms(s.radians, s.scores, 0.3, rotated=True)
+    )
+    expected = roi_ops.nms(s.radians, s.scores, 0.3, groups=s.classes, rotated=True)
     assert_identical(detectron2.batched_nms_rotated(s.degrees, s.scores, s.classes, 0.3), expected)
 
 
@@ -321,4 +411,4 @@ def test_detectron2s_pasting(s):
     assert_identical(detectron2.paste_masks_in_image(masks, SimpleNamespace(tensor=s.boxes), IMAGE), values >= 0.5)
     assert_identical(detectron2.paste_masks_in_image(masks, s.boxes, IMAGE, -1), (255 * values).to(torch.uint8))
     expected = roi_ops.paste_masks(masks.round().float(), s.boxes, IMAGE) >= 0.25
-    assert_identical(detectron2.paste_masks_in_image(masks > 0.5, s.boxes, IMAGE, 0.25), expected)
+    assert_identical(detectron2.paste_masks_in_image(untidy_bool(masks > 0.5), s.boxes, IMAGE, 0.25), expected)

@@ -2,10 +2,9 @@
 
 import copy
 import logging
-import math
 import pickle
 import sys
-from types import SimpleNamespace
+from types import ModuleType
 
 import pytest
 import torch
@@ -39,55 +38,74 @@ def is_rotated(layer):
     return "Rotated" in LAYERS[layer]["type"]
 
 
-def box_by_box(extractor, feats, rois, roi_scale_factor=None):
-    rows = []
-    for roi in map(torch.clone, rois.detach()):
-        sides = roi[3:5].clone() if len(roi) == 6 else roi[3:] - roi[1:3]
-        level = math.floor(math.log2(sides.prod().sqrt() / extractor.finest_scale + 1e-6))
-        level = min(max(level, 0), len(feats) - 1)
-        if roi_scale_factor is not None and len(feats) > 1:
-            growth = sides * (roi.new_tensor(roi_scale_factor).expand(2).flip(0) - 1)
+# The extractor's file, as a library would have it.
+SOURCE = """
+import math
+
+import torch
+from torch import nn
+
+
+def sides(roi):
+    return roi[3:5] if len(roi) == 6 else roi[3:] - roi[1:3]
+
+
+class {name}(nn.Module):
+    def map_roi_levels(self, rois, count):
+        levels = [math.floor(math.log2(sides(roi).prod().sqrt() / self.finest_scale + 1e-6)) for roi in rois]
+        return torch.tensor(levels).clamp(0, count - 1)
+
+    def roi_rescale(self, rois, factor):
+        rois = rois.clone()
+        for roi in rois:
+            growth = sides(roi) * (roi.new_tensor(factor).expand(2).flip(0) - 1.0)
             roi[1:5] += torch.cat([0 * growth, growth] if len(roi) == 6 else [-growth / 2, growth / 2])
-        rows.append(extractor.roi_layers[level](feats[level], roi[None]))
-    return torch.cat(rows)
+        return rois
+
+    def forward(self, feats, rois, roi_scale_factor=None):
+        rois, levels = rois.detach(), self.map_roi_levels(rois, len(feats)).tolist()
+        if roi_scale_factor is not None and len(feats) > 1:
+            rois = self.roi_rescale(rois, roi_scale_factor)
+        rows = [self.roi_layers[level](feats[level], roi[None]) for level, roi in zip(levels, rois)]
+        pooled = torch.cat(rows)
+        return pooled.half() if getattr(self, "fp16_enabled", False) else pooled
+"""
+LAYER_SOURCE = """
+from torch import nn
+
+
+class {name}(nn.Module):
+    def forward(self, *tensors):
+        return self.twin_class(**self.twin_settings)(*tensors)
+"""
 
 
 @pytest.fixture
 def original(monkeypatch):
     """Makes an extractor that has the names of the library's, with layers that have the names of mmcv's."""
 
-    def install(full_name, **methods):
+    def install(full_name, source):
         file, _, name = full_name.rpartition(".")
-        for method in methods.values():
-            method.__module__ = file
-        kind = type(name, (nn.Module,), {"__module__": file, **methods})
-        monkeypatch.setitem(sys.modules, file, SimpleNamespace(**{name: kind}))
-        return kind
+        monkeypatch.setitem(sys.modules, file, ModuleType(file))
+        exec(source.format(name=name), vars(sys.modules[file]))
+        return getattr(sys.modules[file], name)
 
-    def original(layer, **changes):
+    def original(layer, source=SOURCE, **changes):
         settings = LAYERS[layer] | changes
         ours = getattr(mmcv, settings.pop("type"))
         name = next(
             name for name in roi_ops._accelerate._REPLACEMENTS if name.endswith(f".{ours.__name__}") and "mmcv" in name
         )
-        theirs = install(name, forward=lambda self, *tensors: ours(**self.twin_settings)(*tensors))
-        methods = {"map_roi_levels": lambda: None, "roi_rescale": lambda: None}
-        kind = install(ROTATED if is_rotated(layer) else UPRIGHT, forward=lambda *all: box_by_box(*all), **methods)
+        theirs, kind = install(name, LAYER_SOURCE), install(ROTATED if is_rotated(layer) else UPRIGHT, source)
         extractor = kind()
         vars(extractor).update(out_channels=CHANNELS, featmap_strides=STRIDES, finest_scale=FINEST)
         extractor.roi_layers = nn.ModuleList(theirs() for _ in STRIDES)
         for level, stride in zip(extractor.roi_layers, STRIDES, strict=True):
             own = ours(spatial_scale=1 / stride, **settings)._keywords()
-            vars(level).update(own, twin_settings=own)
+            vars(level).update(own, twin_class=ours, twin_settings=own)
         return extractor
 
     return original
-
-
-@pytest.fixture(autouse=True)
-def log(caplog, monkeypatch):
-    monkeypatch.setattr(_fallback, "_reported", set())
-    return caplog
 
 
 def constructed(layer):
@@ -186,11 +204,13 @@ def replace(extractor):
 @each_library
 @pytest.mark.parametrize("customise", [hook, edit, replace])
 def test_layers_that_are_customised_later_are_called_by_the_original(layer, customise, original, log):
-    extractor, arguments = roi_ops.accelerate(original(layer)), scene(layer)
+    extractor, arguments = original(layer), scene(layer)
+    kind = type(extractor)
+    roi_ops.accelerate(extractor)
     plain = extractor(*arguments)
     customise(extractor)
     for twin in (extractor, copy.deepcopy(extractor)):
-        assert_identical(twin(*arguments), box_by_box(extractor, *arguments))
+        assert_identical(twin(*arguments), kind.forward(_fallback.unswapped(extractor), *arguments))
     assert not torch.allclose(extractor(*arguments), plain)
     assert ["roi_layers" in message for message in log.messages] == [True]
 
@@ -200,10 +220,11 @@ def test_layers_that_are_customised_later_are_called_by_the_original(layer, cust
         without_original(*arguments)
 
 
-def test_a_setting_past_our_limits_goes_to_the_original(original, monkeypatch, log):
+def test_a_setting_past_our_limits_goes_to_the_original(original, log):
     extractor = roi_ops.accelerate(original("avg", sampling_ratio=1025))
-    monkeypatch.setattr(sys.modules[UPRIGHT.rpartition(".")[0]].SingleRoIExtractor, "forward", lambda *all: all[0])
-    assert extractor(*scene("avg")) is extractor
+    extractor.roi_layers.apply(lambda layer: vars(layer).get("twin_settings", {}).update(sampling_ratio=0))
+    arguments = scene("avg")
+    assert_close(extractor(*arguments), constructed("avg")(*arguments))
     assert "sampling_ratio is past our limits" in log.text
 
 
@@ -213,7 +234,10 @@ def test_a_setting_past_our_limits_goes_to_the_original(original, monkeypatch, l
         (hook, "one of its roi_layers is customised"),
         (lambda extractor: extractor.roi_layers.append(mmcv.RoIPool(2)), "its roi_layers have no pyramid form"),
         (lambda extractor: setattr(extractor, "map_roi_levels", print), "its map_roi_levels has been replaced"),
-        (lambda extractor: setattr(type(extractor), "roi_rescale", print), "its roi_rescale has been replaced"),
+        (
+            lambda extractor: setattr(type(extractor), "roi_rescale", print),
+            "SingleRoIExtractor.roi_rescale has been replaced",
+        ),
         (lambda extractor: setattr(type(extractor), "forward", print), "its forward has been replaced"),
     ],
 )
@@ -225,6 +249,36 @@ def test_a_customised_extractor_is_left_to_call_its_swapped_layers(customise, re
     assert type(roi_ops.accelerate(extractor)) is kind
     assert type(extractor.roi_layers[0]) is mmcv.RoIAlign
     assert log.messages[0].endswith(reason)
+
+
+@each_library
+@pytest.mark.parametrize("method", ["forward", "map_roi_levels", "roi_rescale"])
+def test_a_method_that_is_patched_after_the_swap_is_called(layer, method, original):
+    extractor, calls = original(layer), []
+    kind, arguments = type(extractor), (*scene(layer), 1.2)
+    real, expected = getattr(kind, method), roi_ops.accelerate(extractor)(*arguments)
+    setattr(kind, method, lambda *given: calls.append(type(given[0])) or real(*given))
+    assert_close(extractor(*arguments), expected)
+    assert set(calls) == {kind}
+
+
+@each_library
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("math.floor", "round"),
+        ("- 1.0)", "- 0.9)"),
+        ("pooled = torch.cat(rows)", "pooled = torch.cat(rows) + self.training"),
+        ("pooled = torch.cat(rows)", "pooled = self.attention(torch.cat(rows))"),
+    ],
+    ids=["levels", "factor", "training", "new_part"],
+)
+def test_an_extractor_whose_source_was_edited_is_left_alone(layer, old, new, original, log):
+    log.set_level(logging.INFO, "roi_ops")
+    extractor = original(layer, SOURCE.replace(old, new)).eval()
+    kind = type(extractor)
+    assert (type(roi_ops.accelerate(extractor)), extractor.training) == (kind, False)
+    assert log.messages[0].endswith("its source computes something else")
 
 
 @pytest.mark.slow

@@ -2,9 +2,10 @@
 
 import copy
 import io
-import logging
+import math
 import pickle
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import onnxruntime
@@ -12,6 +13,7 @@ import pytest
 import torch
 from harness.calls import RecordedOps
 from harness.checks import assert_close, assert_identical
+from harness.swapping import runs_ours
 from scripting import script, trace
 from torch import nn
 from torch.utils._pytree import tree_map_only
@@ -59,19 +61,6 @@ def prepare(name):
     """The swapped module, which has never run, its arguments, and the original's result."""
     module, arguments = MODULES[name]
     return swapped(module), arguments, copy.deepcopy(module)(*arguments)
-
-
-def runs_ours(function, *arguments):
-    with RecordedOps() as recorded:
-        function(*arguments)
-    return any(op.namespace == "roi_ops" for op, _, _ in recorded.calls)
-
-
-@pytest.fixture(autouse=True)
-def log(caplog, monkeypatch):
-    monkeypatch.setattr(_fallback, "_reported", set())
-    monkeypatch.setattr(caplog.handler, "filters", [logging.Filter("roi_ops")])
-    return caplog
 
 
 @each_module
@@ -252,6 +241,61 @@ def test_what_would_crash_the_original_is_still_refused(function, arguments, err
     monkeypatch.setitem(compat.torchvision._ORIGINALS, function, lambda *_: pytest.fail("torchvision was called"))
     with pytest.raises(error, match=name):
         getattr(compat.torchvision, function)(*arguments)
+
+
+BAD_ROWS = torch.tensor([[-1, 1, 1, 6, 5.0], [0, 0, 2, 3, 4], [0, 1, math.nan, 3, 4], [-1, math.inf, 0, 0, 0]])
+FALLING_BACK = {
+    "function": lambda *tensors: compat.torchvision.roi_align(*tensors, (1, 4097), 1.0, 1),
+    "module": swapped(ops.PSRoIPool(2, 0.0)),
+    "subclass": lambda input, rois: swapped(ops.RoIAlign(2, 1.0, 2))(Wrapper(input), rois).inner,
+    "mask_targets": lambda input, rois: (
+        compat.torchvision.project_masks_on_boxes(Wrapper(input[:, 0]), rois[:, 1:], rois[:, 0].long(), 2).inner
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FALLING_BACK)
+def test_the_original_gets_no_row_that_it_would_crash_on(name, device):
+    pool, input, rois = FALLING_BACK[name], IMAGE.to(device), BAD_ROWS.to(device)
+    with RecordedOps() as recorded:
+        pooled = pool(input, rois)
+    given = [arguments[1] for op, arguments, _ in recorded.calls if op.namespace == "torchvision"]
+    assert [bool(table.isfinite().all() and not table[:, 0].any()) for table in given] == [True]
+    assert not pooled[[0, 3]].any()
+    assert_identical(pooled[1:2], pool(input, rois[1:2]))
+    assert pooled[2].isnan().all()
+    beyond = rois[1:2] + 1
+    if device == "cpu":
+        with pytest.raises(IndexError, match="row 0 has image index 1"):
+            pool(input, beyond)
+    else:
+        assert pool(input, beyond).isnan().all()
+
+
+def test_lists_of_boxes_are_checked_for_the_original_too():
+    with pytest.raises(IndexError, match="2 tensors, but there are only 1 images"):
+        FALLING_BACK["function"](IMAGE, [ROIS[:, 1:]] * 2)
+    assert swapped(Pyramid(17))(IMAGE, BAD_ROWS[1:3]).isnan().flatten(1).all(1).tolist() == [False, True]
+
+
+def test_quantized_padding_is_refused():
+    with pytest.raises(IndexError, match="image index -1"):
+        compat.torchvision.roi_align(quantized(IMAGE), quantized(BAD_ROWS[:2]), 2)
+
+
+def test_the_older_exporter_keeps_padding_rows():
+    module, rois = swapped(ops.RoIAlign(2, 1.0, 2)), BAD_ROWS[:2]
+    assert_close(through_the_older_exporter(module, IMAGE, rois), roi_ops.roi_align(IMAGE, rois, 2, 1.0, 2))
+
+
+def test_a_constructed_pyramid_with_a_gap_never_falls_back_to_zeros(monkeypatch):
+    arguments = {"0": IMAGE, "1": IMAGE[:, :, ::4, ::4]}, [ROIS[:, 1:]], [(8, 8)]
+    expected = roi_ops.multiscale_roi_align(list(arguments[0].values()), ROIS, 2, [1, 0.25], 2, canonical_size=4)
+    module = partial(compat.torchvision.MultiScaleRoIAlign, ["0", "1"], 2, 2, canonical_scale=4)
+    with pytest.raises(AssertionError, match="some boxes to zeros"):
+        torch.fx.symbolic_trace(module())(*arguments)
+    monkeypatch.setattr(_fallback, "obstacle", lambda input: "of a test")
+    assert_identical(module()(*arguments), expected)
 
 
 @each_module

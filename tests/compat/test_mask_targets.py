@@ -9,6 +9,7 @@ import torchvision
 from harness.calls import RecordedOps
 from harness.checks import assert_close, assert_identical
 from harness.inputs import arbitrary_boxes
+from PIL import Image
 from scripting import script
 from torch.utils._pytree import tree_leaves
 from torchvision.models.detection import roi_heads
@@ -134,3 +135,10 @@ def test_16_bit_boxes_do_not_round_the_index_of_a_mask(crop):
 def test_a_bad_argument_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(*scene())
+
+
+def test_a_one_bit_image_from_pillow_is_a_mask_of_ones(device):
+    masks = torch.from_numpy(np.array(Image.new("1", (8, 8), 1)))[None].to(device)
+    assert masks.view(torch.uint8).max() == 255
+    boxes, indices = torch.tensor([[1.0, 1, 6, 6]], device=device), torch.zeros(1, device=device)
+    assert_close(compat.torchvision.project_masks_on_boxes(masks, boxes, indices, 3), torch.ones(1, 3, 3))

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import logging
 import math
 import warnings
 from functools import partial
@@ -12,100 +11,18 @@ import torch
 from harness.calls import RecordedOps
 from harness.checks import assert_close, assert_identical
 from harness.devices import setting
+from harness.swapping import CLASSES, STAGES, boxes, prepare, resizer
 from scripting import script, trace
 from torch import nn
 from torch.utils._pytree import tree_flatten, tree_map_only
 from torchvision.models.detection import _utils as parts
-from torchvision.models.detection import roi_heads, rpn, transform
 from torchvision.ops import boxes as box_ops
 
 import roi_ops
 from roi_ops import _fallback
 
-SHAPES, LEVELS, CLASSES = [(60, 90), (80, 50), (70, 70)], [120, 40, 7], 5
-
-
-def boxes(*shape):
-    """Some overhang their image, or lie wholly outside it."""
-    starts = 100 * torch.rand(*shape, 2, dtype=torch.float64) - 20
-    return torch.cat([starts, starts + 10 + 30 * torch.rand(*shape, 2)], -1)
-
-
-def network():
-    most = {"training": 30, "testing": 20}
-    return rpn.RegionProposalNetwork(None, None, 0.5, 0.2, 16, 0.5, most, {"training": 99, "testing": 12}, 0.4, 0.3)
-
-
-def heads():
-    return roi_heads.RoIHeads(None, None, None, 0.4, 0.2, 12, 0.25, (10.0, 8.0, 5.0, 3.0), 0.2, 0.4, 15).eval()
-
-
-def resizer():
-    return transform.GeneralizedRCNNTransform(60, 90, [0.0] * 3, [1.0] * 3).eval()
-
-
-def labels(length, objects):
-    return torch.cat([torch.randint(1, CLASSES, (objects,)), torch.randint(-1, 1, (length - objects,))]).roll(
-        length // 3
-    )
-
-
-def detections(count):
-    inside = boxes(count).clamp(0, 50) + torch.tensor([0, 0, 1, 1])
-    return {"boxes": inside, "masks": torch.rand(count, 1, 6, 6).double(), "keypoints": torch.rand(count, 2, 3)}
-
-
-# Each method's module and arguments, and how often it may wait for the device.
-STAGES = {
-    "filter_proposals": (network, lambda: (boxes(3, 167), torch.randn(3 * 167, 1).double(), SHAPES, LEVELS), 1),
-    "assign_targets_to_anchors": (
-        network,
-        lambda: ([boxes(200)] * 3, [{"boxes": boxes(count)} for count in (4, 0, 1)]),
-        0,
-    ),
-    "compute_loss": (
-        network,
-        lambda: (
-            torch.randn(120, 1),
-            torch.randn(120, 4),
-            [labels(40, objects).clamp(max=1).float() for objects in (3, 0, 36)],
-            tuple(torch.randn(3, 40, 4)),
-        ),
-        1,
-    ),
-    "assign_targets_to_proposals": (
-        heads,
-        lambda: ([boxes(90), boxes(9), boxes(50)], [boxes(4), boxes(0), boxes(1)], [labels(n, n) for n in (4, 0, 1)]),
-        0,
-    ),
-    "subsample": (heads, lambda: ([labels(50, 9), labels(7, 0), labels(0, 0), labels(30, 2)],), 1),
-    "postprocess_detections": (
-        heads,
-        lambda: (
-            torch.randn(46, CLASSES).double(),
-            8 * torch.randn(46, 4 * CLASSES).double(),
-            [boxes(40), boxes(0), boxes(6)],
-            SHAPES,
-        ),
-        1,
-    ),
-    "postprocess": (resizer, lambda: ([detections(n) for n in (3, 0, 1)], SHAPES, [(45, 99), (80, 50), (91, 90)]), 0),
-}
 FILTERS = ["filter_proposals", "postprocess_detections"]
 each_stage = pytest.mark.parametrize("name", STAGES)
-
-
-@pytest.fixture(autouse=True)
-def log(caplog, monkeypatch):
-    monkeypatch.setattr(_fallback, "_reported", set())
-    monkeypatch.setattr(caplog.handler, "filters", [logging.Filter("roi_ops")])
-    return caplog
-
-
-def prepare(name, device="cpu", dtype=torch.float64):
-    make, arguments, _ = STAGES[name]
-    move = lambda tensor: tensor.to(device, dtype if tensor.dtype == torch.float64 else None)  # noqa: E731
-    return make(), tree_map_only(torch.Tensor, move, arguments())
 
 
 def outcome(module, name, arguments):
@@ -221,6 +138,41 @@ def test_predictions_that_have_diverged(name, value, device):
     assert_as_the_original(module, name, arguments)
 
 
+def test_an_uneven_batch_costs_what_its_proposals_do(device):
+    module, counts = prepare("postprocess_detections")[0], [3, 400, 0, 20, 380, 1, 22, 3]
+    rows = [torch.randn(sum(counts), columns, device=device) for columns in (CLASSES, 4 * CLASSES)]
+    arguments = *rows, [boxes(count).float().to(device) for count in counts], [(60 + count, 90) for count in counts]
+    with RecordedOps() as recorded:
+        assert_as_the_original(module, "postprocess_detections", arguments)
+    candidates = sum(given[1].numel() for op, given, _ in recorded.calls if op.name() == "roi_ops::padded_nms")
+    assert 1 <= candidates / (sum(counts) * (CLASSES - 1)) <= 1.25
+    call = partial(roi_ops.accelerate(module).postprocess_detections, *arguments)
+    assert device == "cpu" or waits_on_cuda(call) == 1
+
+
+@pytest.mark.parametrize("name", FILTERS)
+def test_results_hold_no_memory_but_their_own(name, device):
+    module, arguments = prepare(name, device)
+    results = tree_flatten(getattr(roi_ops.accelerate(module), name)(*arguments))[0]
+    assert [result.untyped_storage().nbytes() for result in results] == [result.nbytes for result in results]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda found: {"keypoints": found["keypoints"][..., :2]},
+        lambda found: {"keypoints": found["keypoints"].repeat(1, 1, 2)},
+        lambda found: {"boxes": found["boxes"].long(), "masks": found["masks"].float()},
+        lambda found: {"boxes": found["boxes"].cpu()},
+    ],
+    ids=["only_x_and_y", "more_columns", "integer_boxes", "boxes_on_the_cpu"],
+)
+def test_detections_that_a_program_has_changed(change, device, log):
+    module, (results, *sizes) = prepare("postprocess", device)
+    assert_as_the_original(module, "postprocess", ([found | change(found) for found in results], *sizes))
+    assert log.messages == []
+
+
 def test_no_proposals_at_all(device):
     module, (logits, deltas, proposals, shapes) = prepare("postprocess_detections", device)
     assert_as_the_original(module, "postprocess_detections", (logits[:0], deltas[:0], [proposals[1]] * 3, shapes))
@@ -248,11 +200,16 @@ def first_few(labels):
         ("filter_proposals", "nms_thresh", -1.0, "iou_threshold"),
         ("postprocess_detections", "detections_per_img", None, "TypeError"),
         ("postprocess_detections", "detections_per_img", -2, "max_kept"),
-        ("postprocess_detections", "box_coder", Shrinking((9.0, 9.0, 9.0, 9.0)), "box_coder.decode_single has been"),
-        ("assign_targets_to_anchors", "box_similarity", box_ops.generalized_box_iou, "box_similarity has been"),
-        ("assign_targets_to_proposals", "proposal_matcher", parts.SSDMatcher(0.5), "proposal_matcher has been"),
-        ("compute_loss", "fg_bg_sampler", first_few, "fg_bg_sampler has been"),
-        ("subsample", "fg_bg_sampler", first_few, "fg_bg_sampler has been"),
+        (
+            "postprocess_detections",
+            "box_coder",
+            Shrinking((9.0, 9.0, 9.0, 9.0)),
+            "box_coder is customised: Shrinking.decode_single",
+        ),
+        ("assign_targets_to_anchors", "box_similarity", box_ops.generalized_box_iou, "box_similarity is customised"),
+        ("assign_targets_to_proposals", "proposal_matcher", parts.SSDMatcher(0.5), "proposal_matcher is customised"),
+        ("compute_loss", "fg_bg_sampler", first_few, "fg_bg_sampler is customised"),
+        ("subsample", "fg_bg_sampler", first_few, "fg_bg_sampler is customised"),
     ],
 )
 def test_what_only_the_original_does_is_reported_once(name, attribute, value, cause, log):

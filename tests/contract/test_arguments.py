@@ -16,6 +16,8 @@ from harness.checks import (
 )
 from harness.devices import deterministic_algorithms
 from harness.table import OPERATORS, every_operator, for_operators, linear_operators, region_operators
+from properties.allocations import WatchedAllocations
+from scripting import script
 
 import roi_ops
 
@@ -42,6 +44,7 @@ SUIT_OTHER_TENSORS = {
     ("spatial_scales", "too_few"),
     ("output_size", "three_axes"),
     ("aligned", "other_counts"),
+    ("rotated", "four_columns"),
 }
 
 
@@ -208,3 +211,35 @@ def test_settings_may_come_from_numpy_or_torch(operator, convert):
 def test_a_setting_that_expects_a_gradient_is_refused(operator):
     with pytest.raises(TypeError, match="spatial_scale must be a number"):
         operator.sample().replace(spatial_scale=torch.tensor(0.5, requires_grad=True)).forward()
+
+
+@for_operators(lambda operator: operator.sample().options.get("rotated"))
+def test_five_columns_are_rotated_only_where_the_call_says_so(operator):
+    declared = operator.sample().replace(degrees=None, clockwise=None)
+    call, tensors = declared.replace(rotated=False), declared.tensors.values()
+    module = operator.module(**call.options)
+    for function, error in ((call.function, ValueError), (module, ValueError), (script(module), torch.jit.Error)):
+        with pytest.raises(error, match=r"5 columns.*score.*angle.*rotated=True"):
+            call.forward() if function is call.function else function(*tensors)
+    for name in ("degrees", "clockwise"):
+        assert_same_outputs(call.replace(**{name: False}).forward(), declared.forward())
+        assert_same_outputs(script(operator.module(**call.options | {name: False}))(*tensors), declared.forward())
+
+
+@for_operators(
+    lambda operator: operator.refusals and any(name.startswith("boxes") for name in operator.sample().tensors)
+)
+def test_too_many_boxes_are_refused_before_any_copy(operator):
+    def too_many(tensor):
+        axis = int(operator.id == "padded_nms")
+        return tensor.narrow(axis, 0, 1).expand(*tensor.shape[:axis], 2**28 + 1, *tensor.shape[axis + 1 :])
+
+    call = operator.sample()
+    names = [name for name in call.tensors if name not in ("input", "features")]
+    call = call.map(lambda tensor: tensor.half() if tensor.is_floating_point() else tensor.int()).map(too_many, names)
+    forms = [call]
+    if operator.pools_boxes:
+        forms.append(call.replace(boxes=[call.boxes[:, 1:]] * 2))
+    for form in forms:
+        with WatchedAllocations(0), pytest.raises(ValueError, match=f"at most {2**28} rows"):
+            form.forward()

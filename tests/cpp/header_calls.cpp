@@ -17,9 +17,10 @@ void print(const char* name, const at::Tensor& result) {
   std::cout << "]}\n";
 }
 
-void print_refusal(const char* label, const std::string& name, const std::vector<c10::IValue>& arguments) {
+template <class Call>
+void print_refusal(const char* label, const Call& call) {
   try {
-    roi_ops::call(name, arguments);
+    call();
   } catch (const c10::Error& error) {
     const std::string message = error.what_without_backtrace();
     std::cout << label << ' ' << std::quoted(message.substr(0, message.find('\n'))) << '\n';
@@ -78,6 +79,10 @@ void print_detections() {
   print("iou_defaults", roi_ops::box_iou(upright, upright.narrow(0, 0, 3)));
   print("iou_options",
         roi_ops::box_iou(rotated, rotated.roll(1, 0), {.mode = "iof", .aligned = true, .clockwise = true}));
+  print("iou_rotated", roi_ops::box_iou(rotated, rotated, {.rotated = true}));
+  print_refusal("nms_columns", [&] { roi_ops::nms(rotated, scores, 0.1); });
+  print_refusal("padded_columns", [&] { roi_ops::padded_nms(rotated.view({2, 6, 5}), scores.view({2, 6}), 0.1, 5); });
+  print_refusal("iou_columns", [&] { roi_ops::box_iou(rotated, rotated); });
   print("iou_degrees", roi_ops::box_iou(rotated, rotated, {.degrees = true}));
 
   const at::Tensor masks = numbers.view({2, 6, 5}).clone().requires_grad_();
@@ -123,9 +128,10 @@ int main() try {
   const c10::IValue none;
   print("by_schema",
         roi_ops::call("roi_pool", {maps[0], rows, none, bins, 0.125, "max", "torchvision", none})[0].toTensor());
-  print_refusal("unknown_name", "roi_puddle", {});
-  print_refusal("too_few", "roi_pool", {maps[0], rows});
-  print_refusal("wrong_type", "roi_pool", {maps[0], rows, none, bins, "half", "max", "torchvision", none});
+  print_refusal("unknown_name", [&] { roi_ops::call("roi_puddle", {}); });
+  print_refusal("too_few", [&] { roi_ops::call("roi_pool", {maps[0], rows}); });
+  print_refusal("wrong_type",
+                [&] { roi_ops::call("roi_pool", {maps[0], rows, none, bins, "half", "max", "torchvision", none}); });
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -2,7 +2,6 @@
 
 from types import SimpleNamespace
 
-import pytest
 import torch
 import torchvision
 from harness.checks import assert_close
@@ -13,7 +12,7 @@ from torch import nn
 import roi_ops
 from roi_ops import compat
 
-pytestmark = [*exports, pytest.mark.filterwarnings("ignore:The maps have the levels")]
+pytestmark = exports
 
 SIZE = (2, 3)
 

@@ -101,6 +101,11 @@ def test_box_iou():
             cases.check(assert_close, boxes[:first], boxes[:second])
 
 
+def test_box_iou_of_large_integers():
+    boxes = clustered_boxes(20).long() + 1_700_000_000_000
+    Cases({"iou": roi_ops.box_iou}, (boxes, boxes[:9]), None).check(assert_identical, boxes, boxes[:9])
+
+
 @pytest.fixture(scope="module")
 def pasting():
     functions = {
@@ -135,9 +140,12 @@ def test_pasting_does_not_read_a_cell_of_weight_zero(pasting):
 
 
 REFUSED = {
-    "nms of rotated boxes": lambda boxes: roi_ops.nms(boxes, boxes[:, 0], 0.5),
-    "padded_nms of rotated boxes": lambda boxes: roi_ops.padded_nms(boxes[None], boxes[None, :, 0], 0.5, 2),
-    "box_iou of rotated boxes": lambda boxes: roi_ops.box_iou(boxes, boxes),
+    "nms of rotated boxes": lambda boxes: roi_ops.nms(boxes, boxes[:, 0], 0.5, rotated=True),
+    "padded_nms of rotated boxes": lambda boxes: roi_ops.padded_nms(
+        boxes[None], boxes[None, :, 0], 0.5, 2, rotated=True
+    ),
+    "box_iou of rotated boxes": lambda boxes: roi_ops.box_iou(boxes, boxes, rotated=True),
+    "nms of int64 boxes": lambda boxes: roi_ops.nms(boxes[:, :4].long(), boxes[:, 0], 0.5),
     "nms of float64 boxes": lambda boxes: roi_ops.nms(boxes[:, :4].double(), boxes[:, 0], 0.5),
 }
 

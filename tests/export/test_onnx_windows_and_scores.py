@@ -142,8 +142,9 @@ def test_scores_in_openvino(score_cases):
     score_cases.in_openvino().check(assert_identical, *scores_and_boxes(20))
 
 
-def test_scores_with_a_bad_image_or_no_room_are_left_out(score_cases):
-    scores, boxes = scores_and_boxes(13)
-    boxes[:, 0] = torch.tensor([3, math.nan, -7, *[1] * 10])
-    expected = roi_ops.roi_score_reshape(scores[3:11], boxes[3:11], 3, 8)
+@pytest.mark.parametrize("image", [3, math.nan, -7, 1, -1])
+def test_scores_with_a_bad_image_or_no_room_are_nan(score_cases, image):
+    scores, boxes = scores_and_boxes(9)
+    boxes[:, 0] = torch.tensor([image, *[1] * 8])
+    expected = roi_ops.roi_score_reshape(scores[1:], boxes[1:], 3, 8) * (1 if image == -1 else math.nan)
     assert_identical(score_cases.exported(scores, boxes)["given room"], expected)

@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import roi_ops
 
 from .devices import thread_count
-from .inputs import exact_values, noise_like
+from .inputs import exact_values, noise_like, untidy_bool
 
 COLUMNS = {"roi_align_rotated": 6, "multiscale_roi_align_rotated": 6, "roi_align_3d": 7}
 PLACEMENTS = ("boxes", "levels")
@@ -203,7 +203,7 @@ class ByteCall(Call):
     def of(cls, call, dtype):
         """Exact values become bytes of the whole range, or their signs."""
         return cls(**vars(call)).map_features(
-            lambda maps: (maps > 0 if dtype == torch.bool else 64 * maps + 128).to(dtype)
+            lambda maps: untidy_bool(maps > 0) if dtype == torch.bool else (64 * maps + 128).to(dtype)
         )
 
     @property

@@ -14,14 +14,18 @@ def summing_error(dtype):
     return 1e-13 if dtype == torch.float64 else 2e-6
 
 
-def assert_close(actual, expected, label="result", sum_error=None):
-    """Allow the error of a sum in float32 (or float64), relative to the largest value, and one final rounding."""
+def assert_close(actual, expected, label="result", sum_error=None, terms=None):
+    """Allow the error of a sum in float32 (or float64), relative to the largest value, and one final rounding.
+
+    `terms` holds the size of each sum's terms, which counts in place of its value where that is smaller.
+    """
     if not actual.is_floating_point():
         return assert_identical(actual, expected, label)
     expected = torch.as_tensor(expected, dtype=torch.float64).detach().cpu()
     if sum_error is None:
         sum_error = summing_error(actual.dtype)
-    largest = expected.nan_to_num(0, 0, 0).abs().max().item() if expected.numel() else 0
+    sizes = expected.abs() if terms is None else expected.abs().maximum(terms)
+    largest = sizes.nan_to_num(0, 0, 0).max().item() if expected.numel() else 0
     torch.testing.assert_close(
         actual.detach().cpu().double(),
         expected,

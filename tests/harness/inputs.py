@@ -4,6 +4,7 @@ Values fit every float dtype and samples lie on multiples of 1/64, so float32 in
 ties then fall as they do in float64, one reference serves all dtypes, and tolerances only have to cover the sums.
 """
 
+import functools
 import itertools
 import math
 
@@ -27,6 +28,12 @@ def exact_values(*shape, seed=0):
 
 def noise_like(tensor, seed=0):
     return torch.randn(tensor.shape, generator=seeded(seed), dtype=torch.float64).to(tensor)
+
+
+def untidy_bool(flags):
+    """The same values, with any byte but 0 for true. Pillow's 1-bit images have 255."""
+    bytes = torch.randint(1, 256, flags.shape, generator=seeded(0), dtype=torch.uint8).to(flags.device)
+    return torch.empty_like(flags, dtype=torch.uint8).copy_(bytes * flags).view(torch.bool)
 
 
 def ramp(device="cpu", dtype=torch.float32):
@@ -86,14 +93,27 @@ def with_unambiguous_bins(boxes, output_size, *, inclusive):
     return boxes
 
 
+def keeping_bytes(layout):
+    """torch's copies would tidy a bool tensor."""
+
+    @functools.wraps(layout)
+    def arranged(tensor):
+        return layout(tensor.view(torch.uint8)).view(torch.bool) if tensor.dtype == torch.bool else layout(tensor)
+
+    return arranged
+
+
+@keeping_bytes
 def contiguous(tensor):
     return tensor.contiguous()
 
 
+@keeping_bytes
 def channels_last(tensor):
     return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if tensor.dim() > 1 else tensor.contiguous()
 
 
+@keeping_bytes
 def reversed_axes(tensor):
     order = list(reversed(range(tensor.dim())))
     return tensor.permute(order).contiguous().permute(order)
@@ -106,14 +126,17 @@ def view_in_poison(tensor, strides, start):
     return buffer.as_strided(tensor.shape, strides, start).copy_(tensor)
 
 
+@keeping_bytes
 def every_other(tensor):
     return view_in_poison(tensor, [2 * stride for stride in tensor.contiguous().stride()], 0)
 
 
+@keeping_bytes
 def cropped(tensor):
     return view_in_poison(tensor, torch.empty([size + 1 for size in tensor.shape], device="meta").stride(), 0)
 
 
+@keeping_bytes
 def channel_slice(tensor):
     if tensor.dim() == 1:  # a column of a table
         return view_in_poison(tensor, [5], 4)
@@ -121,10 +144,12 @@ def channel_slice(tensor):
     return view_in_poison(tensor, channels_last(wider).stride(), 0)
 
 
+@keeping_bytes
 def misaligned(tensor):
     return view_in_poison(tensor, tensor.contiguous().stride(), 1)
 
 
+@keeping_bytes
 def misaligned_channels_last(tensor):
     return view_in_poison(tensor, channels_last(tensor).stride(), 1)
 

@@ -339,7 +339,10 @@ def bad_threshold(argument):
     return [Refusal(argument, "nan", math.nan, mentions="nan|NaN"), Refusal(argument, "text", "half", TypeError)]
 
 
-ANGLES = [Refusal(argument, "text", "yes", TypeError) for argument in ("degrees", "clockwise")]
+ANGLES = [
+    *(Refusal(argument, "text", "yes", TypeError) for argument in ("rotated", "degrees", "clockwise")),
+    Refusal("rotated", "four_columns", True),
+]
 
 NMS = [
     *bad_plain_boxes("boxes"),

@@ -201,6 +201,10 @@ def candidates(count, rotated, degrees, seed=0):
     return in_degrees(boxes) if degrees else boxes
 
 
+def declared(rotated):
+    return {"rotated": True} if rotated else {}
+
+
 def nms(images=None, channels=None, count=9, rotated=False, groups=2, seed=0, **options):
     """`groups` is how many there are, or None. Some scores tie."""
     tensors = {
@@ -208,7 +212,7 @@ def nms(images=None, channels=None, count=9, rotated=False, groups=2, seed=0, **
         "scores": exact_values(count, seed=seed + 1),
         "groups": groups and torch.randint(0, groups, (count,), generator=seeded(seed + 2)),
     }
-    return ForwardCall("nms", tensors, {"iou_threshold": 0.3} | options)
+    return ForwardCall("nms", tensors, {"iou_threshold": 0.3} | declared(rotated) | options)
 
 
 def padded_nms(images=2, channels=None, count=9, **options):
@@ -222,7 +226,7 @@ def padded_nms(images=2, channels=None, count=9, **options):
 
 def box_iou(images=None, channels=4, count=9, rotated=False, **options):
     """`channels` counts the second boxes, unless they are aligned."""
-    options = {"mode": "iou", "aligned": False} | options
+    options = {"mode": "iou", "aligned": False} | declared(rotated) | options
     counts = [count, count if options["aligned"] else channels]
     first, second = candidates(sum(counts), rotated, options.get("degrees")).split(counts)
     return ForwardCall("box_iou", {"boxes1": first.clone(), "boxes2": second.clone()}, options)

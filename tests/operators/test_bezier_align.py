@@ -5,7 +5,13 @@ from functools import partial
 import pytest
 import torch
 from harness import calls, samples
-from harness.checks import assert_close, assert_identical, assert_is_a_share_of, assert_matches_reference
+from harness.checks import (
+    assert_close,
+    assert_identical,
+    assert_is_a_share_of,
+    assert_matches_reference,
+    assert_results_close,
+)
 from harness.inputs import exact_values, ramp
 
 import roi_ops
@@ -38,12 +44,14 @@ def test_bins_follow_the_bend_of_each_curve(device):
     assert pooled(ramp(device), arched, output_size=2, sampling_ratio=1, aligned=False) == [25, 9, 28, 21]
 
 
-def test_level_text_has_no_adaptive_samples_unless_it_is_unaligned(device):
-    ones = torch.ones(1, 1, 6, 6, device=device)
-    output, gradient = call_on(ones, [LEVEL]).results(torch.ones_like)
-    assert not output.any()
-    assert not gradient.any()
-    assert_close(call_on(ones, [LEVEL], aligned=False).forward().flatten(), [1])
+@pytest.mark.parametrize("aligned", [False, True], ids=["unaligned", "aligned"])
+def test_level_or_upright_text_pools_as_nearly_such_text_does(device, aligned):
+    for level in (LEVEL, straight((2, 1), (2, 4), (4, 4), (4, 1))):
+        tilted = [value - 1e-9 * (column in (7, 8)) for column, value in enumerate(level)]
+        rows = torch.tensor([level, tilted], dtype=torch.float64)
+        expected = call_on(ramp(), rows[1:], output_size=(2, 3), aligned=aligned).expected()
+        assert expected[0].all()
+        assert_results_close(call_on(ramp(device), rows[:1], output_size=(2, 3), aligned=aligned).results(), expected)
 
 
 @pytest.mark.parametrize("size", [2**12, 2**15, 2**20])

@@ -10,7 +10,6 @@ from harness.calls import Call
 from harness.checks import (
     assert_close,
     assert_every_variant_matches_reference,
-    assert_matches_reference,
     assert_results_close,
     assert_results_identical,
 )
@@ -134,8 +133,9 @@ def test_strict_checks_raise_on_rows_that_do_not_fit(device):
 
 
 @on_cuda
-def test_rows_that_do_not_fit_are_dropped(device):
-    assert_matches_reference(reshaping([1, *BAD_IMAGES, 0, 1, 1, 2], max_boxes=2).to(device))
+def test_a_row_that_does_not_fit_makes_the_result_nan(device):
+    for misfit in (1, *BAD_IMAGES):
+        assert reshaping([1, misfit, 0, -1, 1], max_boxes=2).to(device).forward().isnan().all()
 
 
 def test_reshape_then_pool_sums_the_scores_of_each_image(device):

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 import torch
 from harness.calls import Call, incoming_gradient
 from harness.inputs import FAST_LAYOUTS, ODD_LAYOUTS
-from hypothesis import strategies as st
 
-CHANNELS = st.sampled_from([3, 1, 8, 17, 40, 64, 2, 70, 130, 0])
-LAYOUTS = st.sampled_from(FAST_LAYOUTS * 4 + ODD_LAYOUTS)
-SEEDS = st.integers(0, 999)
+CHANNELS = [3, 1, 8, 17, 40, 64, 2, 70, 130, 0]
+LAYOUTS = FAST_LAYOUTS * 4 + ODD_LAYOUTS
+SEEDS = range(1000)
 
 
 def arranged(tensor, layout):
@@ -39,7 +38,5 @@ class Case:
         return [result.cpu() for result in results]
 
 
-def cases_of(call, dtypes, memory_formats=(None,)):
-    return st.builds(
-        Case, st.just(call), st.sampled_from(dtypes), LAYOUTS, LAYOUTS, LAYOUTS, st.sampled_from(memory_formats)
-    )
+def case_of(rng, call, dtypes, memory_formats=(None,)):
+    return Case(call, rng.choice(dtypes), *rng.choices(LAYOUTS, k=3), rng.choice(memory_formats))

@@ -1,7 +1,4 @@
-"""Random changes to the arguments of an operator, chosen by the types in its schema.
-
-They draw from a `random.Random`, since Hypothesis would take longer over a case than the operator does.
-"""
+"""Random changes to the arguments of an operator, chosen by the types in its schema."""
 
 import math
 

@@ -1,7 +1,7 @@
 """Hostile calls of torch.ops.roi_ops.*: each raises a clear error or gives well-formed results.
 
-A case depends only on the operator's name and its number. With `-vv -s` each is printed before it runs, so that the
-last line names the one that crashed or hung.
+A case depends only on the operator's name, --seed and its number. With `-vv -s` each is printed before it runs, so
+that the last line names the one that crashed or hung.
 """
 
 import random
@@ -108,9 +108,9 @@ def test_recorded_call_is_accepted(name, device):
 @every_registered_operator
 def test_hostile_calls(name, device, examples, request):
     outcomes, faults = Counter(), {}
-    verbose = request.config.getoption("verbose") > 1
+    verbose, seed = request.config.getoption("verbose") > 1, request.config.getoption("seed")
     for number in range(examples):
-        rng = random.Random(f"{name} {number}")
+        rng = random.Random(f"{name} {seed} {number}")
         op, recorded = rng.choice(recordings()[name])
         arguments = placed(rng, hostile_arguments(rng, op, recorded), device)
         if verbose:

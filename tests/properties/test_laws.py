@@ -9,13 +9,12 @@ from harness.checks import assert_close, assert_identical, assert_results_close,
 from harness.devices import deterministic_algorithms, on_cpu
 from harness.inputs import BYTE_DTYPES, noise_like, seeded
 from harness.table import OPERATORS
-from hypothesis import strategies as st
 
 from .cases import SEEDS
-from .grid_cases import grid_cases
+from .grid_cases import grid_case
 from .hostile_rows import bad_images, bad_levels, rows_without_a_map
-from .region_cases import judged_cases, wild_cases
-from .search import for_all
+from .region_cases import judged_case, wild_case
+from .search import flip, some_of
 
 DEFAULT_EXAMPLES = 20
 
@@ -26,12 +25,32 @@ every_function = pytest.mark.parametrize("name", POOLS_BOXES)
 region_functions = pytest.mark.parametrize("name", [name for name, pools in POOLS_BOXES.items() if pools])
 
 
-def any_cases(name, device):
-    return wild_cases(name, device) if POOLS_BOXES[name] else grid_cases(name)
+def any_case(rng, name, device):
+    return wild_case(rng, name, device) if POOLS_BOXES[name] else grid_case(rng, name)
 
 
 def with_rows(call, rows):
     return call.map(lambda tensor: tensor[rows], [name for name in OF_EACH_BOX if name in call.tensors])
+
+
+def assert_sums_close(actual, expected, error, results_for):
+    """Compares an output and its gradients. `results_for` computes such results for another incoming gradient.
+
+    A sum is rounded in proportion to its terms, and may be far smaller than they are. Their size is the root of the sum
+    of their squares, which is also the root mean square of the sum when their signs are random. That takes several
+    backward passes, so it is measured only for a gradient that fails without it.
+    """
+    try:
+        return assert_results_close(actual, expected, sum_error=error)
+    except AssertionError:
+        assert_close(actual[0], expected[0], "output", error)
+    flipped = [
+        results_for(lambda output, seed=seed: incoming_gradient(output) * noise_like(output, seed).sign())[1:]
+        for seed in range(8)
+    ]
+    for number, (ours, theirs, *sums) in enumerate(zip(actual[1:], expected[1:], *flipped, strict=True)):
+        size = torch.stack(sums).double().square().mean(0).sqrt()
+        assert_close(ours, theirs, f"gradient {number}", error, terms=size)
 
 
 def assert_agrees_with_reference(case, device):
@@ -43,28 +62,30 @@ def assert_agrees_with_reference(case, device):
     # This mode fills fresh memory with NaN, so that zeros cannot be there by luck.
     with deterministic_algorithms():
         results = case.results(device)
-    assert_results_close(results, judged.expected(), sum_error=summing_error(case.dtype))
+    assert_sums_close(results, judged.expected(), summing_error(case.dtype), judged.expected)
 
 
 @every_function
-def test_exact_cases_agree_with_the_reference(name, device, examples):
-    @for_all(judged_cases(name, device, exact=True) if POOLS_BOXES[name] else grid_cases(name), examples)
-    def check(case):
+def test_exact_cases_agree_with_the_reference(name, device, for_all):
+    @for_all
+    def check(rng):
+        case = judged_case(rng, name, device, exact=True) if POOLS_BOXES[name] else grid_case(rng, name)
         assert_agrees_with_reference(case, device)
 
 
 @region_functions
-def test_arbitrary_boxes_agree_with_the_reference(name, device, examples):
-    @for_all(judged_cases(name, device, exact=False), examples)
-    def check(case):
+def test_arbitrary_boxes_agree_with_the_reference(name, device, for_all):
+    @for_all
+    def check(rng):
+        case = judged_case(rng, name, device, exact=False)
         assert_agrees_with_reference(case, device)
 
 
 @region_functions
-def test_maps_of_bytes_agree_with_the_reference(name, device, examples):
-    @for_all(st.tuples(judged_cases(name, device, exact=True), st.sampled_from(BYTE_DTYPES)), examples)
-    def check(drawn):
-        case, dtype = drawn
+def test_maps_of_bytes_agree_with_the_reference(name, device, for_all):
+    @for_all
+    def check(rng):
+        case, dtype = judged_case(rng, name, device, exact=True), rng.choice(BYTE_DTYPES)
         call = ByteCall.of(case.call, dtype).with_fixed_boxes()
         assert_agrees_with_reference(replace(case, call=call, dtype=torch.float32), device)
 
@@ -74,9 +95,10 @@ def products(first, second):
 
 
 @every_function
-def test_backward_is_the_transpose(name, device, examples):
-    @for_all(any_cases(name, device), examples)
-    def check(case):
+def test_backward_is_the_transpose(name, device, for_all):
+    @for_all
+    def check(rng):
+        case = any_case(rng, name, device)
         output, *gradients = case.results(device, noise_like)
         # Bins that are NaN pass on no gradient.
         forward = products(output.nan_to_num(0), noise_like(output))
@@ -86,10 +108,10 @@ def test_backward_is_the_transpose(name, device, examples):
 
 
 @region_functions
-def test_order_of_the_boxes_does_not_matter(name, device, examples):
-    @for_all(st.tuples(wild_cases(name, device), SEEDS), examples)
-    def check(drawn):
-        case, seed = drawn
+def test_order_of_the_boxes_does_not_matter(name, device, for_all):
+    @for_all
+    def check(rng):
+        case, seed = wild_case(rng, name, device), rng.choice(SEEDS)
         call = case.call
         order = torch.randperm(len(call.boxes), generator=seeded(seed))
         output, *gradients = case.results(device)
@@ -115,9 +137,10 @@ def bins_that_are_nan(call, shape):
 
 
 @region_functions
-def test_every_element_is_written_whatever_the_boxes(name, device, examples):
-    @for_all(wild_cases(name, device), examples)
-    def check(case):
+def test_every_element_is_written_whatever_the_boxes(name, device, for_all):
+    @for_all
+    def check(rng):
+        case = wild_case(rng, name, device)
         with deterministic_algorithms():
             output, *gradients = case.results(device)
         assert torch.equal(output.isnan(), bins_that_are_nan(case.call.to("cpu", case.dtype), output.shape))
@@ -127,16 +150,18 @@ def test_every_element_is_written_whatever_the_boxes(name, device, examples):
 
 @on_cpu
 @region_functions
-def test_first_row_without_a_map_is_named(name, device, examples):
-    @for_all(st.tuples(wild_cases(name, device).filter(lambda case: len(case.call.boxes)), st.data()), examples)
-    def check(drawn):
-        case, data = drawn
+def test_first_row_without_a_map_is_named(name, device, for_all):
+    @for_all
+    def check(rng):
+        case = wild_case(rng, name, device)
+        while len(case.call.boxes) == 0:
+            case = wild_case(rng, name, device)
         call = case.call.map(torch.clone)
-        rows = data.draw(st.sets(st.integers(0, len(call.boxes) - 1), min_size=1, max_size=3))
+        rows = some_of(rng, range(len(call.boxes)), 1, 3)
         for row in rows:
-            if "levels" in call.tensors and data.draw(st.booleans()):
-                call.boxes[row, 0], call.tensors["levels"][row] = 0, data.draw(bad_levels(len(call.features)))
+            if "levels" in call.tensors and flip(rng):
+                call.boxes[row, 0], call.tensors["levels"][row] = 0, rng.choice(bad_levels(len(call.features)))
             else:
-                call.boxes[row, 0] = data.draw(bad_images(len(call.features[0])))
+                call.boxes[row, 0] = rng.choice(bad_images(len(call.features[0])))
         with pytest.raises(IndexError, match=rf"row {min(rows)}\b"):
             case.with_call(call).on(device).forward()

@@ -16,6 +16,7 @@ def positions(values, bins, axis, ratio, aligned):
     v, u = (torch.arange(count, dtype=torch.float64) / count for count in bins)
     centres = torch.outer(1 - v, cubic(top, u)) + torch.outer(v, cubic(bottom, u)) - (0.5 if aligned else 0)
     side = max(abs(top[3] - top[0]), abs(bottom[3] - bottom[0]), 0 if aligned else 1) / bins[axis]
+    ratio = ratio if ratio > 0 or side > 0 else 1
     return centres[..., None] + grid_positions(-side / 2, side, 1, ratio)
 
 

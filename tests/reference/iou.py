@@ -62,7 +62,7 @@ def upright_iou(first, second, mode):
     return ratios.where(first.isfinite().all(-1) & second.isfinite().all(-1), math.nan)
 
 
-def box_iou(boxes1, boxes2, *, mode="iou", aligned=False, degrees=False, clockwise=False):
+def box_iou(boxes1, boxes2, *, mode="iou", aligned=False, rotated=False, degrees=None, clockwise=None):
     first, second = boxes1.double(), boxes2.double()
     if not aligned:
         first, second = first[:, None], second[None]

@@ -127,6 +127,7 @@ def python_detections():
         "padded_counts": padded[1],
         "iou_defaults": roi_ops.box_iou(upright, upright[:3]),
         "iou_options": roi_ops.box_iou(rotated, rotated.roll(1, 0), mode="iof", aligned=True, clockwise=True),
+        "iou_rotated": roi_ops.box_iou(rotated, rotated, rotated=True),
         "iou_degrees": roi_ops.box_iou(rotated, rotated, degrees=True),
         "paste_defaults": pasted,
         "paste_gradient": masks.grad,
@@ -149,6 +150,11 @@ def test_the_header_agrees_with_python(header_results):
 )
 def test_a_call_that_does_not_fit_the_schema_is_refused(case, named, header_results):
     assert named in header_results[case]
+
+
+@pytest.mark.parametrize("name", ["nms", "padded", "iou"])
+def test_five_columns_must_be_declared_rotated(name, header_results):
+    assert "(x1, y1, x2, y2, score)" in header_results[f"{name}_columns"]
 
 
 def test_a_scripted_model_runs(flags, tmp_path):

@@ -1,4 +1,4 @@
-"""What programs and saved files rely on. A release may add to data/interface.txt, but never change a line of it.
+"""What programs and saved files rely on. A line of data/interface.txt changes only with a step in the changelog.
 
 `PYTHONPATH=tests python tests/system/test_interface.py` prints the present lines.
 """

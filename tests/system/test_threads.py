@@ -33,10 +33,16 @@ for count, call in enumerate(calls, 2):
 # Prints the threads that small calls start, and then the exit status of a child after each kind of work.
 PRINT_FATES_OF_CHILDREN = """
 import os, signal, torch
+from harness.inputs import channels_last
 from harness.table import OPERATORS
 torch.set_num_threads(1)
 small = [operator.sample(channels=2).requiring_grad() for operator in OPERATORS]
-large = OPERATORS[0].sample(channels=64, count=100)
+large = [operator.sample(images=4, channels=64, count=300) for operator in OPERATORS]
+large += [call.map_features(channels_last) for call in large]  # some of which ATen copies first
+
+def run_large():
+    for call in large:
+        call.forward()
 
 def run_small():
     for call in small:
@@ -59,8 +65,26 @@ print(len(os.listdir("/proc/self/task")) - before, flush=True)
 in_a_child(run_small)
 torch.ones(2**20).exp()
 in_a_child(run_small)
-large.forward()
-in_a_child(large.forward)
+in_a_child(run_large)
+run_large()
+in_a_child(run_large)
+"""
+
+# The parent has used torch's threads, and only the child imports roi_ops.
+PRINT_THREADS_OF_A_LATE_IMPORT = """
+import os, signal, torch
+torch.set_num_threads(2)
+maps, boxes = torch.ones(8, 64, 64, 64).exp(), torch.tensor([[image, 4.0, 4, 60, 60] for image in range(8)] * 20)
+if os.fork() == 0:
+    signal.alarm(60)
+    import roi_ops
+    for count in (2, 3):
+        torch.set_num_threads(count)
+        before = len(os.listdir("/proc/self/task"))
+        roi_ops.roi_align(maps, boxes, 7)
+        print(len(os.listdir("/proc/self/task")) > before, flush=True)
+    os._exit(0)
+print(os.wait()[1])
 """
 
 
@@ -82,7 +106,12 @@ def test_a_call_starts_the_threads_that_torch_allows():
 
 @pytest.mark.slow
 def test_small_work_starts_no_thread_and_a_forked_child_never_hangs():
-    assert_prints(PRINT_FATES_OF_CHILDREN, ["0", "0", "0", "0"])
+    assert_prints(PRINT_FATES_OF_CHILDREN, ["0"] * 5)
+
+
+@pytest.mark.slow
+def test_a_child_that_imports_roi_ops_gets_threads_of_its_own():
+    assert_prints(PRINT_THREADS_OF_A_LATE_IMPORT, ["True", "True", "0"])
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -22,14 +22,17 @@ struct Columns {
     }
   }
 
-  void write_row(const Box& first, bool over_first, int count, T* result) const {
+  template <class Result>
+  void write_row(const Box& first, bool over_first, int count, Result* result) const {
+    using Results [[gnu::vector_size(kLanes * sizeof(Result))]] = Result;
     const BoxLanes<T> repeated(first);
     for (int k = 0; k < count; k += kLanes) {
       const auto& second = lanes[k / kLanes].boxes;
-      const auto values = Box::kRotated ? iou_apart(repeated.boxes, second) : iou(repeated.boxes, second, over_first);
+      const auto overlaps = Box::kRotated ? iou_apart(repeated.boxes, second) : iou(repeated.boxes, second, over_first);
+      const auto values = __builtin_convertvector(overlaps, Results);
       const int width = lesser(kLanes, count - k);
       width == kLanes ? std::memcpy(result + k, &values, sizeof(values))
-                      : std::memcpy(result + k, &values, width * sizeof(T));
+                      : std::memcpy(result + k, &values, width * sizeof(Result));
       if (Box::kRotated && any_lane(hulls_meet(repeated.boxes, second))) {
         for (int column = k; column < k + width; ++column) {
           result[column] = iou(first, boxes[column], over_first);
@@ -39,9 +42,9 @@ struct Columns {
   }
 };
 
-template <class Box, class T = typename Box::Value>
+template <class Box, class Result>
 void compute_tiles(const IouCall& call, const select::IouPlan& plan) {
-  T* result = static_cast<T*>(call.result);
+  auto* result = static_cast<Result*>(call.result);
   run_tasks<Columns<Box>>(plan.tasks(), [&](int64_t task, Columns<Box>& tile) {
     const int top = static_cast<int>(task / plan.tiles.x) * plan.tile.y;
     const int left = static_cast<int>(task % plan.tiles.x) * plan.tile.x;
@@ -63,7 +66,8 @@ void compute_tiles(const IouCall& call, const select::IouPlan& plan) {
 }  // namespace
 
 void box_iou(const IouCall& call, const select::IouPlan& plan, c10::ScalarType dtype) {
-  with_box_type(dtype == c10::kDouble, call.format, [&](auto box) { compute_tiles<decltype(box)>(call, plan); });
+  with_iou_types(dtype == c10::kDouble, call,
+                 [&](auto box, auto result) { compute_tiles<decltype(box), decltype(result)>(call, plan); });
 }
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -196,6 +196,7 @@ void visit_boxes(const Pooling& pooling, const select::CpuReadPlan& plan, Pass p
       : visit_batch(pooling);
 }
 
+template void visit_boxes<BoolByte>(const Pooling&, const select::CpuReadPlan&, Pass, Visitor<BoolByte>);
 template void visit_boxes<uint8_t>(const Pooling&, const select::CpuReadPlan&, Pass, Visitor<uint8_t>);
 template void visit_boxes<float>(const Pooling&, const select::CpuReadPlan&, Pass, Visitor<float>);
 template void visit_boxes<double>(const Pooling&, const select::CpuReadPlan&, Pass, Visitor<double>);

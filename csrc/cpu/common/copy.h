@@ -27,7 +27,7 @@ ROI_OPS_INLINE To converted(From value) {
 template <class From, class To>
 ROI_OPS_INLINE void copy_run(const From* from, To* to, int64_t count) {
   int64_t k = 0;
-  if constexpr (!std::is_integral_v<From> && std::is_same_v<Compute<From>, Compute<To>>) {
+  if constexpr (kIsFloat<From> && std::is_same_v<Compute<From>, Compute<To>>) {
     constexpr int kStep = kLanes<Compute<From>>;
     for (; k + kStep <= count; k += kStep) {
       store_lanes(to + k, load_lanes(from + k));

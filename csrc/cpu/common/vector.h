@@ -61,6 +61,8 @@ ROI_OPS_INLINE Vec<Compute<S>> load_lanes(const S* from) {
     return Vec<S>::loadu(from);
   } else if constexpr (std::is_same_v<S, uint8_t>) {
     return load_bytes(from);
+  } else if constexpr (std::is_same_v<S, BoolByte>) {
+    return at::vec::clamp_max(load_bytes(&from->byte), Vec<float>(1));
   } else {
     Vec<float> values;
     at::vec::load_to_float(from, values);
@@ -72,8 +74,8 @@ template <class S>
 ROI_OPS_INLINE void store_lanes(S* to, Vec<Compute<S>> values) {
   if constexpr (std::is_same_v<S, Compute<S>>) {
     values.store(to);
-  } else if constexpr (std::is_same_v<S, uint8_t>) {
-    store_bytes(to, values);
+  } else if constexpr (sizeof(S) == 1) {
+    store_bytes(reinterpret_cast<uint8_t*>(to), values);
   } else {
     S narrowed[2 * kLanes<float>];
     at::vec::convert_from_float<S>(values, values).store(narrowed);

@@ -18,18 +18,19 @@ struct VectorMap : Block<const S> {
 };
 
 // A vector is filled from memory by a load alone, but from a converted byte in three more instructions.
+template <class S>
 inline constexpr auto kByteValues = [] {
   std::array<float, 256> values = {};
   for (size_t k = 0; k < values.size(); ++k) {
-    values[k] = static_cast<float>(k);
+    values[k] = static_cast<float>(std::is_same_v<S, BoolByte> && k > 1 ? 1 : k);
   }
   return values;
 }();
 
 template <class S>
 ROI_OPS_INLINE Vec<Compute<S>> broadcast(const S* value) {
-  if constexpr (std::is_same_v<S, uint8_t>) {
-    return kByteValues[*value];
+  if constexpr (sizeof(S) == 1) {
+    return kByteValues<S>[*reinterpret_cast<const uint8_t*>(value)];
   } else {
     return static_cast<Compute<S>>(*value);
   }

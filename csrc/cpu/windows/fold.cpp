@@ -114,7 +114,7 @@ void sum_columns(const Windows<int64_t>& call, const select::CpuWindowsPlan& pla
     std::fill_n(sums, length, 0);
     lines.add(static_cast<const S*>(call.windows) + plane * call.windows_plane, pz, py, sums);
     S* row = image + plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride;
-    if constexpr (!std::is_integral_v<S>) {
+    if constexpr (kIsFloat<S>) {
       if (call.mean) {
         return divide_row<Compute<S>>(call, totals, pz, py, columns, sums, row);
       }
@@ -140,7 +140,7 @@ void sum_lines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan)
 
 template <class S, class Sum>
 void sum_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
-  if constexpr (!std::is_integral_v<S>) {
+  if constexpr (kIsFloat<S>) {
     if (call.weight != nullptr) {
       return sum_lines<S, Sum, DirectLines<true>>(call, plan);
     }
@@ -166,7 +166,7 @@ void sum_weights(Windows<int64_t> table, T* totals) {
 }
 
 template <class S>
-void fold_as(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
+void fold_as(Windows<int64_t> call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype) {
   const bool by_plane = plan.kernel == select::CpuWindowsKernel::Table || plan.kernel == select::CpuWindowsKernel::Taps;
   Scratch memory;
   if (call.mean) {
@@ -180,13 +180,13 @@ void fold_as(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
       return sum_windows<S, double>(call, plan);
     }
   }
-  by_plane ? fold_planes(call, plan, c10::CppTypeToScalarType<S>::value) : sum_windows<S, WindowSum<S>>(call, plan);
+  by_plane ? fold_planes(call, plan, dtype) : sum_windows<S, WindowSum<S>>(call, plan);
 }
 
 }  // namespace
 
 void fold(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype) {
-  with_summable_type(dtype, [&](auto stored) { fold_as<decltype(stored)>(call, plan); });
+  with_summable_type(dtype, [&](auto stored) { fold_as<decltype(stored)>(call, plan, dtype); });
 }
 
 void normalize(const Windows<int64_t>& call, const select::CpuWindowsPlan& /*plan*/, c10::ScalarType dtype,

@@ -20,7 +20,7 @@ void sum_planes(const Windows<int64_t>& call, int64_t spare, const Add& add) {
     sums.assign(spare + call.image_plane, 0);
     add(static_cast<const S*>(call.windows) + plane * call.windows_plane, sums.data());
     S* image = static_cast<S*>(call.image) + plane * call.image_plane;
-    if constexpr (!std::is_integral_v<S>) {
+    if constexpr (kIsFloat<S>) {
       if (call.mean) {
         return divide_run(sums.data() + spare, static_cast<const Sum*>(call.totals), image, call.image_plane);
       }
@@ -80,7 +80,7 @@ void sum_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& pl
     targets[k] = targets[k] == 0 ? k % kSpareSums : targets[k] - 1 + kSpareSums;
   }
   sum_planes<S>(call, kSpareSums, [&](const S* values, auto* sums) {
-    if constexpr (!std::is_integral_v<S>) {
+    if constexpr (kIsFloat<S>) {
       if (!weights.empty()) {
         return scatter_weighted(values, weights.data(), targets.data(), sums, call.windows_plane);
       }
@@ -92,7 +92,7 @@ void sum_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& pl
 // The last vector overlaps the one before, so it is summed first and stored last.
 template <class S, class Sum, class Weight>
 ROI_OPS_INLINE void add_row(const S* from, Sum* sums, int64_t count, Weight weight) {
-  if constexpr (!std::is_integral_v<S>) {
+  if constexpr (kIsFloat<S>) {
     if (count >= kLanes<Sum>) {
       const auto sum_at = [&](int64_t k) C10_ALWAYS_INLINE_ATTRIBUTE {
         prefetch_past(from + k);
@@ -212,7 +212,7 @@ void sum_padded_taps(const Windows<int64_t>& call, const select::CpuWindowsPlan&
 
 template <class S>
 void sum_by_taps(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
-  if constexpr (!std::is_integral_v<S>) {
+  if constexpr (kIsFloat<S>) {
     if (call.weight != nullptr) {
       return sum_taps<S>(call, plan, static_cast<const Compute<S>*>(call.weight));
     }

@@ -8,7 +8,7 @@ namespace {
 
 using select::kIouThreads;
 
-template <class Box, class T = typename Box::Value>
+template <class Box, class Result, class T = typename Box::Value>
 __global__ __launch_bounds__(kIouThreads) void pairwise_iou(const __grid_constant__ IouCall call, PerAxis<int> tile,
                                                             unsigned tiles_across) {
   // The sides of a tile add up to the most when one of them is as long as it may be.
@@ -32,7 +32,7 @@ __global__ __launch_bounds__(kIouThreads) void pairwise_iou(const __grid_constan
   __syncthreads();
 
   const int64_t pitch = call.second.count;
-  T* result = static_cast<T*>(call.result) + top * pitch + left;
+  Result* result = static_cast<Result*>(call.result) + top * pitch + left;
   const int shift = __ffs(tile.x) - 1;
   if (const int column = thread & (tile.x - 1); column < size.x) {
     const UprightIouBox<T> own = second[column];
@@ -56,12 +56,12 @@ __global__ __launch_bounds__(kIouThreads) void pairwise_iou(const __grid_constan
   }
 }
 
-template <class Box, class T = typename Box::Value>
+template <class Box, class Result>
 __global__ __launch_bounds__(kIouThreads) void aligned_iou(const __grid_constant__ IouCall call) {
   const auto row = static_cast<int>(blockIdx.x * kIouThreads + threadIdx.x);
   if (row < call.first.count) {
-    static_cast<T*>(call.result)[row] = iou(load_box<Box>(call.first, call.format, 0, row),
-                                            load_box<Box>(call.second, call.format, 0, row), call.over_first);
+    static_cast<Result*>(call.result)[row] = iou(load_box<Box>(call.first, call.format, 0, row),
+                                                 load_box<Box>(call.second, call.format, 0, row), call.over_first);
   }
 }
 
@@ -69,11 +69,13 @@ __global__ __launch_bounds__(kIouThreads) void aligned_iou(const __grid_constant
 
 void box_iou(const IouCall& call, const select::IouPlan& plan, c10::ScalarType dtype) {
   const unsigned blocks = grid_of(plan.tasks());
-  with_box_type(dtype == c10::kDouble, call.format, [&](auto box) {
+  with_iou_types(dtype == c10::kDouble, call, [&](auto box, auto result) {
+    using Box = decltype(box);
+    using Result = decltype(result);
     if (plan.kernel == select::IouKernel::Aligned) {
-      aligned_iou<decltype(box)><<<blocks, kIouThreads, 0, current_stream()>>>(call);
+      aligned_iou<Box, Result><<<blocks, kIouThreads, 0, current_stream()>>>(call);
     } else {
-      pairwise_iou<decltype(box)><<<blocks, kIouThreads, 0, current_stream()>>>(call, plan.tile, plan.tiles.x);
+      pairwise_iou<Box, Result><<<blocks, kIouThreads, 0, current_stream()>>>(call, plan.tile, plan.tiles.x);
     }
   });
   check_launch();

@@ -67,6 +67,13 @@ struct RawPack<uint8_t> {
   }
 };
 
+template <>
+struct RawPack<BoolByte> {
+  uint32_t bits;
+
+  __device__ float operator[](int k) const { return (bits & 0xffU << 8 * k) != 0 ? 1 : 0; }
+};
+
 // The type whose accesses the compiler keeps in one piece.
 template <size_t Bytes>
 using Word = std::conditional_t<
@@ -80,21 +87,24 @@ using Word = std::conditional_t<
 // L2: for data that other blocks of the same kernel write.
 enum class Cache : int8_t { ReadOnly, L1, L2 };
 
-template <Cache From, class Bits>
-__device__ __forceinline__ Bits load_word(const Bits* address) {
-  __builtin_assume(__isGlobal(address));
+template <Cache From, class Bits, class S>
+__device__ __forceinline__ Bits load_word(const S* from) {
+  const auto* address = reinterpret_cast<const Bits*>(from);
+  if constexpr (!std::is_same_v<S, BoolByte>) {  // nvcc 13.0 fails on this hint for a struct of one byte
+    __builtin_assume(__isGlobal(address));
+  }
   return From == Cache::ReadOnly ? __ldg(address) : From == Cache::L1 ? *address : __ldcg(address);
 }
 
 template <Cache From = Cache::ReadOnly, class S>
 __device__ __forceinline__ RawPack<S> load_raw(const S* from) {
-  return {load_word<From>(reinterpret_cast<const decltype(RawPack<S>::bits)*>(from))};
+  return {load_word<From, decltype(RawPack<S>::bits)>(from)};
 }
 
 template <int N, Cache From = Cache::ReadOnly, class S>
 __device__ __forceinline__ Pack<S, N> load_pack(const S* from) {
   static_assert(sizeof(S) * N <= 16);
-  const auto word = load_word<From>(reinterpret_cast<const Word<sizeof(S) * N>*>(from));
+  const auto word = load_word<From, Word<sizeof(S) * N>>(from);
   Pack<S, N> pack;
   memcpy(&pack, &word, sizeof(word));
   return pack;

@@ -148,7 +148,7 @@ __global__ __launch_bounds__(
         if (call.mean) {
           sums[p] = share_of(sums[p], total);
         }
-      } else if constexpr (!std::is_integral_v<S>) {
+      } else if constexpr (kIsFloat<S>) {
         if (call.mean) {
           sums[p] /= static_cast<Sum>(greater<Index>(counts[0] * counts[1] * counts[2], 1));
         }
@@ -180,7 +180,7 @@ void fold(const Windows<int64_t>& call, const select::CudaFoldPlan& plan, c10::S
             with_edges, plan.grid.blocks + (with_edges ? 1 : 0), kWindowThreads, indexed,
             FoldIndexing<Index>(indexed, plan.grid), options);
       };
-      if constexpr (!std::is_integral_v<S>) {
+      if constexpr (kIsFloat<S>) {
         if (call.weight != nullptr) {
           return launch(WeightSteps<Index>(call));
         }

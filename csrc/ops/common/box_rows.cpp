@@ -1,5 +1,7 @@
 #include "ops/common/box_rows.h"
 
+#include <c10/util/accumulate.h>
+
 #include "binding/checks.h"
 #include "common/dtype.h"
 #include "geometry/pooling.h"
@@ -20,12 +22,17 @@ bool check_box_rows(const at::Tensor& boxes, std::string_view name, int64_t rank
                     ", with rows (x1, y1, x2, y2) or (centre x, centre y, width, height, angle), but has shape ",
                     boxes.sym_sizes());
   check_box_dtype(boxes, name);
+  check_box_count(boxes, name);
   return columns == 5;
 }
 
-BoxRows describe_box_rows(const at::Tensor& boxes, std::string_view name) {
-  TORCH_CHECK_VALUE(boxes.numel() / boxes.size(-1) <= kMaxCount, name, " must have at most ", kMaxCount,
-                    " rows, but has shape ", boxes.sizes());
+void check_box_count(const at::Tensor& boxes, std::string_view name) {
+  const int64_t rows = c10::multiply_integers(known_sizes(boxes.sym_sizes().slice(0, boxes.dim() - 1)));
+  TORCH_CHECK_VALUE(rows <= kMaxCount, name, " must have at most ", kMaxCount, " rows, but has shape ",
+                    boxes.sym_sizes());
+}
+
+BoxRows describe_box_rows(const at::Tensor& boxes) {
   return {boxes.const_data_ptr(), boxes.dim() == 3 ? boxes.stride(0) : 0, boxes.stride(-2), boxes.stride(-1),
           static_cast<int>(boxes.size(-2))};
 }

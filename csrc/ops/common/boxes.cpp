@@ -19,6 +19,7 @@ void check_boxes(const at::Tensor& boxes, const OptionalTensor& levels, const at
   TORCH_CHECK_VALUE(holds(boxes.sym_size(1).sym_eq(columns)), name, " must have shape ", shape, ", with rows (image, ",
                     row, "), but has shape ", boxes.sym_sizes());
   check_box_dtype(boxes, name);
+  check_box_count(boxes, name);
   check_same_device(boxes, name, other, other_name);
   if (given(levels)) {
     check_shape(*levels, "levels", {boxes.sym_size(0)});
@@ -28,12 +29,8 @@ void check_boxes(const at::Tensor& boxes, const OptionalTensor& levels, const at
   }
 }
 
-HeldBoxes::HeldBoxes(const at::Tensor& boxes, const OptionalTensor& levels) : boxes_(boxes) {
-  TORCH_CHECK_VALUE(boxes.size(0) <= kMaxCount, "boxes must have at most ", kMaxCount, " rows, but has ",
-                    boxes.size(0));
-  if (boxes.scalar_type() != at::kFloat && boxes.scalar_type() != at::kDouble) {
-    boxes_ = boxes.to(boxes.element_size() <= 2 ? at::kFloat : at::kDouble);
-  }
+HeldBoxes::HeldBoxes(const at::Tensor& boxes, const OptionalTensor& levels)
+    : boxes_(boxes.to(coordinate_dtype(boxes))) {
   if (given(levels)) {
     levels_ = levels->to(at::kLong).contiguous();
   }

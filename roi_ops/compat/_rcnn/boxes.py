@@ -42,10 +42,10 @@ def select(
     min_size: float,
     iou_threshold: float,
     max_kept: int,
-) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+) -> tuple[Tensor, ...]:
     """Clips (B, K, 4) boxes to their images, drops the small and the ineligible, and runs NMS within the groups.
 
-    Returns each image's boxes, scores and groups, after one wait for their lengths.
+    Returns how many each image keeps, and their padded boxes, scores and groups.
     """
     if len(image_shapes) != len(boxes):
         raise ValueError(f"image_shapes must list {len(boxes)} images, but lists {len(image_shapes)}")
@@ -56,9 +56,30 @@ def select(
     candidates = scores.masked_fill(~(eligible & wide & tall), -math.inf)
     kept, counts = _nms.padded_nms(boxes, candidates, iou_threshold, min(max_kept, boxes.shape[1]), groups=groups)
     kept = kept.clamp(min=0)
-    padded = (*pick(boxes, scores, kept), groups.gather(1, kept))
-    lengths = counts.tolist()
-    kept_boxes, kept_scores, kept_groups = (
-        [batch[image, :length] for image, length in enumerate(lengths)] for batch in padded
-    )
-    return kept_boxes, kept_scores, kept_groups
+    return counts, *pick(boxes, scores, kept), groups.gather(1, kept)
+
+
+def trimmed(selections: Sequence[tuple[Sequence[int], tuple[Tensor, ...]]], fields: int) -> list[list[Tensor]]:
+    """Cuts the padding off the first `fields` results of `select`, each given with the numbers of its images.
+
+    It waits once, for all lengths. The results are copies, since a view would keep its whole batch alive.
+    """
+    lengths = iter(torch.cat([counts for _, (counts, *_) in selections]).tolist())
+    found = {}
+    for images, (_, *padded) in selections:
+        for row, (image, length) in enumerate(zip(images, lengths, strict=False)):
+            found[image] = [batch[row, :length].clone() for batch in padded[:fields]]
+    return [[found[image][field] for image in sorted(found)] for field in range(fields)]
+
+
+def of_similar_length(lengths: list[int]) -> list[list[int]]:
+    """Splits images into batches that padding lengthens by a quarter at most."""
+    batches: list[list[int]] = []
+    total = 0
+    for image in sorted(range(len(lengths)), key=lambda image: -lengths[image]):
+        total += lengths[image]
+        if not batches or 4 * lengths[batches[-1][0]] * (len(batches[-1]) + 1) > 5 * total:
+            batches.append([])
+            total = lengths[image]
+        batches[-1].append(image)
+    return batches

@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.models.detection import roi_heads
 
-from roi_ops.compat._rcnn.boxes import decode, select
-from roi_ops.compat._rcnn.stage import DECODING, FILTERING, MATCHING, SAMPLING, Staged, stage
+from roi_ops.compat._rcnn.boxes import decode, of_similar_length, select, trimmed
+from roi_ops.compat._rcnn.stage import DECODING, MATCHING, SAMPLING, Staged, stage
 from roi_ops.compat._rcnn.targets import match, sample
 
 _MIN_SIZE = 1e-2  # torchvision has no setting for it
@@ -15,7 +15,7 @@ _MIN_SIZE = 1e-2  # torchvision has no setting for it
 class RoIHeads(Staged, roi_heads.RoIHeads):  # type: ignore[misc]
     """``torchvision.models.detection.roi_heads.RoIHeads``, with one NMS for all images and classes."""
 
-    @stage(MATCHING | {"box_ops.box_iou": "box_iou"})
+    @stage(MATCHING)
     def assign_targets_to_proposals(
         self, proposals: list[Tensor], gt_boxes: list[Tensor], gt_labels: list[Tensor]
     ) -> tuple[list[Tensor], list[Tensor]]:
@@ -28,27 +28,35 @@ class RoIHeads(Staged, roi_heads.RoIHeads):  # type: ignore[misc]
         drawn = torch.cat(positives + negatives).sort().values % max(length, 1)
         return list(drawn.split([len(some) + len(others) for some, others in zip(positives, negatives, strict=True)]))
 
-    @stage(DECODING | FILTERING)
+    @stage(DECODING)
     def postprocess_detections(
         self, class_logits: Tensor, box_regression: Tensor, proposals: list[Tensor], image_shapes: list[tuple[int, int]]
     ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
         counts, classes = [len(own) for own in proposals], class_logits.shape[1]
-
-        def batched(rows: Tensor) -> Tensor:
-            """[proposals, classes, ...] as [images, candidates, ...]. A box of padding is too small to be kept."""
-            return pad_sequence(list(rows.split(counts)), batch_first=True).flatten(1, 2)
-
+        if len(image_shapes) != len(counts):
+            raise ValueError(f"image_shapes must list {len(counts)} images, but lists {len(image_shapes)}")
         # Class 0 is the background.
         deltas = box_regression.reshape(sum(counts), classes, 4)[:, 1:]
-        scores = batched(class_logits.softmax(1)[:, 1:])
-        labels = torch.arange(1, classes, device=scores.device).expand(len(counts), max(counts), -1).flatten(1)
-        return select(
-            batched(decode(self.box_coder, deltas, torch.cat(proposals))),
-            scores,
-            labels,
-            scores > self.score_thresh,
-            image_shapes,
-            min_size=_MIN_SIZE,
-            iou_threshold=self.nms_thresh,
-            max_kept=self.detections_per_img,
-        )
+        all_boxes = decode(self.box_coder, deltas, torch.cat(proposals)).split(counts)
+        all_scores = class_logits.softmax(1)[:, 1:].split(counts)
+        selections = []
+        for images in of_similar_length(counts):
+            # As [images, candidates, ...]. A box of padding is too small to be kept.
+            boxes, scores = (
+                pad_sequence([rows[image] for image in images], batch_first=True).flatten(1, 2)
+                for rows in (all_boxes, all_scores)
+            )
+            labels = torch.arange(1, classes, device=scores.device).expand(len(images), counts[images[0]], -1)
+            selection = select(
+                boxes,
+                scores,
+                labels.flatten(1),
+                scores > self.score_thresh,
+                [image_shapes[image] for image in images],
+                min_size=_MIN_SIZE,
+                iou_threshold=self.nms_thresh,
+                max_kept=self.detections_per_img,
+            )
+            selections.append((images, selection))
+        kept_boxes, kept_scores, kept_labels = trimmed(selections, 3)
+        return kept_boxes, kept_scores, kept_labels

@@ -7,15 +7,15 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.models.detection import rpn
 
-from roi_ops.compat._rcnn.boxes import pick, select, upload
-from roi_ops.compat._rcnn.stage import FILTERING, MATCHING, SAMPLING, Staged, stage
+from roi_ops.compat._rcnn.boxes import pick, select, trimmed, upload
+from roi_ops.compat._rcnn.stage import MATCHING, SAMPLING, Staged, stage
 from roi_ops.compat._rcnn.targets import match, sample
 
 
 class RegionProposalNetwork(Staged, rpn.RegionProposalNetwork):  # type: ignore[misc]
     """``torchvision.models.detection.rpn.RegionProposalNetwork``, with one NMS for all images and levels."""
 
-    @stage(FILTERING)
+    @stage({})
     def filter_proposals(
         self,
         proposals: Tensor,
@@ -28,7 +28,7 @@ class RegionProposalNetwork(Staged, rpn.RegionProposalNetwork):  # type: ignore[
         level_ends = upload(list(itertools.accumulate(num_anchors_per_level)), best.dtype, best.device)
         boxes, logits = pick(proposals, logits, best)
         scores = logits.sigmoid()
-        return select(
+        selection = select(
             boxes,
             scores,
             torch.bucketize(best, level_ends, right=True),
@@ -37,7 +37,9 @@ class RegionProposalNetwork(Staged, rpn.RegionProposalNetwork):  # type: ignore[
             min_size=self.min_size,
             iou_threshold=self.nms_thresh,
             max_kept=self.post_nms_top_n(),
-        )[:2]
+        )
+        kept_boxes, kept_scores = trimmed([(range(len(boxes)), selection)], 2)
+        return kept_boxes, kept_scores
 
     @stage(MATCHING | {"box_similarity": "box_iou"})
     def assign_targets_to_anchors(

@@ -5,30 +5,16 @@ from functools import partial
 from typing import Any
 
 import torch
-from torchvision.ops import boxes as box_ops
 
-from roi_ops import _fallback
+from roi_ops import _fallback, _patches
 
-# What our stages do in their own way, with the functions that torchvision has there. Programs do replace these.
-DECODING = {"box_coder.decode": "BoxCoder.decode", "box_coder.decode_single": "BoxCoder.decode_single"}
-FILTERING = {f"box_ops.{name}": name for name in ("clip_boxes_to_image", "remove_small_boxes", "batched_nms", "nms")}
-MATCHING = {f"proposal_matcher.{name}": f"Matcher.{name}" for name in ("__call__", "set_low_quality_matches_")}
-SAMPLING = {"fg_bg_sampler.__call__": "BalancedPositiveNegativeSampler.__call__"}
+# The parts of a module whose work a stage does in its own way, with what torchvision has there.
+DECODING = {"box_coder": "BoxCoder.decode"}
+MATCHING = {"proposal_matcher": "Matcher.__call__"}
+SAMPLING = {"fg_bg_sampler": "BalancedPositiveNegativeSampler.__call__"}
 
 # The originals are Python, so no value crashes them.
 _REFUSALS = (*_fallback.SAFE_REFUSALS, ValueError)
-
-
-def _is_unchanged(function: object, name: str) -> bool:
-    library = str(getattr(function, "__module__", "")).partition(".")[0]
-    named = getattr(function, "__qualname__", None) == name
-    return named and library in ("torchvision", "roi_ops") and not hasattr(function, "__wrapped__")
-
-
-def _find(module: Any, path: str) -> object:
-    for name in path.split("."):
-        module = box_ops if name == "box_ops" else getattr(module, name, None)
-    return module
 
 
 def _first_tensor(value: Any) -> object:
@@ -40,8 +26,8 @@ def _first_tensor(value: Any) -> object:
 class _Stage:
     """Ours on an instance. On the class it is torchvision's function, which is where TorchScript looks for it."""
 
-    def __init__(self, method: Callable[..., Any], skipped: dict[str, str]) -> None:
-        self._method, self._skipped = method, skipped
+    def __init__(self, method: Callable[..., Any], parts: dict[str, str]) -> None:
+        self._method, self._parts = method, parts
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._base, self._name = owner.__bases__[-1], name  # torchvision's class comes last
@@ -52,7 +38,7 @@ class _Stage:
 
     def _call(self, module: Any, /, *arguments: Any, **keywords: Any) -> Any:
         original = getattr(self._base, self._name)
-        cause = _fallback.export_obstacle()
+        cause = _fallback.trace_obstacle()
         if cause is None and _fallback.is_exporting():
             cause = "the model is being exported"
         if cause is None:
@@ -64,23 +50,24 @@ class _Stage:
     def _call_eagerly(self, original: Any, module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Sizes here depend on the data, so a compiler would only break its graph, and compile again and again."""
         ours, theirs = (partial(method, module, *arguments, **keywords) for method in (self._method, original))
-        if cause := self._obstacle(original, module) or _fallback.obstacle(_first_tensor(arguments or keywords)):
+        if cause := self._patch(module) or _fallback.obstacle(_first_tensor(arguments or keywords)):
             _fallback.report(self._title, cause)
             return theirs()  # and its errors stand, since ours would ignore what was replaced
         return _fallback.serve(self._title, ours, theirs, None, refusals=_REFUSALS)
 
-    def _obstacle(self, original: Any, module: Any) -> str | None:
-        if not _is_unchanged(original, self._title):
-            return "it has been replaced in torchvision's class"
-        for path, name in self._skipped.items():
-            if not _is_unchanged(_find(module, path), name):
-                return f"{path.removesuffix('.__call__')} has been replaced"
+    def _patch(self, module: Any) -> str | None:
+        # The search starts at torchvision's class, so it passes over methods of the module, which ours call too.
+        if patch := _patches.find(self._base, self._title, "torchvision"):
+            return patch
+        for part, name in self._parts.items():
+            if patch := _patches.find(getattr(module, part, None), name, "torchvision"):
+                return f"its {part} is customised: {patch}"
         return None
 
 
-def stage(skipped: dict[str, str]) -> Callable[[Callable[..., Any]], Any]:
-    """Makes a method a `_Stage`. `skipped` lists what the original would call and the method does not."""
-    return partial(_Stage, skipped=skipped)
+def stage(parts: dict[str, str]) -> Callable[[Callable[..., Any]], Any]:
+    """Makes a method a `_Stage`. `parts` lists the attributes that the original would call and the method does not."""
+    return partial(_Stage, parts=parts)
 
 
 class Staged:

@@ -10,7 +10,8 @@ from roi_ops.compat._torchvision_detections import paste_masks_in_image
 
 
 def _scaled(values: Tensor, factors: list[float]) -> Tensor:
-    return (values * upload(factors, torch.float32, values.device)).to(values.dtype)
+    scaled = values * upload(factors, torch.float32, values.device)
+    return scaled.to(values.dtype) if values.is_floating_point() else scaled
 
 
 class GeneralizedRCNNTransform(Staged, transform.GeneralizedRCNNTransform):  # type: ignore[misc]
@@ -33,7 +34,8 @@ class GeneralizedRCNNTransform(Staged, transform.GeneralizedRCNNTransform):  # t
             if "masks" in found:
                 changed["masks"] = paste_masks_in_image(found["masks"], changed["boxes"], size)
             if "keypoints" in found:
-                changed["keypoints"] = _scaled(found["keypoints"], [across, down, 1])
+                others = [1.0] * (found["keypoints"].shape[-1] - 2)  # usually the visibility
+                changed["keypoints"] = _scaled(found["keypoints"], [across, down, *others])
             changes.append(changed)
         for found, changed in zip(result, changes, strict=True):
             found.update(changed)

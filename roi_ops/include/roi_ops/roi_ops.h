@@ -64,26 +64,30 @@ struct BezierAlignOptions {
   std::optional<double> spatial_scale_x = std::nullopt;  // if given, spatial_scale is that of y
 };
 
+// In the next three, five columns are a rotated box only if `rotated` is true, or `degrees` or `clockwise` is given.
 struct NMSOptions {
   std::optional<at::Tensor> groups = std::nullopt;
   std::optional<double> score_threshold = std::nullopt;
   std::optional<int64_t> max_kept = std::nullopt;
-  bool degrees = false;
-  bool clockwise = false;
+  std::optional<bool> degrees = std::nullopt;
+  std::optional<bool> clockwise = std::nullopt;
+  bool rotated = false;
 };
 
 struct PaddedNMSOptions {
   std::optional<at::Tensor> groups = std::nullopt;
   std::optional<double> score_threshold = std::nullopt;
-  bool degrees = false;
-  bool clockwise = false;
+  std::optional<bool> degrees = std::nullopt;
+  std::optional<bool> clockwise = std::nullopt;
+  bool rotated = false;
 };
 
 struct BoxIoUOptions {
   std::string mode = "iou";
   bool aligned = false;
-  bool degrees = false;
-  bool clockwise = false;
+  std::optional<bool> degrees = std::nullopt;
+  std::optional<bool> clockwise = std::nullopt;
+  bool rotated = false;
 };
 
 struct PasteMasksOptions {
@@ -106,6 +110,17 @@ inline const bool kLinked = (roi_ops_keep_linked(), true);
 
 inline std::vector<int64_t> list(HeightWidth value) {
   return {value.height, value.width};
+}
+
+// A fifth column is often a score, so it is an angle only where the call says so.
+template <class Options>
+void check_columns(const at::Tensor& boxes, const char* name, const Options& options) {
+  const int64_t columns = boxes.defined() && boxes.dim() > 1 ? boxes.size(-1) : 0;
+  TORCH_CHECK_VALUE(columns != 5 || options.rotated || options.degrees.has_value() || options.clockwise.has_value(),
+                    name,
+                    " has 5 columns, which could be (x1, y1, x2, y2, score) or (centre x, centre y, width, height, "
+                    "angle). Pass four columns for the first, or set rotated for the second");
+  TORCH_CHECK_VALUE(columns != 4 || !options.rotated, name, " must have 5 columns, since rotated is true");
 }
 
 inline at::Tensor align(at::TensorList features, const at::Tensor& boxes, HeightWidth output_size,
@@ -180,8 +195,9 @@ inline at::Tensor bezier_align(const at::Tensor& input, const at::Tensor& curves
 // The indices of the `boxes`, (K, 4) upright or (K, 5) rotated, that greedy suppression keeps, by falling score.
 inline at::Tensor nms(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
                       const NMSOptions& options = {}) {
+  detail::check_columns(boxes, "boxes", options);
   return call("nms", {boxes, scores, iou_threshold, options.groups, options.score_threshold, options.max_kept,
-                      options.degrees, options.clockwise})
+                      options.degrees.value_or(false), options.clockwise.value_or(false)})
       .front()
       .toTensor();
 }
@@ -190,15 +206,18 @@ inline at::Tensor nms(const at::Tensor& boxes, const at::Tensor& scores, double 
 inline std::tuple<at::Tensor, at::Tensor> padded_nms(const at::Tensor& boxes, const at::Tensor& scores,
                                                      double iou_threshold, int64_t max_kept,
                                                      const PaddedNMSOptions& options = {}) {
+  detail::check_columns(boxes, "boxes", options);
   const std::vector<c10::IValue> results =
       call("padded_nms", {boxes, scores, iou_threshold, max_kept, options.groups, options.score_threshold,
-                          options.degrees, options.clockwise});
+                          options.degrees.value_or(false), options.clockwise.value_or(false)});
   return {results[0].toTensor(), results[1].toTensor()};
 }
 
 // The overlap of each of M boxes with each of N, as (M, N). It has no gradient.
 inline at::Tensor box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2, const BoxIoUOptions& options = {}) {
-  return call("box_iou", {boxes1, boxes2, options.mode, options.aligned, options.degrees, options.clockwise})
+  detail::check_columns(boxes1, "boxes1", options);
+  return call("box_iou", {boxes1, boxes2, options.mode, options.aligned, options.degrees.value_or(false),
+                          options.clockwise.value_or(false)})
       .front()
       .toTensor();
 }

@@ -43,6 +43,7 @@ def checked_overlaps(first, second, device, dtype, aspect=1, **options):
     """Of aligned boxes. Rounding moves an edge by an ulp of the long side, which counts against the short one."""
     first, second = first.to(dtype), second.to(dtype)
     error = summing_error(dtype) + aspect * torch.finfo(dtype).eps
+    options["rotated"] = first.shape[1] == 5
     for pair in ((second, first), (first, second)):
         overlaps = roi_ops.box_iou(*(boxes.to(device) for boxes in pair), aligned=True, **options)
         assert_close(overlaps, reference.box_iou(*pair, aligned=True, **options), sum_error=error)
@@ -57,9 +58,11 @@ def test_known_values(device):
     )
     for form in (torch.clone, as_rotated):
         first, second = form(square).to(device), form(others).to(device)
-        assert_close(roi_ops.box_iou(first, second), [[1, 1 / 3, 1 / 4, 0]])
-        assert_close(roi_ops.box_iou(first, second, mode="iof"), [[1, 1 / 2, 1 / 4, 0]])
-        assert_close(roi_ops.box_iou(second, first, mode="iof"), [[1], [1 / 2], [1], [0]])
+        iou = roi_ops.BoxIoU(rotated=form is as_rotated)
+        iof = roi_ops.BoxIoU(rotated=form is as_rotated, mode="iof")
+        assert_close(iou(first, second), [[1, 1 / 3, 1 / 4, 0]])
+        assert_close(iof(first, second), [[1, 1 / 2, 1 / 4, 0]])
+        assert_close(iof(second, first), [[1], [1 / 2], [1], [0]])
     # They share a regular octagon.
     assert_close(roi_ops.box_iou(first, as_rotated(square, 45).to(device), degrees=True), [[math.sqrt(0.5)]])
 
@@ -67,7 +70,7 @@ def test_known_values(device):
 def test_a_positive_angle_is_counter_clockwise_on_screen(device):
     bar = torch.tensor([[0, 0, 40, 4, math.pi / 4]], device=device)
     above_and_below = torch.tensor([[10.0, -10, 1, 1, 0], [10, 10, 1, 1, 0]], device=device)
-    assert_close(roi_ops.box_iou(above_and_below, bar, mode="iof"), [[1], [0]])
+    assert_close(roi_ops.box_iou(above_and_below, bar, mode="iof", rotated=True), [[1], [0]])
     assert_close(roi_ops.box_iou(above_and_below, bar, mode="iof", clockwise=True), [[0], [1]])
 
 
@@ -143,8 +146,8 @@ def test_empty_inverted_and_overflowing_boxes_overlap_nothing(device, rotated, m
     boxes = as_rotated(boxes) if rotated else boxes
     expected = torch.zeros(6, 6)
     expected[0, 0] = 1
-    assert_identical(roi_ops.box_iou(boxes, boxes, mode=mode), expected)
-    assert_identical(roi_ops.box_iou(boxes, boxes, mode=mode, aligned=True), expected[0])
+    assert_identical(roi_ops.box_iou(boxes, boxes, rotated=boxes.shape[1] == 5, mode=mode), expected)
+    assert_identical(roi_ops.box_iou(boxes, boxes, rotated=boxes.shape[1] == 5, mode=mode, aligned=True), expected[0])
 
 
 @both_kinds
@@ -167,7 +170,7 @@ def test_finite_boxes_of_any_size_give_a_share(device, rotated, mode, dtype):
     sizes = [0, info.smallest_normal / 8, info.smallest_normal**0.5, 1e-7, 1, 3, 2**24, info.max**0.5, info.max]
     values = torch.tensor([*sizes, *sizes, *(-size for size in sizes)], dtype=dtype)
     boxes = values[torch.randint(len(values), (600, 4 + rotated), generator=seeded(0))].to(device)
-    overlaps = roi_ops.box_iou(boxes, boxes, mode=mode)
+    overlaps = roi_ops.box_iou(boxes, boxes, rotated=boxes.shape[1] == 5, mode=mode)
     assert overlaps.any()
     assert ((overlaps >= 0) & (overlaps <= 1)).all()
 
@@ -180,8 +183,10 @@ def test_every_pair_has_the_bits_of_the_aligned_form(device, rotated, rows, colu
     first, second = (
         samples.box_iou(count=rows, channels=columns, rotated=rotated).with_noise().to(device).tensors.values()
     )
-    aligned = roi_ops.box_iou(first.repeat_interleave(columns, 0), second.repeat(rows, 1), aligned=True)
-    assert_identical(roi_ops.box_iou(first, second), aligned.view(rows, columns))
+    aligned = roi_ops.box_iou(
+        first.repeat_interleave(columns, 0), second.repeat(rows, 1), aligned=True, rotated=rotated
+    )
+    assert_identical(roi_ops.box_iou(first, second, rotated=rotated), aligned.view(rows, columns))
 
 
 @on_cuda
@@ -229,3 +234,15 @@ def test_agrees_with_mmcv(device, params, arrays):
     assert_close(reference.box_iou(first, second, **params, clockwise=True), arrays["out"], "reference", VECTOR_ERROR)
     overlaps = roi_ops.box_iou(first.to(device), second.to(device), **params, clockwise=True)
     assert_close(overlaps, arrays["out"], sum_error=VECTOR_ERROR)
+
+
+@both_kinds
+@pytest.mark.parametrize(("dtype", "start"), [(torch.int32, 1_700_000_000), (torch.int64, 2**53 - 999)], ids=str)
+def test_large_integers_keep_their_size(device, rotated, dtype, start):
+    near = clustered_boxes(90, rotated).round().double()
+    far = near.to(dtype)
+    far[:, : 2 if rotated else 4] += start
+    for aligned in (False, True):
+        overlaps = roi_ops.box_iou(far.to(device), far.flip(0).to(device), rotated=rotated, aligned=aligned)
+        assert overlaps.dtype == torch.float32
+        assert_close(overlaps, reference.box_iou(near, near.flip(0), aligned=aligned))

@@ -1,6 +1,7 @@
 """What nms and padded_nms keep. Each comparison runs both."""
 
 import math
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from harness import samples
 from harness.calls import ForwardCall
 from harness.checks import assert_identical, assert_matches_reference, assert_results_identical
 from harness.detections import as_rotated, kept_by_both
+from harness.devices import no_host_synchronisation
 from harness.inputs import FLOAT_DTYPES, seeded, wide_dtypes
 from harness.vectors import for_each_vector
 
@@ -32,7 +34,11 @@ def kept(device):
             "scores": scores,
             "groups": None if groups is None else torch.as_tensor(groups),
         }
-        return kept_by_both(ForwardCall("nms", tensors, {"iou_threshold": iou_threshold} | options).to(device)).tolist()
+        return kept_by_both(
+            ForwardCall(
+                "nms", tensors, {"iou_threshold": iou_threshold, "rotated": tensors["boxes"].shape[-1] == 5} | options
+            ).to(device)
+        ).tolist()
 
     return run
 
@@ -75,7 +81,7 @@ def test_an_iou_equal_to_the_threshold_is_allowed(kept, rotated):
 @both_kinds
 def test_the_threshold_is_compared_with_the_bits_of_box_iou(kept, device, dtype, rotated):
     boxes = samples.nms(count=7, rotated=rotated).with_noise().boxes.to(device, dtype)
-    overlaps = roi_ops.box_iou(boxes[:1], boxes[1:])[0].cpu()
+    overlaps = roi_ops.box_iou(boxes[:1], boxes[1:], rotated=rotated)[0].cpu()
     assert overlaps.any()
     for other, overlap in zip(boxes[1:], overlaps, strict=True):
         if overlap > 0:
@@ -196,3 +202,16 @@ def test_agrees_with_mmcv(kept, params, arrays):
 def test_meta_tensors_give_the_greatest_length():
     call = samples.nms().to("meta")
     assert [len(call.replace(max_kept=limit).forward()) for limit in (None, 4, 20)] == [9, 4, 9]
+
+
+@pytest.mark.parametrize(("dtype", "start"), [(torch.int32, 1_700_000_000), (torch.int64, -(2**53))], ids=str)
+@pytest.mark.parametrize("threshold", [0, 0.1, 0.3, 1 / 3, 0.5, 0.7, 0.70000002, 1])
+def test_large_integers_are_kept_as_small_floats_are(device, dtype, start, threshold):
+    """Many of these IoUs are the threshold, once both are rounded to float32."""
+    call = samples.nms(count=400, iou_threshold=threshold)
+    call.boxes[:10] = torch.tensor([[0, 0, width, 1] for width in (10, 7, 3, 1, 5, 9, 6, 2, 4, 8)])
+    call.tensors["scores"][:10], call.tensors["groups"][:10] = torch.linspace(9, 8, 10), 0
+    far = call.replace(boxes=call.boxes.to(dtype) + start).to(device)
+    with no_host_synchronisation() if device == "cuda" else nullcontext():
+        far.map(lambda tensor: tensor[None]).replace(max_kept=9).forward(roi_ops.padded_nms)
+    assert_identical(kept_by_both(far), call.forward())

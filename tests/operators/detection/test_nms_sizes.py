@@ -57,7 +57,9 @@ def in_shuffled_rows(boxes, rotated, groups=None):
         "scores": -torch.arange(len(boxes)).float(),
         "groups": groups,
     }
-    return ForwardCall("nms", tensors, {"iou_threshold": 0.5}).map(lambda tensor: tensor[rows.argsort()]), rows
+    return ForwardCall("nms", tensors, {"iou_threshold": 0.5, "rotated": rotated}).map(
+        lambda tensor: tensor[rows.argsort()]
+    ), rows
 
 
 @every_count

@@ -13,7 +13,7 @@ from harness.checks import (
     assert_results_identical,
     fast_variants,
 )
-from harness.inputs import FAST_LAYOUTS, FLOAT_DTYPES, every_other, exact_values, misaligned, ramp, seeded
+from harness.inputs import FAST_LAYOUTS, FLOAT_DTYPES, every_other, exact_values, misaligned, ramp, seeded, untidy_bool
 from harness.windows import GEOMETRIES, OTHERS, PLANES, both_forms
 from torch.nn import functional
 
@@ -167,6 +167,18 @@ def test_transpose_sums_integers_exactly(device, name, dtype, geometry):
     sample = samples.transposed_windows(name, **PLANES[geometry])
     sample = sample.map(lambda input: random_bytes(input.shape, dtype).view(dtype).squeeze(-1))
     assert_identical(sample.to(device).forward(), sample.forward(getattr(reference, sample.name)))
+
+
+@both_forms
+@pytest.mark.parametrize("geometry", ["3x3", "3x3_on_many_tiny_planes", "many_planes_with_long_rows"])
+def test_bool_is_any_byte_but_zero(device, name, geometry):
+    windows = samples.windows(name, **PLANES[geometry])
+    for sample in (windows, samples.transpose_of(windows)):
+        tidy = sample.map(lambda input: input > 1.5)
+        expected = tidy.forward(getattr(reference, sample.name))
+        for layout in FAST_LAYOUTS:
+            output = tidy.to(device).map(untidy_bool).map(layout).forward()
+            assert_identical(output.view(torch.uint8) != 0, expected)
 
 
 @both_forms

@@ -1,0 +1,1 @@
+from .search import for_all  # noqa: F401 (a fixture)
