@@ -119,7 +119,8 @@ at::Tensor roi_score_reshape(const at::Tensor& scores, const at::Tensor& boxes, 
   // The CPU has raised for a box with no place. CUDA and an exported graph cannot, so they give NaN.
   if (!boxes.is_cpu() || at::isTensorSubclassLike(boxes)) {
     const at::Tensor is_box = boxes.detach().select(1, 0).to(compute_dtype(boxes)).ne(-1);
-    result.masked_fill_(slots.eq(places).logical_and(is_box).any(), NAN);
+    // In onnxruntime, `any` of no rows is true.
+    result.masked_fill_(slots.eq(places).logical_and(is_box).sum().gt(0), NAN);
   }
   return result.unsqueeze(3);
 }

@@ -84,7 +84,7 @@ def test_nms_of_awkward_candidates(suppression, score):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=str)
 def test_scores_keep_their_precision_in_a_static_graph(dtype):
     boxes, scores, groups = candidates(2, 60)
-    arguments = boxes.int(), (scores.double().round(decimals=1) + 1e-12 * noise_like(scores)).to(dtype), groups.int()
+    arguments = boxes.short(), (scores.double().round(decimals=1) + 1e-12 * noise_like(scores)).to(dtype), groups.int()
     Cases({"padded": padded}, arguments, None).check(assert_identical, *arguments)
 
 
