@@ -46,7 +46,7 @@ format: $(VENV)/.linters
 # Compiles the one source that includes all the code for newer GPUs, which a build for 7.5 leaves out.
 newer-gpus: $(VENV)/.tools
 	nvcc -std=c++20 -arch=sm_90 --expt-relaxed-constexpr -cubin -o /dev/null -Icsrc \
-		-I$$($(RUN) -c 'import torch; print(torch.__path__[0])')/include csrc/cuda/backward/gather/average.cu
+		-I$$($(RUN) -c 'import torch; print(torch.__path__[0])')/include csrc/regions/cuda/backward/gather/average.cu
 
 build: $(VENV)/.built
 

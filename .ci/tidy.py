@@ -22,9 +22,13 @@ def flags(source: Path) -> list[str]:
         own.append("-DROI_OPS_WITH_CUDA")
     if source.suffix == ".cu":
         own += ["-xcuda", "--cuda-host-only", f"--cuda-path={CUDA}", "-nocudalib", "-Wno-unknown-cuda-version"]
-    if source.match("csrc/cpu/*/*"):
+    if source.parts[2:3] in [("cpu",), ("cpu.cpp",)]:
         own.append("-DCPU_CAPABILITY=DEFAULT")
     return own + [f"-isystem{path}" for path in system]
+
+
+def needs_cuda(source: Path) -> bool:
+    return source.suffix == ".cu" or "cuda" in source.parts
 
 
 def passes(source: Path) -> bool:
@@ -36,6 +40,6 @@ def passes(source: Path) -> bool:
 
 if __name__ == "__main__":
     found = [path for folder in FOLDERS for path in Path(folder).rglob("*.c*") if path.suffix in (".cpp", ".cu")]
-    sources = [Path(name) for name in sys.argv[1:]] or [path for path in found if CUDA or path.parts[1] != "cuda"]
+    sources = [Path(name) for name in sys.argv[1:]] or [path for path in found if CUDA or not needs_cuda(path)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         sys.exit(not all(list(pool.map(passes, sorted(sources)))))

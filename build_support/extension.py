@@ -110,16 +110,18 @@ class Job:
 
 def library_jobs() -> list[Job]:
     """In the order in which they are linked."""
-    cuda_host = files("cuda/**/*.cpp") if WITH_CUDA else []
+    cuda_binding = files("binding/cuda/*.cpp") if WITH_CUDA else []
+    cuda_host = files("regions/cuda/**/*.cpp") if WITH_CUDA else []
     jobs = [
-        Job("binding", files("binding/*.cpp"), []),
-        Job("ops", files("library.cpp", "ops/**/*.cpp"), []),
-        Job("host", files("select/**/*.cpp", "cpu/*.cpp") + cuda_host, []),
+        Job("binding", files("binding/*.cpp") + cuda_binding, []),
+        Job("ops", files("*/ops.cpp", "*/ops/**/*.cpp"), []),
+        Job("host", files("core/*.cpp", "*/plan.cpp", "*/plan/*.cpp") + cuda_host, []),
     ]
+    per_instruction_set = files("*/cpu.cpp", "*/cpu/**/*.cpp")
     for name, flags in INSTRUCTION_SETS.items():
         defines = [f"-DCPU_CAPABILITY={name}", f"-DCPU_CAPABILITY_{name}"]
-        jobs += [Job(name, [source], flags + defines) for source in files("cpu/*/*.cpp")]
-    return jobs + [Job("cuda", [source], []) for source in files("cuda/**/*.cu") if WITH_CUDA]
+        jobs += [Job(name, [source], flags + defines) for source in per_instruction_set]
+    return jobs + [Job("cuda", [source], []) for source in files("**/*.cu") if WITH_CUDA]
 
 
 class Build(cpp_extension.BuildExtension):

@@ -2,9 +2,9 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "geometry/paste.h"
-#include "geometry/pooling.h"
-#include "library.h"
+#include "binding/library.h"
+#include "paste/geometry.h"
+#include "regions/geometry/pooling.h"
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.def("cpu_capability", [] { return roi_ops::cpu_facts().instruction_set; });

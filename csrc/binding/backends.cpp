@@ -2,7 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "cpu/memory.h"
+#include "core/cpu/memory.h"
 
 namespace roi_ops {
 

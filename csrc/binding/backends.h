@@ -6,7 +6,7 @@
 #include <torch/library.h>
 
 #include "binding/legacy_vmap.h"
-#include "cpu/threads.h"
+#include "core/cpu/threads.h"
 
 namespace roi_ops {
 

@@ -5,7 +5,7 @@
 
 #include <string_view>
 
-#include "common/portable.h"
+#include "core/portable.h"
 
 namespace roi_ops {
 

@@ -3,12 +3,12 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "cpu/engines.h"
-#include "cpu/memory.h"
-#include "cpu/threads.h"
-#include "cuda/common/transpose.h"
-#include "cuda/engines.h"
-#include "select/variants.h"
+#include "core/cpu/engines.h"
+#include "core/cpu/memory.h"
+#include "core/cpu/threads.h"
+#include "core/cuda/engines.h"
+#include "core/cuda/transpose.h"
+#include "core/variants.h"
 
 // A CPU-only build refuses CUDA tensors before they get here.
 #ifdef ROI_OPS_WITH_CUDA

@@ -3,13 +3,13 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "geometry/bezier.h"
-#include "geometry/nms.h"
-#include "geometry/orientations.h"
-#include "geometry/paste.h"
-#include "geometry/pooling.h"
-#include "geometry/scores.h"
-#include "geometry/windows/windows.h"
+#include "nms/geometry.h"
+#include "paste/geometry.h"
+#include "regions/geometry/bezier.h"
+#include "regions/geometry/orientations.h"
+#include "regions/geometry/pooling.h"
+#include "scores/geometry.h"
+#include "windows/geometry/windows.h"
 
 namespace roi_ops::engines {
 

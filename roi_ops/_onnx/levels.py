@@ -1,4 +1,4 @@
-"""Which map of a pyramid a box goes to, by the thresholds of csrc/geometry/levels.h."""
+"""Which map of a pyramid a box goes to, by the thresholds of csrc/regions/geometry/levels.h."""
 
 import math
 from collections.abc import Sequence

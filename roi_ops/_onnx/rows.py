@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-_FAR_AWAY = 2.0**100  # as in csrc/geometry/box.h
+_FAR_AWAY = 2.0**100  # as in csrc/regions/geometry/box.h
 
 
 def compute_dtype(values: Tensor) -> torch.dtype:

@@ -1,3 +1,0 @@
-#include "cuda/forward/patch_kernel.cuh"
-
-template void roi_ops::cuda::pool_patches<c10::BFloat16>(const Pooling&, const select::CudaForwardPlan&);

@@ -1,0 +1,191 @@
+// The gradient of the feature maps on CUDA, as a gather: no floating-point atomics, and no clearing of the result
+// first.
+//
+// A warp owns a tile of pixels (regions/geometry/tiles.h) and a slice or two of channels. It finds the bins that touch
+// its tile (tile_search.cuh), accumulates their contributions in registers (*_accumulator.cuh), and writes each element
+// once. A tile with much work is split among several blocks (schedule.cu), and the last to finish adds their partial
+// sums in order. The order of every sum follows from the boxes alone, so the result repeats bit for bit.
+//
+// For each slice, an Accumulator gets start(), add() with a bin in each lane, finish() and write(). It takes kChannels
+// at a time, leaves kValues sums in each lane, and wants kTiles warps in a block.
+#pragma once
+
+#include <algorithm>
+
+#include "core/cuda/dependent_launch.cuh"
+#include "core/cuda/transpose.h"
+#include "regions/cuda/backward/gather/tile_search.cuh"
+
+namespace roi_ops::cuda {
+
+// Writes this block's partial sums. Returns true to the tile's last block to finish, with the total in `accumulator`.
+template <class Accumulator, class T>
+__device__ bool reduce_splits(const Schedule<T>& schedule, const BlockTile& block_tile, int split, int slice,
+                              Accumulator& accumulator) {
+  constexpr int kThreads = Accumulator::kTiles * kWarp;
+  constexpr int kPack = lesser<int>(Accumulator::kValues, 16 / sizeof(T));
+  const auto stored = [&](int index, int value) {
+    const int64_t block = int64_t{block_tile.first_split + index} * schedule.slices + slice;
+    return schedule.partial_sums + (block * Accumulator::kValues + value) * kThreads + threadIdx.x * kPack;
+  };
+#pragma unroll
+  for (int k = 0; k < Accumulator::kValues; k += kPack) {
+    store_pack<kPack>(stored(split, k), accumulator.values + k);
+  }
+  __threadfence();
+  __syncthreads();
+  // The count wraps to zero, ready for the next launch.
+  const unsigned last = block_tile.splits - 1;
+  unsigned* arrivals = schedule.arrivals + int64_t{block_tile.first_split} * schedule.slices + slice;
+  if (__syncthreads_or(threadIdx.x == 0 && atomicInc(arrivals, last) == last) == 0) {
+    return false;
+  }
+  __threadfence();
+  set_to_zero(accumulator.values);
+  constexpr int kSplitsAtOnce = greater(16 / Accumulator::kValues, 1);
+#pragma unroll kSplitsAtOnce
+  for (int index = 0; index < block_tile.splits; ++index) {
+#pragma unroll
+    for (int k = 0; k < Accumulator::kValues; k += kPack) {
+      const Pack<T, kPack> pack = load_pack<kPack, Cache::L2>(stored(index, k));
+#pragma unroll
+      for (int v = 0; v < kPack; ++v) {
+        accumulator.values[k + v] += pack.values[v];
+      }
+    }
+  }
+  return true;
+}
+
+template <class Accumulator>
+__device__ TileTarget<typename Accumulator::Stored> target_of(const Pooling& pooling, const BlockTile& block_tile,
+                                                              const Tile& tile, Range channels) {
+  const Strided& pixels = pooling.maps[block_tile.map()].pixels;
+  const int64_t channel_stride = pixels.channel * pooling.planes();
+  const int channel = channels.begin * pooling.planes() + tile.section.plane;
+  // Gradient maps are dense and freshly allocated, so only their sizes can misalign a pack.
+  const bool packed =
+      channel_stride == 1
+          ? (channels.begin | channels.end | static_cast<int>(pixels.column)) % Accumulator::kLaneChannels == 0
+          : pixels.column == 1 && tile.map_size.x % 4 == 0;
+  return {pixels.at<typename Accumulator::Stored>(block_tile.image(), channel, block_tile.top, tile.pixels.x.begin),
+          pixels.row,
+          pixels.column,
+          channel_stride,
+          tile.map_size.y - block_tile.top,
+          tile.map_size.x - tile.pixels.x.begin,
+          channels.size(),
+          packed};
+}
+
+struct GatherTask {
+  BlockTile block_tile;
+  TileSplit split;
+  int end_channel;
+};
+
+// With SharedTask a warp keeps its task in shared memory. That stops the wide averages from spilling, whose reloads
+// would wait behind the stores. The other kernels spill more with it.
+template <class Accumulator, class Bin, bool SharedTask, class T = typename Accumulator::T>
+__global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtOnce) void gather_gradient(
+    const __grid_constant__ Pooling pooling, const __grid_constant__ Schedule<T> schedule, select::Slicing slicing,
+    bool packed_gradient) {
+  __shared__ typename Accumulator::Shared shared;
+  __shared__ BoxQueue<T> queues[Accumulator::kTiles];
+
+  // The blocks of split tiles come first, since they have the most work. A block for each tile follows.
+  const unsigned split_blocks = schedule.max_splits * schedule.slices;
+  const bool is_split = blockIdx.x < split_blocks;
+  const int per_block = is_split ? 1 : slicing.per_block;
+  const int blocks_per_section = slicing.blocks_per_section(per_block);
+  const int sections = Bin::kHasSections ? pooling.sections() : 1;
+  const unsigned blocks_per_tile = blocks_per_section * sections;
+  const unsigned index = is_split ? blockIdx.x : blockIdx.x - split_blocks;
+  const int item = blocks_per_tile == 1 ? index : index / blocks_per_tile;
+  const int block = index - item * blocks_per_tile;
+  wait_for_previous_kernel();
+  if (is_split && item >= schedule.totals->splits) {
+    return;
+  }
+  const TileSplit split = is_split ? schedule.splits[item] : TileSplit{item, 0};
+  if (Accumulator::kChannels >= kWarp && schedule.box_lists != nullptr) {
+    prefetch<Cache::L1>(schedule.box_lists + int64_t{split.block_tile} * schedule.box_list_size + lane_id());
+  }
+  const BlockTile block_tile = ROI_OPS_RARELY(schedule.block_tiles == nullptr)
+                                   ? schedule.unplanned_tile(pooling, split.block_tile)
+                                   : schedule.block_tiles[split.block_tile];
+  if (!is_split && block_tile.splits > 0) {
+    return;
+  }
+
+  const int warp = Accumulator::kTiles == 1 ? 0 : threadIdx.x / kWarp;
+  const int left = block_tile.left + warp * kTileColumns;
+  const int section = sections == 1 ? 0 : block / blocks_per_section;
+  const Tile tile = {{{block_tile.top, block_tile.top + kTileRows}, {left, left + kTileColumns}},
+                     pooling.maps[block_tile.map()].size,
+                     Bin::kHasSections ? section_at(pooling, section) : only_section(pooling)};
+  const int first_slice = (block - section * blocks_per_section) * per_block;
+  const int first = tile.section.channels.begin + first_slice * Accumulator::kChannels;
+  const GatherTask own = {block_tile, split,
+                          lesser(tile.section.channels.end, first + per_block * Accumulator::kChannels)};
+  __shared__ GatherTask stored;
+  if constexpr (SharedTask) {
+    static_assert(Accumulator::kTiles == 1);
+    if (lane_id() == 0) {
+      stored = own;
+    }
+    __syncwarp();
+  }
+  const GatherTask& task = SharedTask ? stored : own;
+
+  typename Accumulator::Spill spill;
+  Accumulator accumulator(packed_gradient, shared, spill);
+  int slice = section * slicing.per_section + first_slice;
+#pragma unroll 1
+  for (int channel = first; channel < task.end_channel; channel += Accumulator::kChannels, ++slice) {
+    const Range channels = {channel, lesser(channel + Accumulator::kChannels, task.end_channel)};
+    if (task.block_tile.box_count == 0) {
+      set_to_zero(accumulator.values);
+    } else {
+      if (accumulator.start(channels, task.end_channel - channel)) {
+        add_bins<Bin>(pooling, schedule, task.block_tile, tile, task.split, queues[warp], accumulator);
+      }
+      accumulator.finish(pooling);
+    }
+    if (task.block_tile.splits <= 1 || reduce_splits(schedule, task.block_tile, task.split.split, slice, accumulator)) {
+      accumulator.write(target_of<Accumulator>(pooling, task.block_tile, tile, channels));
+    }
+    if constexpr (!Accumulator::kPairsSlices) {
+      break;
+    }
+  }
+}
+
+// `Kind` names the accumulator that the plan has chosen.
+template <select::Accumulator Kind, class Accumulator, class Bin>
+void gather(const Pooling& whole, const select::CudaBackwardPlan& plan) {
+  using S = typename Accumulator::Stored;
+  constexpr select::AccumulatorShape kShape = shape_of(Kind, sizeof(S));
+  static_assert(kShape.warps == Accumulator::kTiles && kShape.channels == Accumulator::kChannels &&
+                kShape.lane_sums() == Accumulator::kValues && kShape.lane_channels % Accumulator::kLaneChannels == 0);
+  constexpr bool kSharedTask = Kind == select::Accumulator::Wide && !Accumulator::kMax;
+  Schedule<typename Accumulator::T> schedule;
+  const auto memory = make_schedule(whole, plan, schedule);
+  const bool follows_schedule = schedule.exists();
+  for (int first = 0; first < whole.channels; first += plan.batch_channels) {
+    Pooling pooling = narrowed<S>(whole, {first, std::min(first + plan.batch_channels, whole.channels)});
+    const auto copy = [&](Strided& tensor, int element_size) {
+      return copy_to_channels_last(tensor, pooling.boxes.count, pooling.channels, pooling.sampling.bins, element_size,
+                                   follows_schedule && first == 0);
+    };
+    const c10::DataPtr gradient = plan.copies_gradient ? copy(pooling.pooled, sizeof(S)) : c10::DataPtr();
+    const c10::DataPtr argmax = plan.copies_argmax ? copy(pooling.argmax, sizeof(int)) : c10::DataPtr();
+    const bool packed_gradient = pooling.class_channels() % kShape.lane_channels == 0 &&
+                                 holds_packs(pooling.pooled, kShape.lane_channels, sizeof(S)) &&
+                                 (!Accumulator::kMax || holds_packs(pooling.argmax, kShape.lane_channels, sizeof(int)));
+    launch_dependent<gather_gradient<Accumulator, Bin, kSharedTask>>(
+        follows_schedule, plan.blocks, kShape.warps * kWarp, pooling, schedule, plan.slicing, packed_gradient);
+  }
+}
+
+}  // namespace roi_ops::cuda

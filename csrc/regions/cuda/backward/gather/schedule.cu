@@ -1,0 +1,368 @@
+// The schedule is filled in two steps. The first sorts the boxes by image and map, keeping the order of their rows, or
+// for a large call lists them by tile. The second estimates each block tile's work, and splits those with much. Atomics
+// only count, and allocate entries in the list of splits; no sum depends on their order.
+#include "core/cuda/dependent_launch.cuh"
+#include "core/cuda/warp.cuh"
+#include "regions/cuda/backward/gather/schedule.h"
+
+namespace roi_ops::cuda {
+namespace {
+
+constexpr int kSortThreads = 1024;
+constexpr int kPlanThreads = 256;
+constexpr int kLanesPerTile = 8;
+constexpr int kTilesPerBlock = kPlanThreads / kLanesPerTile;
+
+// A block-wide exclusive scan of one bit a thread. It lives in shared memory.
+template <int Threads>
+struct Ranks {
+  int in_warp[Threads / kWarp];
+
+  // Counts on from `total`, and adds the block's votes to it.
+  __device__ int next(bool yes, int& total) {
+    const unsigned votes = __ballot_sync(kAllLanes, yes);
+    if (lane_id() == 0) {
+      in_warp[threadIdx.x / kWarp] = __popc(votes);
+    }
+    __syncthreads();
+    const int through = inclusive_scan(lane_id() < Threads / kWarp ? in_warp[lane_id()] : 0);
+    const int rank = total + __shfl_sync(kAllLanes, through, threadIdx.x / kWarp) - __popc(votes) + votes_before(votes);
+    total += __shfl_sync(kAllLanes, through, kWarp - 1);
+    __syncthreads();
+    return rank;
+  }
+};
+
+// Estimates how many of a box's bins touch a block tile, from the part of its footprint that the tile covers. One more
+// is counted along each axis, for the bin that the tile's border cuts.
+__device__ float contributions_on_tile(PerAxis<int> bins, const Footprint& footprint, PerAxis<Range> shared) {
+  const auto along_axis = [](int count, Range whole, Range part) {
+    const auto all = static_cast<float>(count);
+    return lesser(__fdividef(all * static_cast<float>(part.size()), static_cast<float>(whole.size())) + 1, all);
+  };
+  return along_axis(bins.y, footprint.pixels.y, shared.y) * along_axis(bins.x, footprint.pixels.x, shared.x);
+}
+
+// A bound on the sum of that over all block tiles.
+__device__ float contributions_of_box(PerAxis<int> bins, const Footprint& footprint, int tile_width) {
+  const auto along_axis = [](int count, Range whole, int side) {
+    const auto all = static_cast<float>(count);
+    const auto tiles = static_cast<float>(whole.empty() ? 0 : (whole.end - 1) / side - whole.begin / side + 1);
+    return lesser(all + tiles, all * tiles);
+  };
+  return along_axis(bins.y, footprint.pixels.y, kTileRows) * along_axis(bins.x, footprint.pixels.x, tile_width);
+}
+
+// A block owns one image of one map. It counts the boxes that sort before its own, then places its own after them.
+template <class T>
+__global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant__ Pooling pooling,
+                                                           const __grid_constant__ Schedule<T> schedule) {
+  __shared__ int earlier;
+  __shared__ Range own_rows;
+  __shared__ float contributions_of_warp[kSortThreads / kWarp];
+  __shared__ Ranks<kSortThreads> ranks;
+  trigger_dependent_launch();
+  const int image = blockIdx.x / pooling.map_count;
+  const int map = blockIdx.x % pooling.map_count;
+  if (threadIdx.x == 0) {
+    earlier = 0;
+    own_rows = {pooling.boxes.count, 0};
+    if (blockIdx.x == 0) {
+      schedule.totals->splits = 0;
+    }
+  }
+  __syncthreads();
+
+  int before = 0;
+  Range rows = {pooling.boxes.count, 0};
+  for (int row = threadIdx.x; row < pooling.boxes.count; row += kSortThreads) {
+    const double index = box_entry(pooling.boxes, row, 0);
+    if (index < image) {
+      ++before;  // a row that is not pooled leaves a gap, which nobody reads
+    } else if (index < image + 1) {
+      const Box<T> box = decode_box<T>(pooling, row);
+      before += box.pooled() && box.map < map ? 1 : 0;
+      rows = {lesser(rows.begin, row), row + 1};
+    }
+  }
+  sum_across_lanes<1, kWarp>(&before);
+  rows = hull_across_lanes(rows);
+  if (lane_id() == 0) {
+    atomicAdd(&earlier, before);
+    atomicMin(&own_rows.begin, rows.begin);
+    atomicMax(&own_rows.end, rows.end);
+  }
+  __syncthreads();
+
+  int next = earlier;
+  float contributions = 0;
+  for (int first = own_rows.begin; first < own_rows.end; first += kSortThreads) {
+    const bool exists = first + static_cast<int>(threadIdx.x) < own_rows.end;
+    const Box<T> box = decode_box<T>(pooling, exists ? first + threadIdx.x : first);
+    const bool own = exists && box.pooled() && box.image == image && box.map == map;
+    const int place = ranks.next(own, next);
+    if (own) {
+      if (schedule.boxes != nullptr) {
+        schedule.boxes[place] = box;
+      } else {
+        schedule.rows[place] = box.row;
+      }
+      const Footprint footprint = {pixels_reached(pooling, box)};
+      schedule.footprints[place] = footprint;
+      contributions += contributions_of_box(pooling.sampling.bins, footprint, schedule.grid.size.x);
+    }
+  }
+  sum_across_lanes<1, kWarp>(&contributions);
+  if (lane_id() == 0) {
+    contributions_of_warp[threadIdx.x / kWarp] = contributions;
+  }
+  __syncthreads();
+  contributions = contributions_of_warp[lane_id()];
+  sum_across_lanes<1, kWarp>(&contributions);
+  if (threadIdx.x == 0) {
+    schedule.groups[blockIdx.x] = {{earlier, next}, contributions};
+  }
+}
+
+__device__ PerAxis<int> bins_of_item(const Pooling& pooling, Items items) {
+  const PerAxis<int> bins = pooling.sampling.bins;
+  const PerAxis<int> parts = pooling.deformation.parts;
+  return items.parts == 0 ? bins : PerAxis<int>{ceil_div(bins.y, parts.y), ceil_div(bins.x, parts.x)};
+}
+
+// What sort_boxes records, for listed items. A thread takes one.
+template <class T>
+__global__ __launch_bounds__(kPlanThreads) void measure_items(const __grid_constant__ Pooling pooling,
+                                                              const __grid_constant__ Schedule<T> schedule) {
+  const Items items = schedule.lists.items;
+  const auto index = static_cast<int>(blockIdx.x * kPlanThreads + threadIdx.x);
+  float contributions = 0;
+  if (index < items.count) {
+    const Box<T> box = decode_box<T>(pooling, items[index].row);
+    const Footprint footprint = {box.pooled() ? pixels_reached(pooling, box, items[index].part) : PerAxis<Range>{}};
+    schedule.footprints[index] = footprint;
+    contributions = contributions_of_box(bins_of_item(pooling, items), footprint, schedule.grid.size.x);
+  }
+  sum_across_lanes<1, kWarp>(&contributions);
+  if (lane_id() == 0) {
+    atomicAdd(&schedule.totals->contributions, __float2ull_ru(contributions));
+  }
+}
+
+// A group of Lanes neighbouring lanes goes through the boxes of one block tile, and then records it.
+template <int Lanes, class T>
+struct TilePlanner {
+  const Schedule<T>& schedule;
+  BlockTile tile;
+  int index;
+  bool exists;
+  PerAxis<int> bins;  // of a box
+  float work = 0;
+
+  __device__ static int member() { return static_cast<int>(threadIdx.x % Lanes); }
+
+  // All lanes of the warp call it together.
+  __device__ void add(const Footprint& footprint, int place, bool valid) {
+    const PerAxis<Range> area = {{tile.top, tile.top + kTileRows}, {tile.left, tile.left + schedule.grid.size.x}};
+    const bool meets = exists && valid && footprint.meets(area);
+    const unsigned votes = __ballot_sync(kAllLanes, meets) >> (lane_id() - member()) & (kAllLanes >> (kWarp - Lanes));
+    if (meets) {
+      work += contributions_on_tile(bins, footprint, footprint.within(area));
+      const int rank = tile.box_count + __popc(votes & ((1U << member()) - 1));
+      if (rank < schedule.box_list_size) {
+        schedule.box_lists[int64_t{index} * schedule.box_list_size + rank] = place;
+      }
+    }
+    tile.box_count += __popc(votes);
+  }
+
+  // Tiles that have `all_work` between them share a `part` of the list of splits, which therefore cannot overflow.
+  __device__ void finish(float least_contributions, float all_work, float part) {
+    constexpr float kRoundingMargin = 0.9F;
+    sum_across_lanes<1, Lanes>(&work);
+    const float wanted =
+        lesser(work / least_contributions, std::sqrt(select::kMaxLinearSplits * work / least_contributions));
+    const float allowed = work / all_work * (kRoundingMargin * static_cast<float>(schedule.max_splits) * part);
+    tile.splits = work > 0 ? static_cast<int>(lesser<float>(lesser(wanted, allowed), select::kMaxSplitsOfTile)) : 0;
+    const int first_split = member() == 0 && tile.splits > 0 ? atomicAdd(&schedule.totals->splits, tile.splits) : 0;
+    tile.first_split = __shfl_sync(kAllLanes, first_split, 0, Lanes);
+    for (int split = member(); split < tile.splits; split += Lanes) {
+      schedule.splits[tile.first_split + split] = {index, split};
+    }
+    for (int slice = member(); tile.splits > 0 && slice < schedule.slices; slice += Lanes) {
+      schedule.arrivals[int64_t{tile.first_split} * schedule.slices + slice] = 0;
+    }
+    if (exists && member() == 0) {
+      schedule.block_tiles[index] = tile;
+    }
+  }
+};
+
+// A warp takes a block tile.
+template <class T>
+__global__ __launch_bounds__(kPlanThreads) void plan_listed_tiles(const __grid_constant__ Pooling pooling,
+                                                                  const __grid_constant__ Schedule<T> schedule,
+                                                                  float least_contributions) {
+  constexpr int kDepth = 4;
+  trigger_dependent_launch();
+  const unsigned index = blockIdx.x * (kPlanThreads / kWarp) + threadIdx.x / kWarp;
+  if (index >= schedule.grid.total(pooling)) {
+    return;
+  }
+  TilePlanner<kWarp, T> planner = {schedule, schedule.unplanned_tile(pooling, index), static_cast<int>(index), true,
+                                   bins_of_item(pooling, schedule.lists.items)};
+  planner.tile.box_count = 0;
+  const Range places = planner.tile.boxes;
+  const auto is_on_map = [&](int place) {
+    const Box<T> box = decode_box<T>(pooling, schedule.item_at(place).row);
+    return box.image == planner.tile.image() && box.map == planner.tile.map();
+  };
+  for (int first = places.begin + lane_id(); first - lane_id() < places.end; first += kDepth * kWarp) {
+    Footprint own[kDepth];
+#pragma unroll
+    for (int k = 0; k < kDepth; ++k) {
+      own[k] = schedule.footprints[schedule.lists.index_at(lesser(first + k * kWarp, places.end - 1))];
+    }
+#pragma unroll
+    for (int k = 0; k < kDepth; ++k) {
+      const int place = first + k * kWarp;
+      planner.add(own[k], place, place < places.end && (place < schedule.lists.capacity || is_on_map(place)));
+    }
+  }
+  planner.finish(least_contributions, static_cast<float>(schedule.totals->contributions), 1);
+}
+
+ROI_OPS_INLINE int plan_blocks(const TileGrid& grid, const Map& map) {
+  return static_cast<int>(ceil_div<int64_t>(grid.count(map), kTilesPerBlock));
+}
+
+// Eight lanes take a block tile, and a block takes neighbouring ones on one map. It first filters the boxes by the rows
+// of its tiles, so that each tile tests only those.
+template <class T>
+__global__ __launch_bounds__(kPlanThreads) void plan_tiles(const __grid_constant__ Pooling pooling,
+                                                           const __grid_constant__ Schedule<T> schedule,
+                                                           int blocks_per_image, float least_contributions) {
+  constexpr int kDepth = 2;
+  __shared__ Ranks<kPlanThreads> ranks;
+  __shared__ Footprint footprints[kDepth * kPlanThreads];
+  __shared__ int places[kDepth * kPlanThreads];
+  trigger_dependent_launch();
+  const TileGrid& grid = schedule.grid;
+  const int image = blockIdx.x / blocks_per_image;
+  int block = blockIdx.x % blocks_per_image;
+  int map = pooling.map_count - 1;
+  int index = image * grid.per_image;
+  for (; block >= plan_blocks(grid, pooling.maps[map]); --map) {
+    block -= plan_blocks(grid, pooling.maps[map]);
+    index += static_cast<int>(grid.count(pooling.maps[map]));
+  }
+  const int first_tile = block * kTilesPerBlock;
+  const bool exists = first_tile + threadIdx.x / kLanesPerTile < grid.count(pooling.maps[map]);
+  index += first_tile + threadIdx.x / kLanesPerTile;
+  TilePlanner<kLanesPerTile, T> planner = {
+      schedule, grid.tile_of_map(pooling, image, map, first_tile + threadIdx.x / kLanesPerTile), index, exists,
+      pooling.sampling.bins};
+  const Range rows = {grid.tile_of_map(pooling, image, map, first_tile).top,
+                      grid.tile_of_map(pooling, image, map, first_tile + kTilesPerBlock - 1).top + kTileRows};
+
+  wait_for_previous_kernel();
+  const auto [group, group_contributions] = schedule.groups[int64_t{image} * pooling.map_count + map];
+  for (int first = group.begin; first < group.end; first += kDepth * kPlanThreads) {
+    Footprint own[kDepth];
+#pragma unroll
+    for (int k = 0; k < kDepth; ++k) {
+      const int place = first + k * kPlanThreads + threadIdx.x;
+      own[k] = place < group.end ? load_pack<1, Cache::L1>(schedule.footprints + place).values[0] : Footprint{};
+    }
+    int count = 0;
+#pragma unroll
+    for (int k = 0; k < kDepth; ++k) {
+      if (first + k * kPlanThreads < group.end) {
+        const bool near = !(own[k].pixels.y & rows).empty();
+        const int rank = ranks.next(near, count);
+        if (near) {
+          footprints[rank] = own[k];
+          places[rank] = first + k * kPlanThreads + threadIdx.x;
+        }
+      }
+    }
+    __syncthreads();
+#pragma unroll 2
+    for (int base = 0; base < count; base += kLanesPerTile) {
+      const int rank = lesser(base + planner.member(), count - 1);
+      planner.add(footprints[rank], places[rank], base + planner.member() < count);
+    }
+  }
+  planner.tile.boxes = group;
+  planner.finish(least_contributions, group_contributions,
+                 static_cast<float>(group.size()) / static_cast<float>(pooling.boxes.count));
+}
+
+template <class T>
+void sort_and_plan(const Pooling& pooling, const select::CudaBackwardPlan& plan, const Schedule<T>& schedule) {
+  sort_boxes<<<grid_of(int64_t{pooling.images} * pooling.map_count), kSortThreads, 0, current_stream()>>>(pooling,
+                                                                                                          schedule);
+  check_launch();
+  if (schedule.block_tiles != nullptr) {
+    int blocks_per_image = 0;
+    for (int map = 0; map < pooling.map_count; ++map) {
+      blocks_per_image += plan_blocks(plan.grid, pooling.maps[map]);
+    }
+    launch_dependent<plan_tiles<T>>(true, grid_of(int64_t{blocks_per_image} * pooling.images), kPlanThreads, pooling,
+                                    schedule, blocks_per_image, plan.contributions_per_split);
+  }
+}
+
+template <class T>
+void measure_and_plan(const Pooling& pooling, const select::CudaBackwardPlan& plan, const Schedule<T>& schedule) {
+  cudaStream_t stream = current_stream();
+  check_status(cudaMemsetAsync(schedule.totals, 0, sizeof(ScheduleTotals), stream));
+  measure_items<<<ceil_div(plan.lists.items.count, kPlanThreads), kPlanThreads, 0, stream>>>(pooling, schedule);
+  check_launch();
+  if (schedule.block_tiles != nullptr) {
+    const int64_t tiles = plan.grid.total(pooling);
+    plan_listed_tiles<<<grid_of(ceil_div<int64_t>(tiles, kPlanThreads / kWarp)), kPlanThreads, 0, stream>>>(
+        pooling, schedule, plan.contributions_per_split);
+    check_launch();
+  }
+}
+
+}  // namespace
+
+template <class T>
+std::array<c10::DataPtr, 2> make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan,
+                                          Schedule<T>& schedule) {
+  schedule = {plan.grid};
+  schedule.box_list_size = plan.box_list_size;
+  schedule.max_splits = plan.max_splits;
+  schedule.slices = plan.slices;
+  const select::ScheduleLayout& layout = plan.layout;
+  c10::DataPtr lists = make_tile_lists<T>(pooling, plan.lists, schedule.lists);
+  if (layout.bytes == 0) {
+    return {c10::DataPtr(), std::move(lists)};
+  }
+  c10::DataPtr memory = allocate(layout.bytes);
+  const auto point = [start = static_cast<char*>(memory.get())](auto*& array, int64_t offset) {
+    if (offset != select::ScheduleLayout::kAbsent) {
+      array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(start + offset);
+    }
+  };
+  point(schedule.boxes, layout.boxes);
+  point(schedule.rows, layout.rows);
+  point(schedule.footprints, layout.footprints);
+  point(schedule.groups, layout.groups);
+  point(schedule.block_tiles, layout.block_tiles);
+  point(schedule.box_lists, layout.box_lists);
+  point(schedule.splits, layout.splits);
+  point(schedule.totals, layout.totals);
+  point(schedule.arrivals, layout.arrivals);
+  point(schedule.partial_sums, layout.partial_sums);
+
+  schedule.listed() ? measure_and_plan(pooling, plan, schedule) : sort_and_plan(pooling, plan, schedule);
+  return {std::move(memory), std::move(lists)};
+}
+
+template std::array<c10::DataPtr, 2> make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<float>&);
+template std::array<c10::DataPtr, 2> make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<double>&);
+
+}  // namespace roi_ops::cuda

@@ -1,0 +1,15 @@
+// The gradient of boxes and offsets on CUDA. gradient.cuh says how it works.
+#include "core/cuda/engines.h"
+#include "core/cuda/transpose.h"
+#include "core/dtype.h"
+#include "regions/cuda/box_grad/kernels.h"
+
+namespace roi_ops::cuda {
+
+void box_gradient(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, c10::ScalarType dtype,
+                  void* result) {
+  const CopiedMaps maps(pooling, plan.reads, dtype);
+  with_map_type(dtype, [&](auto stored) { sum_box_gradient<decltype(stored)>(maps.pooling, plan, result); });
+}
+
+}  // namespace roi_ops::cuda

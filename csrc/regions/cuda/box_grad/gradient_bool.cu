@@ -1,0 +1,4 @@
+#include "regions/cuda/box_grad/gradient.cuh"
+
+template void roi_ops::cuda::sum_box_gradient<roi_ops::BoolByte>(const Pooling&, const select::CudaBoxGradientPlan&,
+                                                                 void*);

@@ -1,0 +1,22 @@
+// Pooling on CUDA.
+#include "core/cuda/engines.h"
+#include "core/cuda/transpose.h"
+#include "core/dtype.h"
+#include "regions/cuda/forward/kernels.h"
+
+namespace roi_ops::cuda {
+
+void pool_forward(const Pooling& pooling, const select::CudaForwardPlan& plan, c10::ScalarType dtype) {
+  const CopiedMaps maps(pooling, plan.reads, dtype);
+  switch (plan.kernel) {
+    case select::ForwardKernel::LargeBins:
+      return pool_large_bins(maps.pooling, plan, dtype);
+    case select::ForwardKernel::SharedPlanes:
+    case select::ForwardKernel::SharedPixelPlanes:
+      return pool_shared_planes(maps.pooling, plan, dtype);
+    default:
+      with_map_type(dtype, [&](auto stored) { pool_patches<decltype(stored)>(maps.pooling, plan); });
+  }
+}
+
+}  // namespace roi_ops::cuda

@@ -1,0 +1,70 @@
+// The plan for the forward pass of pooling on CUDA.
+#pragma once
+
+#include "regions/plan/map_reads.h"
+
+namespace roi_ops::select {
+
+enum class ForwardKernel : int8_t {
+  Average,         // upright bins, where a column of bins shares its taps and channels
+  GeneralAverage,  // every other separable bin
+  Max,
+  PixelMax,
+  Rotated,
+  LargeBins,  // a block for each bin
+  // Position-sensitive bins, from planes in shared memory.
+  SharedPlanes,
+  SharedPixelPlanes,
+  Count
+};
+
+// How a thread loads its channels of a pixel.
+enum class Loads : int8_t { Packed, Strided, OneChannel, Count };
+
+constexpr bool is_built(ForwardKernel kernel, Loads loads) {
+  return loads == Loads::Strided ||
+         (loads == Loads::Packed ? kernel < ForwardKernel::LargeBins : kernel == ForwardKernel::Average);
+}
+
+constexpr int kMaxLargeBinThreads = 1024;
+constexpr int kForwardThreads = 256;  // at most, in a block
+constexpr int kStridedChannels = 4;   // that a thread loads one by one, and the planes that a block keeps
+
+// How the output is cut into blocks, and a block's share among its threads.
+struct ForwardTiling {
+  PerAxis<int> patch;    // bins in a block
+  PerAxis<int> patches;  // blocks for one box and slice
+  int slice_width;       // channels in a block
+  int slices;            // in one offset class
+  // Threads form a grid of segments by columns by vectors. Each pools a segment of a column of bins, for a vector of
+  // channels.
+  int segments;
+  int segment_length;
+  int vectors;
+  bool channels_fastest;  // whether neighbouring threads differ in vector, rather than in column
+  int vector_step;        // in channels, from one vector to the next
+  int channel_step;       // among the channels of one vector
+  bool staged;            // the output is transposed through shared memory, to be written in contiguous layout
+  bool stages_argmax;
+  // Shared memory holds the tap lists, their taps, and the staged output.
+  int list_capacity;  // or the samples of a rotated bin
+  int taps_offset;
+  int staging_offset;
+  int staged_argmax_offset;
+};
+
+struct CudaForwardPlan {
+  ForwardKernel kernel;
+  Loads loads;
+  const char* reason;
+  MapReads reads;
+  ForwardTiling tiling;
+  unsigned blocks;
+  int threads;
+  int shared_bytes;
+  int splits;  // of each large bin, among blocks
+};
+
+CudaForwardPlan cuda_forward(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& device);
+
+}  // namespace roi_ops::select

@@ -1,0 +1,34 @@
+// The plan for the backward kernel whose lanes run across pixels.
+#pragma once
+
+#include "regions/plan/tile_lists.h"
+
+namespace roi_ops::select {
+
+constexpr PerAxis<int> kSeparableTile = {8, kWarp};  // of a warp
+constexpr int kSeparableChannels = 4;                // of a block, unless there is only one
+constexpr int kMaxSeparableWarps = 4;
+constexpr int kSeparableWarpBytes = 4160;
+constexpr int kQueuedBoxBytes = 64;
+
+struct SeparableTiling {
+  c10::ScalarType dtype;
+  // All are powers of two.
+  PerAxis<int> tiles;  // of a block
+  int splits;          // warps that share the work of a tile: one, or all of the block
+};
+
+struct SeparablePlan {
+  TileListPlan lists;  // whose grid is that of the blocks
+  SeparableTiling tiling;
+  unsigned blocks;
+  int threads;
+  int shared_bytes;
+};
+
+// Whether the kernel is built for the call's bins and dtype, and its 32-bit offsets hold them.
+bool can_separate(const Pooling& pooling, c10::ScalarType dtype);
+
+SeparablePlan plan_separable(const Pooling& pooling, c10::ScalarType dtype, int64_t spare_bytes);
+
+}  // namespace roi_ops::select

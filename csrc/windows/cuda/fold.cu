@@ -1,0 +1,193 @@
+// Fold on CUDA, as a gather: a thread owns a pixel and adds up the windows on it in a fixed order, with no atomics.
+// All planes have the same geometry, so it works out its offsets once and uses them on several planes.
+#include "core/cuda/dependent_launch.cuh"
+#include "core/cuda/engines.h"
+#include "windows/cuda/fold.cuh"
+#include "windows/geometry/totals.h"
+
+namespace roi_ops::cuda {
+namespace {
+
+// A call with no weight may have a padding mode. It then leaves the edges to fold_edges.cu, which runs beside it.
+template <class Index>
+struct Unweighted {
+  bool skips_edges;
+  PixelRun<Index> edges[kWindowAxes][2] = {};
+
+  explicit Unweighted(const select::EdgePlan& plan) : skips_edges(plan.grid.blocks > 0) {
+    for (int edge = 0; edge < 2 * kWindowAxes; ++edge) {
+      const auto [first, count] = plan.pixels[edge / 2][edge % 2];
+      edges[edge / 2][edge % 2] = {static_cast<Index>(first), static_cast<Index>(count)};
+    }
+  }
+};
+
+// Between the weights of neighbouring taps, and of those through which neighbouring windows read a pixel.
+template <class Index>
+struct WeightSteps {
+  Index taps[kWindowAxes];
+  Index covers[kWindowAxes];
+
+  explicit WeightSteps(const Windows<int64_t>& call) {
+    for (int a = 0; a < kWindowAxes; ++a) {
+      taps[a] = static_cast<Index>(weight_stride(call, a));
+      covers[a] = static_cast<Index>(lesser(call.axes[a].tap_step, call.axes[a].kernel)) * taps[a];
+    }
+  }
+};
+
+// Where a pixel has about one term, the registers that more taps would take with a weight are better spent on threads.
+constexpr int taps_at_once(FoldSums sums, bool weighted) {
+  if (sums == FoldSums::Single) {
+    return 8;
+  }
+  return !weighted ? 3 : sums == FoldSums::Sparse ? 1 : 4;
+}
+
+// 0 leaves it to the compiler.
+constexpr int resident_blocks(FoldSums sums, bool weighted, size_t index_bytes, size_t value_bytes) {
+  return weighted && sums == FoldSums::Dense && index_bytes == 4 && value_bytes <= 4 ? 4 : 0;
+}
+
+// A thread adds up several planes at a time, to keep loads in flight.
+template <class S, class Index, int FirstAxis, FoldSums Sums, class Options,
+          bool Weighted = std::is_same_v<Options, WeightSteps<Index>>, int Planes = planes_at_once(Sums, Weighted)>
+__global__ __launch_bounds__(
+    kWindowThreads, resident_blocks(Sums, Weighted, sizeof(Index),
+                                    sizeof(S))) void sum_windows(const __grid_constant__ Windows<Index> call,
+                                                                 const __grid_constant__ FoldIndexing<Index> indexing,
+                                                                 const __grid_constant__ Options options) {
+  using Sum = FoldSum<S, Sums>;
+  if (!Weighted && blockIdx.x == indexing.grid.blocks) {  // an extra one, so that the call ends after its edges
+    return wait_for_previous_kernel();
+  }
+  constexpr int kTapsAtOnce = taps_at_once(Sums, Weighted);
+  const Index element = static_cast<Index>(piece_of_block(indexing.grid)) * kWindowThreads + threadIdx.x;
+  const auto [first_plane, planes] = planes_of_block(indexing.grid, call.planes);
+  if constexpr (Sums == FoldSums::Sparse) {
+    prefetch_planes<S>(indexing.grid, call.windows, call.windows_plane, {first_plane, planes});
+  }
+  if (element >= call.image_plane) {
+    return;
+  }
+  Index number = element;
+  Index first = call.depth == 1 ? 0 : indexing.depth.take(number);
+  Index first_weight = 0;
+  Index counts[kWindowAxes] = {1, 1, 1};
+#pragma unroll
+  for (int a = kWindowAxes - 1; a >= FirstAxis; --a) {
+    const Index pixel = a == FirstAxis ? number : indexing.sizes[a].take(number);
+    const Cover<Index> cover = call.axes[a].cover(pixel);
+    first += call.axes[a].offset(cover.window, cover.tap);
+    counts[a] = cover.count;
+    if constexpr (Weighted) {
+      first_weight += cover.tap * options.taps[a];
+    } else if (options.skips_edges && (options.edges[a][0].contains(pixel) || options.edges[a][1].contains(pixel))) {
+      return;
+    }
+  }
+  const Index steps[kWindowAxes] = {call.axes[0].cover_step(), call.axes[1].cover_step(), call.axes[2].cover_step()};
+
+#pragma unroll 1
+  for (int done = 0; done < planes; done += Planes) {
+    const S* windows[Planes];
+#pragma unroll
+    for (int p = 0; p < Planes; ++p) {  // the last plane stands in for those beyond
+      windows[p] = opaque_pointer(static_cast<const S*>(call.windows) +
+                                  (first_plane + lesser(done + p, planes - 1)) * call.windows_plane + first);
+    }
+    Sum sums[Planes] = {};
+    Sum total = 0;  // of the weights
+#pragma unroll 1
+    for (Index z = 0; z < counts[0]; ++z) {
+#pragma unroll 1
+      for (Index y = 0; y < counts[1]; ++y) {
+#pragma unroll 1
+        for (Index x = 0; x < counts[2]; x += kTapsAtOnce) {
+          S values[kTapsAtOnce][Planes] = {};
+#pragma unroll
+          for (int k = 0; k < kTapsAtOnce * Planes; ++k) {
+            if ((k < Planes || x + k / Planes < counts[2]) &&
+                (!Weighted || k % Planes == 0 || done + k % Planes < planes)) {
+              const Index offset = z * steps[0] + y * steps[1] + (x + k / Planes) * steps[2];
+              values[k / Planes][k % Planes] = load_pack<1>(windows[k % Planes] + offset).values[0];
+            }
+          }
+          if constexpr (Weighted) {
+            const Index* covers = options.covers;
+            Compute<S> weights[kTapsAtOnce] = {};
+#pragma unroll
+            for (int k = 0; k < kTapsAtOnce; ++k) {
+              if (k == 0 || x + k < counts[2]) {
+                const Index tap = first_weight + z * covers[0] + y * covers[1] + (x + k) * covers[2];
+                weights[k] = __ldg(static_cast<const Compute<S>*>(call.weight) + tap);
+              }
+            }
+#pragma unroll
+            for (int k = 0; k < kTapsAtOnce; ++k) {
+              const Sum weight = weights[k];
+              total += weight;
+#pragma unroll
+              for (int p = 0; p < Planes; ++p) {  // a weight of 0 hides a NaN
+                sums[p] = fma(weight, static_cast<Sum>(weight == 0 ? 0 : widened(values[k][p])), sums[p]);
+              }
+            }
+          } else {
+#pragma unroll
+            for (int k = 0; k < kTapsAtOnce * Planes; ++k) {
+              sums[k % Planes] = added(sums[k % Planes], values[k / Planes][k % Planes]);
+            }
+          }
+        }
+      }
+    }
+    S* image = static_cast<S*>(call.image) + (first_plane + done) * call.image_plane + element;
+#pragma unroll
+    for (int p = 0; p < Planes; ++p, image += call.image_plane) {
+      if constexpr (Weighted) {
+        if (call.mean) {
+          sums[p] = share_of(sums[p], total);
+        }
+      } else if constexpr (kIsFloat<S>) {
+        if (call.mean) {
+          sums[p] /= static_cast<Sum>(greater<Index>(counts[0] * counts[1] * counts[2], 1));
+        }
+      }
+      if (done + p < planes) {
+        *image = static_cast<S>(static_cast<WindowSum<S>>(sums[p]));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void fold(const Windows<int64_t>& call, const select::CudaFoldPlan& plan, c10::ScalarType dtype) {
+  const bool with_edges = plan.edges.grid.blocks > 0;
+  if (with_edges) {
+    fold_edges(call, plan, dtype);
+  } else if (call.padding_mode != PaddingMode::Zeros) {
+    return fold_with_padding(call, plan, dtype);
+  }
+  with_summable_type(dtype, [&](auto stored) {
+    using S = decltype(stored);
+    with_fold_variant<S>(call, plan, [&](const auto& indexed, auto first_axis, auto sums) {
+      using Index = decltype(indexed.depth);
+      constexpr int kFirstAxis = decltype(first_axis)::value;
+      constexpr FoldSums kSums = decltype(sums)::value;
+      const auto launch = [&](auto options) {
+        launch_dependent<sum_windows<S, Index, kFirstAxis, kSums, decltype(options)>>(
+            with_edges, plan.grid.blocks + (with_edges ? 1 : 0), kWindowThreads, indexed,
+            FoldIndexing<Index>(indexed, plan.grid), options);
+      };
+      if constexpr (kIsFloat<S>) {
+        if (call.weight != nullptr) {
+          return launch(WeightSteps<Index>(call));
+        }
+      }
+      launch(Unweighted<Index>(plan.edges));
+    });
+  });
+}
+
+}  // namespace roi_ops::cuda

@@ -1,0 +1,252 @@
+// Unfold on CUDA.
+//
+// All planes have the same geometry, so a thread works out its offsets once and uses them on several planes. Writes are
+// coalesced, and reads are gathered through L1. In any layout, a block takes all taps of some neighbouring windows, so
+// that it uses whole sectors of the rows that it reads.
+#include "core/cuda/dependent_launch.cuh"
+#include "core/cuda/engines.h"
+#include "windows/cuda/unfold_options.cuh"
+#include "windows/geometry/padding.h"
+#include "windows/geometry/types.h"
+
+namespace roi_ops::cuda {
+namespace {
+
+// Elements are numbered (group of windows, tap, window in the group, depth). A group is one window, or a block's worth
+// where the same tap of neighbouring windows lies together.
+template <class Index>
+struct UnfoldIndexing {
+  FastDivmod<Index> depth;
+  FastDivmod<Index> group;
+  FastDivmod<Index> taps[kWindowAxes];
+  FastDivmod<Index> windows[kWindowAxes];
+  Index group_size;
+  Index window_count;
+  PlaneGrid grid;
+};
+
+template <class Options, class S>
+__device__ __forceinline__ S load_element(const S* from) {
+  if constexpr (std::is_class_v<S> || kIsDivided<Options>) {
+    return load_pack<1, kIsDivided<Options> ? Cache::L1 : Cache::ReadOnly>(from).values[0];
+  } else {
+    return __ldg(from);
+  }
+}
+
+// Loading all shares at once would take registers that the loop over planes has no use for. 0 leaves it to the
+// compiler.
+template <class S, class Options>
+constexpr int resident_blocks(int vector, bool runs) {
+  if (sizeof(S) == 8 || !std::is_base_of_v<Weighting<int>, Options>) {
+    return 0;
+  }
+  return resident_up_to(vector == 1 ? 4 : runs && kIsDivided<Options> ? 6 : 5);
+}
+
+// A thread writes Vector neighbouring elements at once. With Runs, those are taps in one row of a window, and share
+// most of their index arithmetic.
+template <class S, class Index, int FirstAxis, int Vector, class Options, bool Runs = false,
+          class From = ImageValue<S, Options>>
+__global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Vector, Runs))) void copy_windows(
+    const __grid_constant__ Windows<Index> call, const __grid_constant__ UnfoldIndexing<Index> indexing,
+    const __grid_constant__ Options options) {
+  constexpr bool kWeighted = kIsWeighted<Options>;
+  const Index first = static_cast<Index>(piece_of_block(indexing.grid)) * (kWindowThreads * select::kUnfoldElements);
+  const auto [first_plane, planes] = planes_of_block(indexing.grid, call.planes);
+  prefetch_planes<From>(indexing.grid, call.image, call.image_plane, {first_plane, planes});
+  if constexpr (kWeighted) {
+    wait_for_previous_kernel();  // which writes the totals, or the divided image
+  }
+  Index sources[select::kUnfoldElements];  // -1 for padding
+  Index targets[select::kUnfoldElements];  // -1 past the end
+  Share<Compute<S>, Options> shares[select::kUnfoldElements];
+#pragma unroll
+  for (int k = 0; k < select::kUnfoldElements; ++k) {
+    Index number = first + (k / Vector * kWindowThreads + threadIdx.x) * Vector + (Runs ? 0 : k % Vector);
+    Index source = Runs || call.depth == 1 ? 0 : indexing.depth.take(number);
+    Index target = source;
+    const Index in_group = Runs ? 0 : indexing.group.take(number);
+    Index taps[kWindowAxes];
+#pragma unroll
+    for (int a = kWindowAxes - 1; a >= FirstAxis; --a) {
+      taps[a] = indexing.taps[a].take(number);
+    }
+    taps[2] += Runs ? k % Vector : 0;
+    number = Runs ? number : number * indexing.group_size + in_group;
+    const bool exists = number < indexing.window_count;
+    bool inside = exists;
+    Index weight = 0;
+    Index total = 0;
+#pragma unroll
+    for (int a = kWindowAxes - 1; a >= FirstAxis; --a) {
+      const WindowAxis<Index>& axis = call.axes[a];
+      const Index window = a == FirstAxis ? number : indexing.windows[a].take(number);
+      Index pixel = axis.pixel(exists ? window : 0, taps[a]);
+      if constexpr (std::is_same_v<Options, WindowPadding<Index>>) {
+        pixel = options.axes[a].source(axis, pixel);
+      } else {
+        inside = inside && axis.holds(pixel);
+      }
+      if constexpr (kWeighted) {
+        weight += taps[a] * (Runs && a == 2 ? 1 : options.axes[a].weight_stride);
+        total += inside ? options.axes[a].offset(axis, window, taps[a]) : 0;
+      }
+      source += inside ? pixel * (Runs && a == 2 ? 1 : axis.pixel_stride) : 0;
+      target += exists ? axis.offset(window, taps[a]) : 0;
+    }
+    sources[k] = inside ? source : -1;
+    targets[k] = exists ? target : -1;
+    if constexpr (kWeighted) {
+      shares[k].load(call, inside, weight, total);
+    }
+  }
+  Compute<S> factors[select::kUnfoldElements];
+#pragma unroll
+  for (int k = 0; k < select::kUnfoldElements; ++k) {
+    factors[k] = shares[k].factor();
+  }
+
+  const From* image = static_cast<const From*>(call.image) + first_plane * call.image_plane;
+  S* windows = static_cast<S*>(call.windows) + first_plane * call.windows_plane;
+#pragma unroll 1
+  for (int plane = 0; plane < planes; ++plane) {
+    From values[select::kUnfoldElements];
+#pragma unroll
+    for (int k = 0; k < select::kUnfoldElements; ++k) {
+      values[k] = sources[k] >= 0 ? load_element<Options>(image + sources[k]) : From{};
+    }
+    if constexpr (kWeighted) {
+#pragma unroll
+      for (int k = 0; k < select::kUnfoldElements; ++k) {
+        values[k] = static_cast<From>(weighted(values[k], factors[k], sources[k] >= 0));
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < select::kUnfoldElements; k += Vector) {
+      if (targets[k] >= 0) {
+        store_pack<Vector>(windows + targets[k], values + k);
+      }
+    }
+    image = opaque_pointer(image + call.image_plane);
+    windows = opaque_pointer(windows + call.windows_plane);
+  }
+}
+
+// With few planes, nothing repays those offsets. So here a thread takes one window of one plane, and steps through its
+// taps.
+template <class S, class Options, class From = ImageValue<S, Options>>
+__global__ __launch_bounds__(kWindowThreads) void copy_taps(const __grid_constant__ Windows<int> call, PlaneGrid grid,
+                                                            const __grid_constant__ Options options) {
+  constexpr int kTapsAtOnce = 4;
+  constexpr bool kRepeats = std::is_same_v<Options, WindowPadding<int>>;
+  const WindowAxis<int>& rows = call.axes[1];
+  const WindowAxis<int>& columns = call.axes[2];
+  const auto window = static_cast<int>(piece_of_block(grid) * kWindowThreads + threadIdx.x);
+  const int i = window / columns.windows;
+  const int j = window % columns.windows;
+  const int64_t plane = planes_of_block(grid, call.planes).first;
+  const From* image = opaque_pointer(static_cast<const From*>(call.image) + plane * call.image_plane);
+  S* windows = opaque_pointer(static_cast<S*>(call.windows) + plane * call.windows_plane);
+  if constexpr (kIsWeighted<Options>) {
+    wait_for_previous_kernel();
+  }
+  for (int u = 0; i < rows.windows && u < rows.kernel; ++u) {
+    int y = rows.pixel(i, u);
+    if constexpr (kRepeats) {
+      y = options.axes[1].source(rows, y);
+    }
+    const unsigned width = kRepeats || rows.holds(y) ? columns.size : 0;
+#pragma unroll 1
+    for (int first = 0; first < columns.kernel; first += kTapsAtOnce) {
+      From values[kTapsAtOnce];
+      bool inside[kTapsAtOnce];
+      Share<Compute<S>, Options> shares[kTapsAtOnce];
+#pragma unroll
+      for (int k = 0; k < kTapsAtOnce; ++k) {
+        const int v = lesser(first + k, columns.kernel - 1);
+        int x = columns.pixel(j, v);
+        if constexpr (kRepeats) {
+          x = options.axes[2].source(columns, x);
+        }
+        inside[k] = kRepeats || static_cast<unsigned>(x) < width;
+        values[k] = inside[k] ? load_element<Options>(image + (y * rows.pixel_stride + x)) : From{};
+        if constexpr (kIsWeighted<Options>) {
+          shares[k].load(call, inside[k], u * columns.kernel + v,
+                         options.axes[1].offset(rows, i, u) + options.axes[2].offset(columns, j, v));
+        }
+      }
+      if constexpr (kIsWeighted<Options>) {
+#pragma unroll
+        for (int k = 0; k < kTapsAtOnce; ++k) {
+          values[k] = static_cast<From>(weighted(values[k], shares[k].factor(), inside[k]));
+        }
+      }
+#pragma unroll
+      for (int k = 0; k < kTapsAtOnce && first + k < columns.kernel; ++k) {
+        store_pack<1>(windows + (rows.offset(i, u) + columns.offset(j, first + k)), values + k);
+      }
+    }
+  }
+}
+
+template <class S, int FirstAxis, class Index, class Options>
+void launch(const Windows<Index>& call, const select::CudaUnfoldPlan& plan, const Options& options) {
+  UnfoldIndexing<Index> indexing = {FastDivmod<Index>(call.depth), FastDivmod<Index>(plan.group_windows)};
+  indexing.group_size = plan.group_windows;
+  indexing.window_count = 1;
+  indexing.grid = plan.grid;
+  for (int a = 0; a < kWindowAxes; ++a) {
+    indexing.taps[a] = FastDivmod<Index>(call.axes[a].kernel);
+    indexing.windows[a] = FastDivmod<Index>(call.axes[a].windows);
+    indexing.window_count *= call.axes[a].windows;
+  }
+  const bool dependent = kIsWeighted<Options> && (call.mean || call.divided);
+  const unsigned blocks = plan.grid.blocks;
+  if constexpr (sizeof(Index) == 4 && FirstAxis == 1) {
+    if (plan.variant == select::UnfoldStores::Taps) {
+      return launch_dependent<copy_taps<S, Options>>(dependent, blocks, kWindowThreads, call, plan.grid, options);
+    }
+    if (plan.variant == select::UnfoldStores::Runs) {
+      return launch_dependent<copy_windows<S, Index, FirstAxis, select::kUnfoldVector, Options, /*Runs=*/true>>(
+          dependent, blocks, kWindowThreads, call, indexing, options);
+    }
+  }
+  if constexpr (sizeof(Index) == 4) {
+    if (plan.variant == select::UnfoldStores::Vector) {
+      return launch_dependent<copy_windows<S, Index, FirstAxis, select::kUnfoldVector, Options>>(
+          dependent, blocks, kWindowThreads, call, indexing, options);
+    }
+  }
+  launch_dependent<copy_windows<S, Index, FirstAxis, 1, Options>>(dependent, blocks, kWindowThreads, call, indexing,
+                                                                  options);
+}
+
+}  // namespace
+
+void unfold(const Windows<int64_t>& call, const select::CudaUnfoldPlan& plan, c10::ScalarType dtype) {
+  with_indexing(call, plan, [&](const auto& indexed, auto first_axis) {
+    using Index = decltype(indexed.depth);
+    constexpr int kFirstAxis = decltype(first_axis)::value;
+    if (call.mean || call.weight != nullptr) {
+      return with_float_type(dtype, [&](auto stored) {
+        using S = decltype(stored);
+        if constexpr (kFirstAxis == 1) {
+          if (call.divided) {
+            return launch<S, kFirstAxis>(indexed, plan, DividedWeighting(call));
+          }
+        }
+        launch<S, kFirstAxis>(indexed, plan, Weighting<Index>(call));
+      });
+    }
+    with_bits_type(c10::elementSize(dtype), [&](auto bits) {
+      if (call.padding_mode == PaddingMode::Zeros) {
+        launch<decltype(bits), kFirstAxis>(indexed, plan, Plain{});
+      } else {
+        launch<decltype(bits), kFirstAxis>(indexed, plan, WindowPadding<Index>(call));
+      }
+    });
+  });
+}
+
+}  // namespace roi_ops::cuda

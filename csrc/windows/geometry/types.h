@@ -1,0 +1,49 @@
+// The types that the window engines move and add up.
+#pragma once
+
+#include "core/dtype.h"
+
+namespace roi_ops {
+
+// 16-bit floats add up in float32, integers wrap around, and bool adds up to "any".
+template <class S>
+using WindowSum = std::conditional_t<kIsFloat<S>, Compute<S>, std::conditional_t<std::is_integral_v<S>, S, uint8_t>>;
+
+template <class Sum, class S>
+C10_HOST_DEVICE inline Sum added(Sum sum, S value) {
+  if constexpr (std::is_same_v<S, BoolByte>) {
+    return sum | value.byte;
+  } else {
+    return sum + static_cast<WindowSum<S>>(value);
+  }
+}
+
+// Calls `body` with an unsigned integer of 1, 2, 4 or 8 bytes.
+template <class Body>
+void with_bits_type(size_t bytes, const Body& body) {
+  switch (bytes) {
+    case 1:
+      return body(uint8_t{});
+    case 2:
+      return body(uint16_t{});
+    case 4:
+      return body(uint32_t{});
+    default:
+      TORCH_INTERNAL_ASSERT(bytes == 8);
+      return body(uint64_t{});
+  }
+}
+
+// Signed integers add up to the same bits as unsigned ones.
+template <class Body>
+void with_summable_type(c10::ScalarType dtype, const Body& body) {
+  if (dtype == c10::kBool) {
+    body(BoolByte{});
+  } else if (c10::isFloatingType(dtype)) {
+    with_float_type(dtype, body);
+  } else {
+    with_bits_type(c10::elementSize(dtype), body);
+  }
+}
+
+}  // namespace roi_ops

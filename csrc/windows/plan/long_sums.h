@@ -1,0 +1,26 @@
+// When fold adds in float64, on either device.
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include "core/blocked_sum.h"
+#include "windows/geometry/padding.h"
+
+namespace roi_ops::select {
+
+// This is the only sum on the way to the result, so it may be longer than a block.
+constexpr int kMaxFloat32Windows = 2 * kBlockTerms;
+
+constexpr const char* kLongSumsReason = "so many windows read a pixel that a float32 sum would drift";
+
+inline bool has_long_sums(const Windows<int64_t>& call, c10::ScalarType dtype) {
+  int64_t terms = 1;
+  for (const WindowAxis<int64_t>& axis : call.axes) {
+    const int64_t direct = lesser(ceil_div(axis.kernel, axis.tap_step), axis.windows);
+    const bool repeats = call.padding_mode != PaddingMode::Zeros;
+    terms *= repeats ? AxisPadding<int64_t>(axis, call.padding_mode).most_terms(axis, direct) : direct;
+  }
+  return c10::isFloatingType(dtype) && dtype != c10::kDouble && terms > kMaxFloat32Windows;
+}
+
+}  // namespace roi_ops::select
