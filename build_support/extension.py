@@ -184,7 +184,7 @@ def library() -> Extension:
         LIBRARY,
         [source for job in library_jobs() for source in job.sources],
         include_dirs=[str(ROOT / "csrc")],
-        extra_compile_args={"cxx": CXX_FLAGS + SANITIZER_FLAGS + defines, "nvcc": NVCC_FLAGS},
+        extra_compile_args={"cxx": CXX_FLAGS + SANITIZER_FLAGS + defines, "nvcc": NVCC_FLAGS + defines},
         extra_link_args=LINK_FLAGS + SANITIZER_FLAGS,
     )
     built.libraries.remove("torch_python")

@@ -7,9 +7,8 @@
 #include "regions/geometry/pooling.h"
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
-  module.def("cpu_capability", [] { return roi_ops::cpu_facts().instruction_set; });
-  module.def("cpu_capabilities", [] { return roi_ops::cpu_facts().built_instruction_sets; });
-  module.def("kernel_variants", roi_ops::kernel_variants);
+  module.def("cpu_capability", roi_ops::instruction_set_in_use);
+  module.def("cpu_capabilities", roi_ops::built_instruction_sets);
   module.attr("MAX_BINS") = roi_ops::kMaxBins;
   module.attr("MAX_COUNT") = roi_ops::kMaxCount;
   module.attr("MAX_MAPS") = roi_ops::kMaxMaps;

@@ -63,6 +63,12 @@ inline at::MemoryFormat channels_last_format(int64_t rank) {
   return rank == 5 ? at::MemoryFormat::ChannelsLast3d : at::MemoryFormat::ChannelsLast;
 }
 
+// An allocation in a type that the engines can hold without linking to libtorch.
+inline std::shared_ptr<void> shared(c10::DataPtr memory) {
+  const auto owner = std::make_shared<c10::DataPtr>(std::move(memory));
+  return {owner, owner->get()};
+}
+
 // Uninitialised memory for a result.
 at::Tensor allocate_result(c10::SymIntArrayRef shape, const at::TensorOptions& options,
                            at::MemoryFormat format = at::MemoryFormat::Contiguous);

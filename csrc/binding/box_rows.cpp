@@ -4,7 +4,6 @@
 
 #include "binding/checks.h"
 #include "core/dtype.h"
-#include "regions/geometry/pooling.h"
 
 namespace roi_ops {
 

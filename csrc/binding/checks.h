@@ -9,6 +9,12 @@
 
 namespace roi_ops {
 
+using OptionalTensor = std::optional<at::Tensor>;
+
+inline bool given(const OptionalTensor& tensor) {
+  return tensor.has_value() && tensor->defined();
+}
+
 // `axes` spells the expected shape, such as "(N, C, H, W)".
 void check_rank(const at::Tensor& tensor, std::string_view name, int64_t rank, std::string_view axes);
 void check_shape(const at::Tensor& tensor, std::string_view name, c10::SymIntArrayRef shape,

@@ -1,172 +1,109 @@
 #include "binding/engines.h"
 
+#include <ATen/Version.h>
+#include <c10/util/StringUtil.h>
+
 #include <cstdio>
 #include <cstdlib>
+#include <sstream>
 
-#include "core/cpu/engines.h"
+#include "binding/library.h"
 #include "core/cpu/memory.h"
-#include "core/cpu/threads.h"
-#include "core/cuda/engines.h"
-#include "core/cuda/transpose.h"
-#include "core/variants.h"
 
-// A CPU-only build refuses CUDA tensors before they get here.
-#ifdef ROI_OPS_WITH_CUDA
-#define ROI_OPS_CUDA(function) (&cuda::function)
-#else
-#define ROI_OPS_CUDA(function) (static_cast<decltype(&cuda::function)>(nullptr))
-#endif
+namespace roi_ops {
 
-namespace roi_ops::engines {
+// Each is defined by its own build of core/cpu/vector.cpp.
+// clang-format off
+namespace cpu::DEFAULT { extern const int kVectorBytes; }
+namespace cpu::AVX2 { extern const int kVectorBytes; }
+namespace cpu::AVX512 { extern const int kVectorBytes; }
+// clang-format on
+
 namespace {
 
-enum class Log : int8_t { Off, On, AsIfCuda };
+constexpr const int* kVectorBytes[] = ROI_OPS_INSTRUCTION_SETS(kVectorBytes);
+constexpr const char* kInstructionSets[] = {"DEFAULT", "AVX2", "AVX512"};
 
-Log log_setting() {
-  const char* setting = std::getenv("ROI_OPS_LOG");
-  if (setting == nullptr || *setting == '\0' || std::string_view(setting) == "0") {
-    return Log::Off;
-  }
-  return std::string_view(setting) == "cuda" ? Log::AsIfCuda : Log::On;
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr || std::string_view(value) == "0" ? "" : value;
 }
 
-void print_line(const Caller& caller, const char* direction, bool on_cuda, const std::string& variant,
-                const char* reason) {
-  std::fprintf(stderr, "roi_ops: %s %s %s %s: %s\n", caller.name, direction, on_cuda ? "cuda" : "cpu", variant.c_str(),
-               reason);
-}
-
-// How one direction is planned and run on one device.
-template <class Planner, class Engine>
-struct Backend {
-  Planner plan;
-  Engine run;
-};
-
-template <class Planner, class Engine>
-Backend(Planner, Engine) -> Backend<Planner, Engine>;
-
-template <class Cpu, class Cuda, class Call, class... Pointers>
-void plan_and_run(const Caller& caller, const char* direction, Cpu on_cpu, Cuda on_cuda, const Call& call,
-                  Pointers... pointers) {
-  const c10::ScalarType dtype = c10::toRealValueType(caller.tensor.scalar_type());
-  const Log log = log_setting();
-#ifdef ROI_OPS_WITH_CUDA
-  if (caller.tensor.is_cuda()) {
-    const auto plan = on_cuda.plan(call, dtype, cuda::device_facts());
-    if (log != Log::Off) {
-      print_line(caller, direction, true, select::variant_name(plan), plan.reason);
-    }
-    return on_cuda.run(call, plan, dtype, pointers...);
+std::vector<std::string> split_at(char separator, std::string_view text) {
+  std::vector<std::string> parts;
+  std::istringstream stream{std::string(text)};
+  for (std::string part; std::getline(stream, part, separator);) {
+    parts.push_back(part);
   }
-#endif
-  const cpu::Engines& built = cpu::engines();
-  const auto plan = on_cpu.plan(
-      call, dtype, {built.float_lanes, built.double_lanes, cpu::available_threads(), cpu::l2_cache_bytes()});
-  if (log == Log::On) {
-    print_line(caller, direction, false, select::variant_name(plan), plan.reason);
-  } else if (log == Log::AsIfCuda) {
-    const auto cuda_plan = on_cuda.plan(call, dtype, select::kH100);
-    print_line(caller, direction, true, select::variant_name(cuda_plan), cuda_plan.reason);
-  }
-  const cpu::SerialScope scope(plan.serial);
-  on_cpu.run(call, plan, dtype, pointers...);
+  return parts;
 }
 
 }  // namespace
 
-void pool_forward(const Caller& caller, const Pooling& pooling) {
-  plan_and_run(caller, "forward", Backend{select::cpu_forward, cpu::engines().pool_forward},
-               Backend{select::cuda_forward, ROI_OPS_CUDA(pool_forward)}, pooling);
+void refuse(const std::string& message) {
+  C10_THROW_ERROR(ValueError, message);
 }
 
-void pool_backward(const Caller& caller, const Pooling& pooling) {
-  plan_and_run(caller, "backward", Backend{select::cpu_backward, cpu::engines().pool_backward},
-               Backend{select::cuda_backward, ROI_OPS_CUDA(pool_backward)}, pooling);
+std::vector<std::string> built_instruction_sets() {
+  return {kInstructionSets, kInstructionSets + std::size(kVectorBytes)};
 }
 
-void box_gradient(const Caller& caller, const Pooling& pooling, void* result) {
-  plan_and_run(caller, "box_gradient", Backend{select::cpu_box_gradient, cpu::engines().box_gradient},
-               Backend{select::cuda_box_gradient, ROI_OPS_CUDA(box_gradient)}, pooling, result);
+std::string instruction_set_in_use() {
+  return kInstructionSets[engines::instruction_set()];
 }
 
-void box_tangent(const Caller& caller, const Pooling& pooling, const void* tangent) {
-  plan_and_run(caller, "box_tangent", Backend{select::cpu_box_tangent, cpu::engines().box_tangent},
-               Backend{select::cuda_box_tangent, ROI_OPS_CUDA(box_tangent)}, pooling, tangent);
+namespace engines {
+
+int instruction_set() {
+  static const int index = [] {
+    const std::vector<std::string> built = built_instruction_sets();
+    const auto found = std::find(built.begin(), built.end(), at::get_cpu_capability());
+    return found == built.end() ? 0 : static_cast<int>(found - built.begin());
+  }();
+  return index;
 }
 
-void place_curves(const Caller& caller, const CurveCall& call) {
-  (caller.tensor.is_cuda() ? ROI_OPS_CUDA(place_curves) : cpu::place_curves)(call, caller.tensor.scalar_type());
+select::CpuFacts cpu_facts() {
+  const int bytes = *kVectorBytes[instruction_set()];
+  return {bytes / int{sizeof(float)}, bytes / int{sizeof(double)}, cpu::available_threads(), cpu::l2_cache_bytes()};
 }
 
-void turn_channels(const Caller& caller, const TurnCall& call) {
-  plan_and_run(caller, "turn", Backend{select::cpu_turn, cpu::engines().turn_channels},
-               Backend{select::cuda_turn, ROI_OPS_CUDA(turn_channels)}, call);
+bool previews_cuda() {
+  return environment("ROI_OPS_LOG") == "cuda";
 }
 
-void unfold(const Caller& caller, const Windows<int64_t>& call) {
-  plan_and_run(caller, "unfold", Backend{select::cpu_unfold, cpu::engines().unfold},
-               Backend{select::cuda_unfold, ROI_OPS_CUDA(unfold)}, call);
-}
-
-void fold(const Caller& caller, const Windows<int64_t>& call) {
-  plan_and_run(caller, "fold", Backend{select::cpu_fold, cpu::engines().fold},
-               Backend{select::cuda_fold, ROI_OPS_CUDA(fold)}, call);
-}
-
-void normalize(const Caller& caller, const Windows<int64_t>& call, void* result) {
-  plan_and_run(caller, "normalize", Backend{select::cpu_normalize, cpu::engines().normalize},
-               Backend{select::cuda_normalize, ROI_OPS_CUDA(normalize)}, call, result);
-}
-
-void sum_scores(const Caller& caller, const ScoreSums& sums) {
-  plan_and_run(caller, "sum", Backend{select::cpu_scores, cpu::engines().sum_scores},
-               Backend{select::cuda_scores, ROI_OPS_CUDA(sum_scores)}, sums);
-}
-
-void box_iou(const Caller& caller, const IouCall& call) {
-  plan_and_run(caller, "iou", Backend{select::cpu_iou, cpu::engines().box_iou},
-               Backend{select::cuda_iou, ROI_OPS_CUDA(box_iou)}, call);
-}
-
-void suppress(const Caller& caller, const NmsCall& call) {
-  plan_and_run(caller, "nms", Backend{select::cpu_nms, cpu::engines().suppress},
-               Backend{select::cuda_nms, ROI_OPS_CUDA(suppress)}, call);
-}
-
-void paste(const Caller& caller, const PasteCall& call) {
-  plan_and_run(caller, "paste", Backend{select::cpu_paste, cpu::engines().paste},
-               Backend{select::cuda_paste, ROI_OPS_CUDA(paste)}, call);
-}
-
-void paste_backward(const Caller& caller, const PasteCall& call) {
-  plan_and_run(caller, "paste_backward", Backend{select::cpu_paste_backward, cpu::engines().paste_backward},
-               Backend{select::cuda_paste_backward, ROI_OPS_CUDA(paste_backward)}, call);
-}
-
-at::Tensor contiguous(const at::Tensor& image) {
-#ifdef ROI_OPS_WITH_CUDA
-  const auto format = image.dim() == 5 ? at::MemoryFormat::ChannelsLast3d : at::MemoryFormat::ChannelsLast;
-  if (image.is_cuda() && !image.is_contiguous() && image.is_contiguous(format)) {
-    const int64_t pixels = image.numel() / image.size(0) / image.size(1);
-    const auto size = static_cast<int>(image.element_size());
-    if (select::suits_transpose(image.size(0), image.size(1), pixels, size)) {
-      at::Tensor result = image.new_empty(image.sizes());
-      cuda::write_contiguous(image.const_data_ptr(), result.mutable_data_ptr(), static_cast<int>(image.size(0)),
-                             static_cast<int>(image.size(1)), static_cast<int>(pixels), size);
-      return result;
+select::Choices start_choices(const char* direction) {
+  select::Choices choices;
+  if (const std::string_view setting = environment("ROI_OPS_FORCE"); !setting.empty()) {
+    for (const std::string& entry : split_at(',', setting)) {
+      const std::vector<std::string> parts = split_at(':', entry);
+      TORCH_CHECK_VALUE(parts.size() == 2,
+                        "ROI_OPS_FORCE must look like backward:narrow/binned,forward:strided, but is ", setting);
+      if (parts[0] == direction) {
+        choices.forced = split_at('/', parts[1]);
+      }
     }
   }
-#endif
-  return image.contiguous();
+  if (!choices.forced.empty() || !environment("ROI_OPS_LOG").empty()) {
+    choices.lines.push_back({direction});
+  }
+  return choices;
 }
 
-void log_aten_call(const Caller& caller, const char* direction) {
-  const Log log = log_setting();
-  if (log != Log::Off) {
-    print_line(caller, direction, caller.tensor.is_cuda() || log == Log::AsIfCuda, "aten",
-               "it has no kernel of its own");
+void end_choices(const Caller& caller, const select::Choices& choices) {
+  std::string chosen = "/";
+  for (const select::Choices::Line& line : choices.lines) {
+    chosen += line.names + "/";
+    if (!environment("ROI_OPS_LOG").empty()) {
+      std::fprintf(stderr, "roi_ops: %s %s %s %s: %s\n", caller.name, line.label,
+                   caller.tensor.is_cuda() || previews_cuda() ? "cuda" : "cpu", line.names.c_str(), line.reason);
+    }
+  }
+  for (const std::string& name : choices.forced) {
+    TORCH_CHECK_VALUE(chosen.find("/" + name + "/") != std::string::npos, "ROI_OPS_FORCE asks for ", name,
+                      ", which is no valid variant of ", choices.lines[0].label, " for this call of ", caller.name);
   }
 }
 
-}  // namespace roi_ops::engines
+}  // namespace engines
+}  // namespace roi_ops

@@ -1,15 +1,10 @@
-// The one way from an operator to a kernel: ask select/ for a plan, log it, and run the engine of the device.
+// The one way from an operator to a kernel: plan the call for its device, log the plan, and launch it.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 
-#include "nms/geometry.h"
-#include "paste/geometry.h"
-#include "regions/geometry/bezier.h"
-#include "regions/geometry/orientations.h"
-#include "regions/geometry/pooling.h"
-#include "scores/geometry.h"
-#include "windows/geometry/windows.h"
+#include "core/cpu/threads.h"
+#include "core/engine.h"
 
 namespace roi_ops::engines {
 
@@ -18,32 +13,39 @@ struct Caller {
   const at::Tensor& tensor;  // of the call's device and dtype; a complex number counts as two real ones
 };
 
-void pool_forward(const Caller& caller, const Pooling& pooling);
-void pool_backward(const Caller& caller, const Pooling& pooling);
-// The pointer is to a contiguous tensor in the compute type, of the shape of the offsets or else of the boxes.
-void box_gradient(const Caller& caller, const Pooling& pooling, void* result);
-void box_tangent(const Caller& caller, const Pooling& pooling, const void* tangent);
-// A step before the pooling of curves, with nothing to choose.
-void place_curves(const Caller& caller, const CurveCall& call);
-void turn_channels(const Caller& caller, const TurnCall& call);
+// The index of the widest instruction set that this build has and ATen uses, so that ATEN_CPU_CAPABILITY governs both.
+int instruction_set();
+select::CpuFacts cpu_facts();
+select::CudaFacts cuda_facts();
 
-void unfold(const Caller& caller, const Windows<int64_t>& call);
-void fold(const Caller& caller, const Windows<int64_t>& call);
-// Fills the table of a mean's total weights. `call` is WindowTotals::table. On CUDA it may be the mean
-// itself, and the result is then its image over those totals.
-void normalize(const Caller& caller, const Windows<int64_t>& call, void* result);
+// With ROI_OPS_LOG=cuda, a call on the CPU is planned for this GPU as well, and logs that plan in place of its own.
+constexpr select::CudaFacts kH100 = {128, 2048, 227 << 10};
+bool previews_cuda();
 
-void sum_scores(const Caller& caller, const ScoreSums& sums);
+// These read ROI_OPS_LOG and ROI_OPS_FORCE. The second prints the log, and raises if a forced variant was not valid.
+select::Choices start_choices(const char* direction);
+void end_choices(const Caller& caller, const select::Choices& choices);
 
-void box_iou(const Caller& caller, const IouCall& call);
-void suppress(const Caller& caller, const NmsCall& call);
-void paste(const Caller& caller, const PasteCall& call);
-void paste_backward(const Caller& caller, const PasteCall& call);
-
-// Tensor::contiguous, but several times as fast for a channels_last image on CUDA.
-at::Tensor contiguous(const at::Tensor& image);
-
-// For an operator that is made of ATen's, and has no plan to log.
-void log_aten_call(const Caller& caller, const char* direction);
+template <class Engine, class... Pointers>
+void run(const Engine& engine, const Caller& caller, const typename Engine::Call& call, Pointers... pointers) {
+  const c10::ScalarType dtype = c10::toRealValueType(caller.tensor.scalar_type());
+  const auto plan_with = [&](auto* planner, const auto& facts, select::Choices choices) {
+    const auto plan = planner(call, dtype, facts, choices);
+    end_choices(caller, choices);
+    return plan;
+  };
+  select::Choices choices = start_choices(engine.direction);
+#ifdef ROI_OPS_WITH_CUDA
+  if (caller.tensor.is_cuda()) {
+    return engine.on_cuda(call, plan_with(engine.plan_cuda, cuda_facts(), choices), dtype, pointers...);
+  }
+#endif
+  if (!choices.lines.empty() && previews_cuda()) {
+    plan_with(engine.plan_cuda, kH100, std::exchange(choices, {}));
+  }
+  const auto plan = plan_with(engine.plan_cpu, cpu_facts(), choices);
+  const cpu::SerialScope scope(plan.serial);
+  engine.on_cpu[instruction_set()](call, plan, dtype, pointers...);
+}
 
 }  // namespace roi_ops::engines

@@ -8,12 +8,7 @@
 
 namespace roi_ops {
 
-struct CpuFacts {
-  std::string instruction_set;
-  std::vector<std::string> built_instruction_sets;
-};
-
-C10_EXPORT CpuFacts cpu_facts();
-C10_EXPORT std::vector<std::string> kernel_variants();
+C10_EXPORT std::vector<std::string> built_instruction_sets();
+C10_EXPORT std::string instruction_set_in_use();
 
 }  // namespace roi_ops

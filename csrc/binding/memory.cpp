@@ -6,7 +6,8 @@
 
 #include <algorithm>
 #include <cstring>
-#include <memory>
+
+#include "binding/backends.h"
 
 namespace roi_ops::cpu {
 
@@ -24,9 +25,9 @@ int64_t l2_cache_bytes() {
 
 void* Scratch::reserve_bytes(size_t bytes) {
   if (bytes > capacity_) {
-    memory_.clear();
+    memory_.reset();
     capacity_ = 0;
-    memory_ = c10::GetCPUAllocator()->allocate(bytes);
+    memory_ = shared(c10::GetCPUAllocator()->allocate(bytes));
     capacity_ = bytes;
     prefer_huge_pages(memory_.get(), bytes);
   }

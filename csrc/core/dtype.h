@@ -2,8 +2,8 @@
 #pragma once
 
 #include <c10/core/ScalarType.h>
-#include <c10/util/Exception.h>
 
+#include <stdexcept>
 #include <type_traits>
 
 namespace roi_ops {
@@ -25,6 +25,19 @@ constexpr bool kIsFloat = !std::is_integral_v<S> && !std::is_same_v<S, BoolByte>
 template <class S>
 using Compute = std::conditional_t<std::is_same_v<S, double>, double, float>;
 
+// c10::elementSize would link to libtorch, for its error.
+inline int element_size(c10::ScalarType dtype) {
+#define ROI_OPS_SIZE_OF(Type, name) \
+  case c10::ScalarType::name:       \
+    return sizeof(Type);
+  switch (dtype) {
+    AT_FORALL_SCALAR_TYPES_WITH_COMPLEX_AND_QINTS(ROI_OPS_SIZE_OF)
+    default:
+      return 1;
+  }
+#undef ROI_OPS_SIZE_OF
+}
+
 // Calls `body` with a value of the storage type.
 template <class Body>
 void with_float_type(c10::ScalarType dtype, const Body& body) {
@@ -38,7 +51,7 @@ void with_float_type(c10::ScalarType dtype, const Body& body) {
     case c10::kBFloat16:
       return body(c10::BFloat16{});
     default:
-      TORCH_INTERNAL_ASSERT(false, "unchecked dtype ", dtype);
+      throw std::logic_error("roi_ops: an engine got a dtype that its operator should have refused");
   }
 }
 

@@ -1,18 +1,23 @@
-// What the choice of a kernel depends on besides the call itself.
+// What a planner knows of the device, and the arithmetic that planners share.
 //
-// This folder is plain host C++. Each function takes a call, its dtype and these facts, and returns a plan: a kernel
-// variant, the reason for it, and its tiling. The engines only follow plans. docs/kernels.md lists the variants.
+// A planner is plain host C++. It takes a call, its dtype and these facts, and returns a plan: a kernel variant and its
+// tiling. The kernels only follow plans. docs/kernels.md lists the variants.
 #pragma once
 
-#include <c10/core/ScalarType.h>
 #include <c10/util/llvmMathExtras.h>
 
-#include <cstdint>
 #include <limits>
+#include <string>
 
+#include "core/dtype.h"
 #include "core/portable.h"
 
-namespace roi_ops::select {
+namespace roi_ops {
+
+// Raises Python's ValueError. The binding defines it.
+[[noreturn]] void refuse(const std::string& message);
+
+namespace select {
 
 struct CpuFacts {
   int float_lanes;  // in a vector of the instruction set in use
@@ -24,18 +29,26 @@ struct CpuFacts {
 };
 
 struct CudaFacts {
+  // Rounded down to a multiple of 8. Sizes are mostly powers of two, and 128 blocks should count as filling 132.
+  int multiprocessors;
+  int threads_per_multiprocessor;
   int max_shared_bytes;  // that one block may ask for
-};
 
-constexpr CudaFacts kH100 = {227 << 10};
+  int64_t resident_threads() const { return int64_t{multiprocessors} * threads_per_multiprocessor; }
+  // The blocks or warps that give each multiprocessor `each`.
+  int to_fill(int each) const { return multiprocessors * each; }
+};
 
 constexpr int kWarp = 32;
 constexpr int kPackBytes = 16;  // the widest load and store of CUDA
 
-constexpr int64_t kResidentThreads = 1 << 18;  // about what an H100 holds
+// The elements that are worth a CPU thread, as in torch.
+constexpr int64_t kGrain = 32768;
 
-inline int element_size(c10::ScalarType dtype) {
-  return static_cast<int>(c10::elementSize(dtype));
+// For a small call, waking threads would cost more than they save. Nor may it start OpenMP's threads where torch's own
+// small operators would not, since torch would then hang in a process that is forked afterwards.
+inline bool is_serial(int64_t input_elements, int64_t result_elements) {
+  return greater(input_elements, result_elements) <= kGrain;
 }
 
 // Coordinates and sums are float32, or float64 for float64 features.
@@ -53,26 +66,24 @@ constexpr int pack_channels(int element_size) {
   return kPackBytes / pooled_size(element_size);
 }
 
-// The size of equal pieces of `total` that are no larger than `most`.
+// Cuts `total` into as few equal pieces of at most `most` as possible, and returns their size.
 inline int even_piece(int total, int most) {
   return ceil_div(total, ceil_div(total, greater(most, 1)));
 }
 
-// The same in whole units, of which a piece has at least one.
-inline int even_piece(int total, int most, int unit) {
-  return even_piece(ceil_div(total, unit), most / unit) * unit;
-}
-
-// The least power of two from `least` on, but no more than `most`.
+// `least` rounded up to a power of two, but no more than `most`.
 inline int power_of_two_from(int64_t least, int most) {
   return static_cast<int>(lesser<uint64_t>(c10::llvm::PowerOf2Ceil(greater<int64_t>(least, 1)), most));
 }
 
 // A block count as a one-dimensional CUDA grid.
 inline unsigned grid_of(int64_t blocks) {
-  TORCH_CHECK_VALUE(blocks <= std::numeric_limits<int>::max(), "roi_ops: the input needs ", blocks,
-                    " CUDA blocks, more than one launch holds; split the batch");
+  if (blocks > std::numeric_limits<int>::max()) {
+    refuse("roi_ops: the input needs " + std::to_string(blocks) +
+           " CUDA blocks, more than one launch holds; split the batch");
+  }
   return static_cast<unsigned>(blocks);
 }
 
-}  // namespace roi_ops::select
+}  // namespace select
+}  // namespace roi_ops

@@ -28,6 +28,8 @@
 
 namespace roi_ops {
 
+constexpr int kMaxCount = 1 << 28;  // of boxes, images or channels
+
 // std::min, std::max and std::clamp are host functions.
 template <class T>
 ROI_OPS_INLINE constexpr T lesser(T a, T b) {

@@ -1,8 +1,8 @@
 // Box IoU on the CPU. Vectors run across the second boxes. For rotated ones they only compare the hulls, and the few
 // pairs that meet are then computed one by one.
-#include "core/cpu/entry_points.h"
 #include "core/cpu/tasks.h"
 #include "iou/lanes.h"
+#include "iou/plan.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {

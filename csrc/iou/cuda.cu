@@ -1,7 +1,7 @@
 // Box IoU on CUDA. A block computes a tile of the result from boxes in shared memory. Few rotated pairs meet, and each
 // of those is costly, so they are queued first and then shared out evenly.
-#include "core/cuda/engines.h"
 #include "core/cuda/runtime.h"
+#include "iou/plan.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -72,7 +72,7 @@ void box_iou(const IouCall& call, const select::IouPlan& plan, c10::ScalarType d
   with_iou_types(dtype == c10::kDouble, call, [&](auto box, auto result) {
     using Box = decltype(box);
     using Result = decltype(result);
-    if (plan.kernel == select::IouKernel::Aligned) {
+    if (call.aligned) {
       aligned_iou<Box, Result><<<blocks, kIouThreads, 0, current_stream()>>>(call);
     } else {
       pairwise_iou<Box, Result><<<blocks, kIouThreads, 0, current_stream()>>>(call, plan.tile, plan.tiles.x);

@@ -6,6 +6,7 @@
 #include "binding/box_rows.h"
 #include "binding/checks.h"
 #include "binding/engines.h"
+#include "iou/plan.h"
 
 namespace roi_ops {
 namespace {
@@ -27,13 +28,14 @@ at::Tensor box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2, std::stri
     const at::ScalarType exact = c10::promoteTypes(coordinate_dtype(boxes1), coordinate_dtype(boxes2));
     const at::Tensor first = boxes1.to(exact);
     const at::Tensor second = boxes2.to(exact);
-    engines::box_iou({"box_iou", first}, {describe_box_rows(first),
-                                          describe_box_rows(second),
-                                          {rotated, degrees, clockwise},
-                                          mode == "iof",
-                                          aligned,
-                                          dtype == at::kDouble,
-                                          result.mutable_data_ptr()});
+    engines::run(engines::box_iou, {"box_iou", first},
+                 {describe_box_rows(first),
+                  describe_box_rows(second),
+                  {rotated, degrees, clockwise},
+                  mode == "iof",
+                  aligned,
+                  dtype == at::kDouble,
+                  result.mutable_data_ptr()});
   }
   return result;
 }

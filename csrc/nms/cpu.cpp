@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/cpu/entry_points.h"
 #include "core/cpu/tasks.h"
 #include "iou/lanes.h"
+#include "nms/plan.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {

@@ -8,9 +8,9 @@
 // arises however few blocks the device holds at once.
 #include <algorithm>
 
-#include "core/cuda/engines.h"
 #include "core/cuda/runtime.h"
 #include "core/cuda/warp.cuh"
+#include "nms/plan.h"
 #include "nms/sort.h"
 
 namespace roi_ops::cuda {
@@ -222,13 +222,13 @@ __global__ __launch_bounds__(select::kMaxNmsChunk) void suppress_chunks(const __
 
 template <class Box>
 void launch(const NmsCall& call, const select::CudaNmsPlan& plan) {
-  const c10::DataPtr order = sort_candidates(call, plan.sort);
+  const Memory order = sort_candidates(call, plan.sort);
   const int64_t images = call.images;
   const int64_t words = images * (plan.chunk / kWarp);
   const int capacity = call.boxes.count > plan.chunk ? std::min(call.max_kept, call.boxes.count) : 0;
   const auto cleared_bytes = static_cast<int64_t>(images * sizeof(Progress) + words * sizeof(unsigned));
-  const c10::DataPtr memory = allocate(images * capacity * int64_t{sizeof(Candidate<Box>)} + cleared_bytes +
-                                       words * plan.chunk * int64_t{sizeof(unsigned)});
+  const Memory memory = allocate(images * capacity * int64_t{sizeof(Candidate<Box>)} + cleared_bytes +
+                                 words * plan.chunk * int64_t{sizeof(unsigned)});
   auto* kept = static_cast<Candidate<Box>*>(memory.get());
   auto* progress = reinterpret_cast<Progress*>(kept + images * capacity);
   auto* dropped = reinterpret_cast<unsigned*>(progress + images);

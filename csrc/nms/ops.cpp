@@ -5,7 +5,7 @@
 #include "binding/box_rows.h"
 #include "binding/checks.h"
 #include "binding/engines.h"
-#include "regions/ops/common/boxes.h"
+#include "nms/plan.h"
 
 namespace roi_ops {
 namespace {
@@ -63,17 +63,18 @@ struct Suppression {
     const auto describe = [&](const at::Tensor& values) {
       return CandidateValues{values.const_data_ptr(), batched ? values.stride(0) : 0, values.stride(-1)};
     };
-    engines::suppress({name, held_boxes}, {describe_box_rows(held_boxes),
-                                           {boxes.size(-1) == 5, degrees, clockwise},
-                                           describe(held_scores),
-                                           given(groups) ? describe(held_groups) : CandidateValues{},
-                                           scores.scalar_type() == at::kDouble,
-                                           static_cast<int>(counts.numel()),
-                                           static_cast<int>(indices.size(-1)),
-                                           engine_threshold(),
-                                           rounded_to(scores.scalar_type(), score_threshold.value_or(-INFINITY)),
-                                           indices.mutable_data_ptr<int64_t>(),
-                                           counts.mutable_data_ptr<int64_t>()});
+    engines::run(engines::suppress, {name, held_boxes},
+                 {describe_box_rows(held_boxes),
+                  {boxes.size(-1) == 5, degrees, clockwise},
+                  describe(held_scores),
+                  given(groups) ? describe(held_groups) : CandidateValues{},
+                  scores.scalar_type() == at::kDouble,
+                  static_cast<int>(counts.numel()),
+                  static_cast<int>(indices.size(-1)),
+                  engine_threshold(),
+                  rounded_to(scores.scalar_type(), score_threshold.value_or(-INFINITY)),
+                  indices.mutable_data_ptr<int64_t>(),
+                  counts.mutable_data_ptr<int64_t>()});
   }
 
   at::Tensor allocate(c10::SymIntArrayRef shape) const {

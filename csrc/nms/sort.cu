@@ -74,10 +74,10 @@ __global__ __launch_bounds__(kThreads) void write_keys(const __grid_constant__ N
   order[index] = index;
 }
 
-c10::DataPtr radix_sort(const NmsCall& call, c10::DataPtr memory) {
+Memory radix_sort(const NmsCall& call, Memory memory) {
   const int total = call.images * call.boxes.count;
-  c10::DataPtr spare = allocate(int64_t{sizeof(int)} * total);
-  const c10::DataPtr key_memory = allocate(2 * int64_t{sizeof(uint64_t)} * total);
+  Memory spare = allocate(int64_t{sizeof(int)} * total);
+  const Memory key_memory = allocate(2 * int64_t{sizeof(uint64_t)} * total);
   auto* first_keys = static_cast<uint64_t*>(key_memory.get());
   cub::DoubleBuffer<uint64_t> keys(first_keys, first_keys + total);
   cub::DoubleBuffer<int> order(static_cast<int*>(memory.get()), static_cast<int*>(spare.get()));
@@ -102,8 +102,8 @@ c10::DataPtr radix_sort(const NmsCall& call, c10::DataPtr memory) {
 
 }  // namespace
 
-c10::DataPtr sort_candidates(const NmsCall& call, select::NmsSort sort) {
-  c10::DataPtr order = allocate(int64_t{sizeof(int)} * call.images * call.boxes.count);
+Memory sort_candidates(const NmsCall& call, select::NmsSort sort) {
+  Memory order = allocate(int64_t{sizeof(int)} * call.images * call.boxes.count);
   if (sort == select::NmsSort::Radix) {
     return radix_sort(call, std::move(order));
   }

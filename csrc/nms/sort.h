@@ -1,7 +1,7 @@
 // The order in which NMS takes its candidates.
 #pragma once
 
-#include <c10/core/Allocator.h>
+#include "core/cuda/runtime.h"
 
 #include "nms/plan.h"
 
@@ -9,6 +9,6 @@ namespace roi_ops::cuda {
 
 // Returns int32 [images, count]: each image's candidates by falling score, the lower index first on a tie, and those
 // that take no part last. Indices count through all images.
-c10::DataPtr sort_candidates(const NmsCall& call, select::NmsSort sort);
+Memory sort_candidates(const NmsCall& call, select::NmsSort sort);
 
 }  // namespace roi_ops::cuda

@@ -3,9 +3,9 @@
 #include <utility>
 #include <vector>
 
-#include "core/cpu/entry_points.h"
 #include "core/cpu/tasks.h"
 #include "core/dtype.h"
+#include "paste/plan.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
@@ -133,7 +133,7 @@ void paste(const PasteCall& call, const select::PastePlan& plan, c10::ScalarType
   });
 }
 
-void paste_backward(const PasteCall& call, const select::PasteBackwardPlan& /*plan*/, c10::ScalarType dtype) {
+void paste_backward(const PasteCall& call, const select::PlainPlan& /*plan*/, c10::ScalarType dtype) {
   with_float_type(dtype, [&](auto stored) { gather_masks<decltype(stored)>(call); });
 }
 

@@ -1,7 +1,7 @@
 // Pasting masks on CUDA, and its gradient.
-#include "core/cuda/engines.h"
 #include "core/cuda/runtime.h"
 #include "core/cuda/warp.cuh"
+#include "paste/plan.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -149,7 +149,7 @@ void paste(const PasteCall& call, const select::PastePlan& plan, c10::ScalarType
   check_launch();
 }
 
-void paste_backward(const PasteCall& call, const select::PasteBackwardPlan& /*plan*/, c10::ScalarType dtype) {
+void paste_backward(const PasteCall& call, const select::PlainPlan& /*plan*/, c10::ScalarType dtype) {
   const dim3 grid(grid_of(call.planes() * call.mask_size.y), ceil_div(call.mask_size.x, kPasteThreads));
   with_float_type(
       dtype, [&](auto stored) { gather_masks<decltype(stored)><<<grid, kPasteThreads, 0, current_stream()>>>(call); });

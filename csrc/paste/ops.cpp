@@ -6,6 +6,7 @@
 #include "binding/checks.h"
 #include "binding/engines.h"
 #include "binding/linear.h"
+#include "paste/plan.h"
 #include "regions/ops/common/boxes.h"
 
 namespace roi_ops {
@@ -73,7 +74,7 @@ at::Tensor paste_masks(const at::Tensor& masks, const at::Tensor& boxes, c10::Sy
     PasteCall call = describe_paste(masks, images, held, convention);
     call.has_threshold = threshold.has_value();
     call.threshold = rounded_to(masks.scalar_type(), threshold.value_or(0));
-    engines::paste({"paste_masks", masks}, call);
+    engines::run(engines::paste, {"paste_masks", masks}, call);
   }
   return images;
 }
@@ -85,7 +86,7 @@ at::Tensor paste_masks_backward(const at::Tensor& grad, const at::Tensor& boxes,
   if (!masks.is_meta() && masks.numel() > 0) {
     const c10::DeviceGuard guard(grad.device());
     const HeldBoxes held(boxes, std::nullopt);
-    engines::paste_backward({"paste_masks", grad}, describe_paste(masks, grad, held, convention));
+    engines::run(engines::paste_backward, {"paste_masks", grad}, describe_paste(masks, grad, held, convention));
   }
   return masks;
 }

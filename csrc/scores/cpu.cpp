@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "core/blocked_sum.h"
-#include "core/cpu/entry_points.h"
 #include "core/cpu/threads.h"
 #include "core/cpu/vector.h"
+#include "scores/plan.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
@@ -145,6 +145,9 @@ void sum_task(const ScoreSums& sums, const select::CpuScoresPlan& plan, int64_t 
 }  // namespace
 
 void sum_scores(const ScoreSums& sums, const select::CpuScoresPlan& plan, c10::ScalarType dtype) {
+#ifdef CPU_CAPABILITY_AVX512
+  AVX2::sum_scores(sums, plan, dtype);  // a plain sum waits for memory, which 256-bit loads stream faster
+#else
   const int64_t groups = ceil_div<int64_t>(sums.classes, plan.task_classes);
   parallel_for(sums.images * groups * sums.parts, plan.grain, [&](int64_t begin, int64_t end) {
     with_float_type(dtype, [&](auto stored) {
@@ -155,6 +158,7 @@ void sum_scores(const ScoreSums& sums, const select::CpuScoresPlan& plan, c10::S
       }
     });
   });
+#endif
 }
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

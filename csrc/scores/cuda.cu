@@ -1,8 +1,8 @@
 // RoIScorePool on CUDA. A thread, some lanes or a block compute one partial sum over all inputs, in a fixed order.
-#include "core/cuda/engines.h"
 #include "core/cuda/runtime.h"
 #include "core/cuda/warp.cuh"
 #include "scores/classes.h"
+#include "scores/plan.h"
 
 namespace roi_ops::cuda {
 namespace {

@@ -1,7 +1,7 @@
 // The plans for RoIScorePool.
 #pragma once
 
-#include "core/facts.h"
+#include "core/engine.h"
 #include "scores/geometry.h"
 
 namespace roi_ops::select {
@@ -10,17 +10,14 @@ namespace roi_ops::select {
 int score_parts(int64_t terms);
 
 // What adds up one partial sum on CUDA.
-enum class ScoreThreads : int8_t { Thread, QuarterWarp, Warp, Block, Classes, Count };
+enum class ScoreThreads : int8_t { Thread, QuarterWarp, Warp, Block, Classes };
 
 constexpr int kMaxClassThreads = 1024;
 
 struct CudaScoresPlan {
   ScoreThreads threads;
-  const char* reason;
   PerAxis<int> block;  // for Classes: the threads that share a sum, and the sums
 };
-
-CudaScoresPlan cuda_scores(const ScoreSums& sums, c10::ScalarType dtype, const CudaFacts& device);
 
 constexpr int kMaxTaskClasses = 128;
 
@@ -30,10 +27,12 @@ struct CpuScoresPlan {
   int task_classes;
   int64_t grain;                   // the tasks that are worth a thread
   bool by_class[kMaxScoreInputs];  // whether vectors run across the classes of an input, rather than along its rows
-  bool any_by_class;
-  const char* reason;
 };
 
-CpuScoresPlan cpu_scores(const ScoreSums& sums, c10::ScalarType dtype, const CpuFacts& cpu);
-
 }  // namespace roi_ops::select
+
+namespace roi_ops {
+
+ROI_OPS_ENGINE(sum_scores, sum, ScoreSums, select::CpuScoresPlan, select::CudaScoresPlan)
+
+}  // namespace roi_ops

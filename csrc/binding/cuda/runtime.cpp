@@ -4,22 +4,30 @@
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
-#include "core/cuda/engines.h"
+#include "binding/backends.h"
+#include "binding/engines.h"
 
-namespace roi_ops::cuda {
+namespace roi_ops {
+
+select::CudaFacts engines::cuda_facts() {
+  const auto attribute = [device = c10::cuda::current_device()](cudaDeviceAttr name) {
+    int value = 0;
+    C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, name, device));
+    return value;
+  };
+  const int count = attribute(cudaDevAttrMultiProcessorCount);
+  return {count < 8 ? count : count / 8 * 8, attribute(cudaDevAttrMaxThreadsPerMultiProcessor),
+          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
+}
+
+namespace cuda {
 
 cudaStream_t current_stream() {
   return c10::cuda::getCurrentCUDAStream().stream();
 }
 
-c10::DataPtr allocate(int64_t bytes) {
-  return c10::cuda::CUDACachingAllocator::get()->allocate(bytes);
-}
-
-select::CudaFacts device_facts() {
-  int bytes = 0;
-  C10_CUDA_CHECK(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, c10::cuda::current_device()));
-  return {bytes};
+Memory allocate(int64_t bytes) {
+  return shared(c10::cuda::CUDACachingAllocator::get()->allocate(bytes));
 }
 
 void check_launch() {
@@ -30,4 +38,5 @@ void check_status(cudaError_t status) {
   C10_CUDA_CHECK(status);
 }
 
-}  // namespace roi_ops::cuda
+}  // namespace cuda
+}  // namespace roi_ops

@@ -1,9 +1,8 @@
-// Large blocks of host memory.
+// Large blocks of host memory. The binding defines these functions.
 #pragma once
 
-#include <c10/core/Allocator.h>
-
-#include <cstddef>
+#include <cstdint>
+#include <memory>
 
 namespace roi_ops::cpu {
 
@@ -31,7 +30,7 @@ class Scratch {
   void* reserve_bytes(size_t bytes);
   void* zero_bytes(size_t bytes);
 
-  c10::DataPtr memory_;
+  std::shared_ptr<void> memory_;
   size_t capacity_ = 0;
 };
 

@@ -1,19 +1,21 @@
-// What the engines need of PyTorch's CUDA runtime, behind a header that compiles quickly.
+// What the engines need of PyTorch's CUDA runtime. The binding defines these functions.
 #pragma once
 
-#include <c10/core/Allocator.h>
 #include <cuda_runtime_api.h>
+
+#include <memory>
 
 #include "core/facts.h"
 
 namespace roi_ops::cuda {
 
 using select::grid_of;
+using Memory = std::shared_ptr<void>;
 
 cudaStream_t current_stream();
 
 // From the caching allocator: it may be released as soon as the work that uses it is queued.
-c10::DataPtr allocate(int64_t bytes);
+Memory allocate(int64_t bytes);
 
 void check_launch();
 void check_status(cudaError_t status);

@@ -82,30 +82,12 @@ void write_contiguous(const void* channels_last, void* result, int batch, int ch
   write_channels_last(swapped, result, batch, pixels, {1, channels}, element_size, false);
 }
 
-c10::DataPtr copy_to_channels_last(Strided& tensor, int batch, int channels, PerAxis<int> size, int element_size,
-                                   bool dependent) {
-  c10::DataPtr memory = allocate(int64_t{size.y} * size.x * batch * channels * element_size);
+Memory copy_to_channels_last(Strided& tensor, int batch, int channels, PerAxis<int> size, int element_size,
+                             bool dependent) {
+  Memory memory = allocate(int64_t{size.y} * size.x * batch * channels * element_size);
   write_channels_last(tensor, memory.get(), batch, channels, size, element_size, dependent);
   tensor = channels_last_strides(memory.get(), channels, size);
   return memory;
-}
-
-CopiedMaps::CopiedMaps(const Pooling& call, const select::MapReads& reads, c10::ScalarType dtype) : pooling(call) {
-  bool follows_copy = false;
-  for (int index = 0; index < call.map_count; ++index) {
-    Map& map = pooling.maps[index];
-    if (reads.copies[index] && call.planes() > 1) {
-      const int channels = call.channels * call.planes();
-      copies_[index] = allocate(call.map_elements() * select::element_size(dtype));
-      write_contiguous(map.pixels.data, copies_[index].get(), call.images, channels, map.size.y * map.size.x,
-                       select::element_size(dtype));
-      map.pixels = contiguous_strides(copies_[index].get(), channels, map.size);
-    } else if (reads.copies[index]) {
-      copies_[index] = copy_to_channels_last(map.pixels, call.images, call.channels, map.size,
-                                             select::element_size(dtype), follows_copy);
-      follows_copy = true;
-    }
-  }
 }
 
 }  // namespace roi_ops::cuda

@@ -7,8 +7,8 @@
 
 #include <array>
 
-#include "core/cpu/entry_points.h"
 #include "regions/cpu/box_reader.h"
+#include "regions/engines.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
@@ -273,10 +273,8 @@ void write_tangent(const BoxVisit<S, T>& visit, const T* tangent) {
                           argmax.at(i, j), values.at(i, j));
       }
     }
-    with_pooled_type<S>(visit.pooling, [&](auto type) {
-      copy_block(values, bins_block<decltype(type)>(visit.pooling.pooled, visit.box.row, slice, patch), patch.y.size(),
-                 patch.x.size(), slice.channels.size());
-    });
+    copy_block(values, bins_block<Pooled<S>>(visit.pooling.pooled, visit.box.row, slice, patch), patch.y.size(),
+               patch.x.size(), slice.channels.size());
   });
 }
 

@@ -185,15 +185,14 @@ void visit_through_panels(const Pooling& pooling, const select::CpuReadPlan& pla
 
 template <class S>
 void visit_boxes(const Pooling& pooling, const select::CpuReadPlan& plan, Pass pass, Visitor<S> visit) {
-  const auto visit_batch = [&](const Pooling& batch) {
-    SortedBoxes<Compute<S>> sorted(batch);
+  const auto visit_all = [&](const Pooling& call) {
+    SortedBoxes<Compute<S>> sorted(call);
     plan.reads == select::CpuReads::InPlace || plan.reads == select::CpuReads::Gathered
-        ? visit_in_place(batch, sorted, plan.slice_width, visit)
-        : visit_through_panels(batch, plan, sorted, pass, visit);
+        ? visit_in_place(call, sorted, plan.slice_width, visit)
+        : visit_through_panels(call, plan, sorted, pass, visit);
   };
-  plan.reads == select::CpuReads::CopiedPanels
-      ? through_contiguous_copy<S>(pooling, plan.copy_channels, /*reads=*/true, visit_batch)
-      : visit_batch(pooling);
+  plan.reads == select::CpuReads::CopiedPanels ? through_contiguous_copy<S>(pooling, /*reads=*/true, visit_all)
+                                               : visit_all(pooling);
 }
 
 template void visit_boxes<BoolByte>(const Pooling&, const select::CpuReadPlan&, Pass, Visitor<BoolByte>);

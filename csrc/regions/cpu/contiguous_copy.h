@@ -1,5 +1,5 @@
 // A position-sensitive map in channels_last has the channels of a bin a cache line or more apart. It is pooled through
-// a contiguous copy, a batch of channels at a time.
+// a contiguous copy.
 #pragma once
 
 #include <utility>
@@ -26,25 +26,20 @@ void copy_planes(const Pooling& pooling, const Strided& from, const Strided& to)
   });
 }
 
-// Calls body(pooling) for `batch` channels at a time, with the copy in place of the map. The body reads or else writes
-// it.
+// Calls body(pooling) with the copy in place of the map. The body reads or else writes it.
 template <class S, class Body>
-void through_contiguous_copy(const Pooling& whole, int batch, bool reads, const Body& body) {
-  const int width = whole.maps[0].size.x;
-  const int64_t pixels = int64_t{whole.maps[0].size.y} * width;
-  const int64_t image = pixels * batch * whole.planes();
+void through_contiguous_copy(Pooling pooling, bool reads, const Body& body) {
   Scratch memory;
-  const Strided contiguous = {memory.reserve<S>(image * whole.images), image, pixels, width, 1};
-  for (int first = 0; first < whole.channels; first += batch) {
-    Pooling pooling = narrowed<S>(whole, {first, std::min(first + batch, whole.channels)});
-    const Strided real = std::exchange(pooling.maps[0].pixels, contiguous);
-    if (reads) {
-      copy_planes<S>(pooling, real, contiguous);
-    }
-    body(pooling);
-    if (!reads) {
-      copy_planes<S>(pooling, contiguous, real);
-    }
+  Map& map = pooling.maps[0];
+  const Strided copy =
+      contiguous_strides(memory.reserve<S>(pooling.map_elements()), pooling.channels * pooling.planes(), map.size);
+  const Strided real = std::exchange(map.pixels, copy);
+  if (reads) {
+    copy_planes<S>(pooling, real, copy);
+  }
+  body(pooling);
+  if (!reads) {
+    copy_planes<S>(pooling, copy, real);
   }
 }
 

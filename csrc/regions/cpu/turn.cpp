@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "core/cpu/copy.h"
-#include "core/cpu/entry_points.h"
 #include "core/cpu/threads.h"
+#include "regions/engines.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
@@ -41,7 +41,6 @@ Matrix<S> matrix_at(const BinTensor& tensor, int row, int channel, int bin) {
 template <class From, class To, class T = Compute<From>>
 void turn_boxes(const TurnCall& call, const select::TurnPlan& plan) {
   const int period = call.orientations.count;
-  const Range groups = {call.channels.begin / period * period, ceil_div(call.channels.end, period) * period};
   const int64_t bin_pieces = ceil_div(call.bins, plan.piece_bins);
   parallel_for(call.boxes.count * bin_pieces, 1, [&](int64_t begin, int64_t end) {
     std::vector<T> turned(plan.piece_channels * plan.piece_bins + kLanes<T>);
@@ -52,13 +51,11 @@ void turn_boxes(const TurnCall& call, const select::TurnPlan& plan) {
       const int bin = static_cast<int>(task % bin_pieces) * plan.piece_bins;
       const int bins = std::min(plan.piece_bins, call.bins - bin);
       const Turn<T> turn = turn_of_box<T>(call, row);
-      for (int first = groups.begin; first < groups.end; first += plan.piece_channels) {
-        const int width = std::min(plan.piece_channels, groups.end - first);
-        const Range wanted = call.channels & Range{first, first + width};
+      for (int first = 0; first < call.channels; first += plan.piece_channels) {
+        const int width = std::min(plan.piece_channels, call.channels - first);
         copy_matrix(matrix_at<From>(call.input, row, first, bin), Matrix<T>{values, width, 1}, bins, width);
         turn_groups(turn, values, turned.data(), bins * width);
-        copy_matrix(Matrix<T>{turned.data() + (wanted.begin - first), width, 1},
-                    matrix_at<To>(call.result, row, wanted.begin - call.channels.begin, bin), bins, wanted.size());
+        copy_matrix(Matrix<T>{turned.data(), width, 1}, matrix_at<To>(call.result, row, first, bin), bins, width);
       }
     }
   });

@@ -1,6 +1,6 @@
 // Placing the bins of BezierAlign on CUDA: a thread for each column of bins.
-#include "core/cuda/engines.h"
 #include "core/cuda/runtime.h"
+#include "regions/engines.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -17,7 +17,7 @@ __global__ void place_curve_columns(const __grid_constant__ CurveCall call) {
 
 }  // namespace
 
-void place_curves(const CurveCall& call, c10::ScalarType dtype) {
+void place_curves(const CurveCall& call, const select::PlainPlan&, c10::ScalarType dtype) {
   const auto kernel = dtype == c10::kDouble ? place_curve_columns<double> : place_curve_columns<float>;
   kernel<<<grid_of(ceil_div<int64_t>(call.columns(), kThreads)), kThreads, 0, current_stream()>>>(call);
   check_launch();

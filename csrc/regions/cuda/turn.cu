@@ -1,14 +1,15 @@
 // Turning orientation channels on CUDA. A block takes a square of one box's channels and bins. It passes through shared
 // memory, so that the loads and the stores both coalesce whatever their layouts.
-#include "core/cuda/engines.h"
 #include "core/cuda/runtime.h"
 #include "core/cuda/warp.cuh"
+#include "regions/engines.h"
 
 namespace roi_ops::cuda {
 namespace {
 
-constexpr int kSide = select::kTurnSide;
-constexpr int kStep = select::kTurnThreads / kSide;
+constexpr int kSide = 64;  // channels and bins of a block
+constexpr int kThreads = 256;
+constexpr int kStep = kThreads / kSide;
 constexpr int kAtOnce = 8;  // pairs of loads in flight
 
 // Neighbouring threads take the neighbours in memory: channels or bins. Each goes through the other axis.
@@ -31,19 +32,19 @@ struct Walk {
 };
 
 template <class From, class To, class T = Compute<From>>
-__global__ __launch_bounds__(select::kTurnThreads) void turn_squares(const __grid_constant__ TurnCall call,
-                                                                     unsigned channel_squares, unsigned bin_squares) {
+__global__ __launch_bounds__(kThreads) void turn_squares(const __grid_constant__ TurnCall call,
+                                                         unsigned channel_squares, unsigned bin_squares) {
   __shared__ T square[kSide][kSide + 1];
   __shared__ int64_t sources[kSide][2];
   __shared__ T weights[2];
   const auto first_channel = static_cast<int>(blockIdx.x % channel_squares * kSide);
   const auto first_bin = static_cast<int>(blockIdx.x / channel_squares % bin_squares * kSide);
   const auto row = static_cast<int>(blockIdx.x / channel_squares / bin_squares);
-  const int channels = lesser(call.channels.size() - first_channel, kSide);
+  const int channels = lesser(call.channels - first_channel, kSide);
   const int bins = lesser(call.bins - first_bin, kSide);
   if (static_cast<int>(threadIdx.x) < channels) {
     const Turn<T> turn = turn_of_box<T>(call, row);
-    const int channel = call.channels.begin + first_channel + static_cast<int>(threadIdx.x);
+    const int channel = first_channel + static_cast<int>(threadIdx.x);
     for (int k = 0; k < 2; ++k) {
       sources[threadIdx.x][k] = (channel + turn.distance(k, channel % turn.period)) * call.input.channel;
       if (threadIdx.x == 0) {
@@ -87,14 +88,14 @@ __global__ __launch_bounds__(select::kTurnThreads) void turn_squares(const __gri
 
 }  // namespace
 
-void turn_channels(const TurnCall& call, const select::TurnPlan& plan, c10::ScalarType dtype) {
-  const unsigned channel_squares = ceil_div(call.channels.size(), plan.piece_channels);
-  const unsigned bin_squares = ceil_div(call.bins, plan.piece_bins);
+void turn_channels(const TurnCall& call, const select::PlainPlan&, c10::ScalarType dtype) {
+  const unsigned channel_squares = ceil_div(call.channels, kSide);
+  const unsigned bin_squares = ceil_div(call.bins, kSide);
   const unsigned blocks = grid_of(int64_t{call.boxes.count} * channel_squares * bin_squares);
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     const auto kernel = call.pass.transposed ? turn_squares<S, Compute<S>> : turn_squares<Compute<S>, S>;
-    kernel<<<blocks, select::kTurnThreads, 0, current_stream()>>>(call, channel_squares, bin_squares);
+    kernel<<<blocks, kThreads, 0, current_stream()>>>(call, channel_squares, bin_squares);
   });
   check_launch();
 }

@@ -1,14 +1,16 @@
 // BezierAlign. Its bins are upright rectangles of one size, whose centres lie between two cubic curves. So a row of
-// curves is pooled as a deformable box at the origin, with an offset that moves each bin to its place. Where those
-// offsets would take too much scratch memory, the engines work them out from the curves instead.
+// curves is pooled as a deformable box at the origin, with an offset that moves each bin to its place.
 #pragma once
 
 #include "regions/geometry/box.h"
 
 namespace roi_ops {
 
-// From here on, the offsets of a bin are at most half the size of its pooled values.
-constexpr int kMinTabulatedChannels = 8;
+struct Curves {
+  BoxTable table;  // image, the four points of the top curve from the left, and those of the bottom one from the right
+  PerAxis<double> scale;
+  double offset;
+};
 
 // One coordinate of a row's two curves, in map pixels.
 template <class T>
@@ -51,42 +53,23 @@ struct CurveAxis {
     const T centre = column.bottom * v + column.top * (1 - v) - static_cast<T>(curves.offset);
     return saturated(centre - bin / 2 - static_cast<T>(dim == Dim::Y ? i : j) * bin);
   }
-
-  // A curve stays between its points.
-  ROI_OPS_INLINE Interval<T> bounds() const {
-    Interval<T> hull = {T(INFINITY), T(-INFINITY)};
-    ROI_OPS_NO_UNROLL
-    for (int index = 0; index < 2 * kPoints; ++index) {
-      const T position = point(index) - static_cast<T>(curves.offset);
-      hull = {lesser(hull.low, position), greater(hull.high, position)};
-    }
-    return hull;
-  }
 };
-
-template <class T>
-ROI_OPS_INLINE T shift_onto_curves(const Pooling& pooling, const Box<T>& box, int i, int j, Dim dim) {
-  const PerAxis<int> bins = pooling.sampling.bins;
-  const CurveAxis<T> curves = {pooling.curves, box.row, dim};
-  return curves.offset(curves.column_of(bins, j), bins, i, j, along(dim, box.axes).bin);
-}
 
 struct CurveCall {
   Curves curves;
   Sampling sampling;
   double* boxes;  // [K, 5], in map pixels
-  void* offsets;  // [K, 2, bins.y, bins.x], in map pixels and in the compute type; null if they are not wanted
+  void* offsets;  // [K, 2, bins.y, bins.x], in map pixels and in the compute type
 
-  ROI_OPS_INLINE int columns_of_row() const { return offsets == nullptr ? 1 : sampling.bins.x; }
-  ROI_OPS_INLINE int64_t columns() const { return int64_t{curves.table.count} * columns_of_row(); }
+  ROI_OPS_INLINE int64_t columns() const { return int64_t{curves.table.count} * sampling.bins.x; }
 };
 
 // Writes the offsets of one column of bins, counted through all rows. The first column of a row also writes its box.
 template <class T>
 ROI_OPS_INLINE void place_curve_column(const CurveCall& call, int64_t column) {
   const PerAxis<int> bins = call.sampling.bins;
-  const auto row = static_cast<int>(column / call.columns_of_row());
-  const auto j = static_cast<int>(column % call.columns_of_row());
+  const auto row = static_cast<int>(column / bins.x);
+  const auto j = static_cast<int>(column % bins.x);
   double* box = call.boxes + int64_t{row} * box_columns(BoxForm::Upright);
   for (int axis = 0; axis < 2; ++axis) {
     const CurveAxis<T> curves = {call.curves, row, axis == 0 ? Dim::X : Dim::Y};
@@ -100,9 +83,6 @@ ROI_OPS_INLINE void place_curve_column(const CurveCall& call, int64_t column) {
       box[0] = box_entry(call.curves.table, row, 0);
       box[1 + axis] = 0;
       box[3 + axis] = finite ? extent : NAN;
-    }
-    if (call.offsets == nullptr) {
-      continue;
     }
     const T bin = extent / static_cast<T>(along(curves.dim, bins));
     const auto ends = curves.column_of(bins, j);

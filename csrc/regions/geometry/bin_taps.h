@@ -54,15 +54,14 @@ ROI_OPS_INLINE TapList<T> write_stacked_taps(const Sampling& sampling, const Sam
 }
 
 // A count above `capacity` means that the taps did not fit. Upright promises has_upright_samples().
-template <bool Upright = false, bool WithCurves = !Upright, class T>
+template <bool Upright = false, class T>
 ROI_OPS_INLINE TapList<T> write_bin_taps(const Pooling& pooling, const Box<T>& box, int offset_class, int i, int j,
                                          Dim dim, Tap<T>* taps, int capacity) {
   const Sampling& sampling = pooling.sampling;
   const int size = along(dim, pooling.maps[box.map].size);
   const BinKind kind = Upright ? BinKind::Upright : sampling.kind;
   if (has_upright_samples(kind)) {
-    return write_taps(sampling, size, bin_samples<true, WithCurves>(pooling, box, offset_class, i, j, dim), taps,
-                      capacity);
+    return write_taps(sampling, size, bin_samples(pooling, box, offset_class, i, j, dim), taps, capacity);
   }
   if (has_whole_pixels(kind)) {
     return with_pixel_bin(pooling, box, dim == Dim::Y ? i : j, dim,
@@ -168,12 +167,12 @@ struct StackedAxis {
   }
 };
 
-template <bool WithCurves = false, class T>
+template <class T>
 ROI_OPS_INLINE PerAxis<SampledAxis<T>> sampled_axes(const Pooling& pooling, const Box<T>& box, int offset_class, int i,
                                                     int j) {
   const PerAxis<int> size = pooling.maps[box.map].size;
-  return {{pooling.sampling, size.y, bin_samples<true, WithCurves>(pooling, box, offset_class, i, j, Dim::Y)},
-          {pooling.sampling, size.x, bin_samples<true, WithCurves>(pooling, box, offset_class, i, j, Dim::X)}};
+  return {{pooling.sampling, size.y, bin_samples(pooling, box, offset_class, i, j, Dim::Y)},
+          {pooling.sampling, size.x, bin_samples(pooling, box, offset_class, i, j, Dim::X)}};
 }
 
 template <template <class> class PixelBin, class T>
@@ -202,7 +201,7 @@ ROI_OPS_INLINE void with_axes(const Pooling& pooling, const Box<T>& box, int off
   switch (Upright ? BinKind::Upright : pooling.sampling.kind) {
     case BinKind::Upright:
     case BinKind::Deformable:
-      return body(sampled_axes<!Upright>(pooling, box, offset_class, i, j));
+      return body(sampled_axes(pooling, box, offset_class, i, j));
     case BinKind::Pixels:
       return body(pixel_axes<RoundedBin>(pooling, box, i, j));
     case BinKind::Precise:

@@ -28,16 +28,8 @@ ROI_OPS_INLINE T rounding_margin(const Axis<T>& axis, T shift) {
   return rounding_margin(axis) + std::fabs(shift) * T(1e-6);
 }
 
-// Each bin of a row of curves is a part. Here and below, WithCurves says that the call has_curves().
-template <bool WithCurves, class T>
-ROI_OPS_INLINE T part_shift(const Pooling& pooling, const Box<T>& box, int offset_class, int part, Dim dim) {
-  const int columns = pooling.sampling.bins.x;
-  return WithCurves ? shift_onto_curves(pooling, box, part / columns, part % columns, dim)
-                    : bin_shift(pooling, box, offset_class, part, dim);
-}
-
 // The pixels that an item reaches, in any class of offsets.
-template <bool WithCurves = false, class T>
+template <class T>
 ROI_OPS_INLINE PerAxis<Range> pixels_reached(const Pooling& pooling, const Box<T>& box, int part) {
   if (part == kWholeBox) {
     return pixels_reached(pooling, box);
@@ -48,7 +40,7 @@ ROI_OPS_INLINE PerAxis<Range> pixels_reached(const Pooling& pooling, const Box<T
     const Range bins = along(dim, all_bins);
     Interval<T> shifts = {T(INFINITY), T(-INFINITY)};
     for (int offset_class = 0; offset_class < pooling.deformation.classes; ++offset_class) {
-      const T shift = part_shift<WithCurves>(pooling, box, offset_class, part, dim);
+      const T shift = bin_shift(pooling, box, offset_class, part, dim);
       const T margin = rounding_margin(axis, shift);
       shifts = {lesser(shifts.low, shift - margin), greater(shifts.high, shift + margin)};  // which skips a NaN
     }
@@ -62,13 +54,13 @@ ROI_OPS_INLINE PerAxis<Range> pixels_reached(const Pooling& pooling, const Box<T
 }
 
 // Those bins of a part that lie in `section` and give weight to `pixels`.
-template <bool WithCurves, class T>
+template <class T>
 ROI_OPS_INLINE PerAxis<Range> part_bins_reaching(const Pooling& pooling, const Box<T>& box, int part,
                                                  const Section& section, PerAxis<Range> pixels) {
   const PerAxis<Range> bins = bins_of_part(pooling, part);
   const auto along_axis = [&](Dim dim) {
     const Axis<T> axis = along(dim, box.axes);
-    const T shift = part_shift<WithCurves>(pooling, box, section.offset_class, part, dim);
+    const T shift = bin_shift(pooling, box, section.offset_class, part, dim);
     const T margin = rounding_margin(axis, shift);
     const Interval<T> positions = positions_reaching<T>(along(dim, pixels));
     return std::isnan(shift) ? Range{0, 0}

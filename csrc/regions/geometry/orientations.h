@@ -39,7 +39,7 @@ struct TurnCall {
   BoxTable boxes;
   BinTensor input;
   BinTensor result;
-  Range channels;  // that the result holds, of those of the input
+  int channels;
   int bins;
 };
 

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "core/portable.h"
+#include "core/strided.h"
 
 namespace roi_ops {
 
@@ -12,7 +12,6 @@ constexpr int kMaxBins = 4096;
 constexpr int kMaxStackedBins = 1 << 16;  // depth times height, for a volume
 constexpr int kMaxSamplingRatio = 1024;
 constexpr int kMaxMapSide = 1 << 24;  // float32 tells pixels apart up to here
-constexpr int kMaxCount = 1 << 28;    // of boxes, images or channels
 
 // The type of the result for a map stored as S. Bytes are uint8 or bool, which get no gradient.
 template <class S>
@@ -83,38 +82,6 @@ enum class Reduction : int8_t {
   GivenArgmax,  // reads `argmax`: the linear map that Max applied
 };
 
-// Element (n, c, y, x) of a 4-D tensor lies at n * batch + c * channel + y * row + x * column.
-struct Strided {
-  void* data;
-  int64_t batch;
-  int64_t channel;
-  int64_t row;
-  int64_t column;
-
-  ROI_OPS_INLINE int64_t offset(int64_t n, int64_t c, int64_t y, int64_t x) const {
-    return n * batch + c * channel + y * row + x * column;
-  }
-  template <class S>
-  ROI_OPS_INLINE S* at(int64_t n, int64_t c, int64_t y, int64_t x) const {
-    return static_cast<S*>(data) + offset(n, c, y, x);
-  }
-};
-
-// Whether `count` channels, from any multiple of `count` on, can be moved with aligned vector instructions.
-ROI_OPS_INLINE bool holds_packs(const Strided& tensor, int count, int element_size) {
-  const int bytes = lesser(count * element_size, 16);
-  return tensor.channel == 1 && reinterpret_cast<uintptr_t>(tensor.data) % bytes == 0 && tensor.batch % count == 0 &&
-         tensor.row % count == 0 && tensor.column % count == 0;
-}
-
-inline Strided channels_last_strides(void* data, int channels, PerAxis<int> size) {
-  return {data, int64_t{size.y} * size.x * channels, 1, int64_t{size.x} * channels, channels};
-}
-
-inline Strided contiguous_strides(void* data, int channels, PerAxis<int> size) {
-  return {data, int64_t{size.y} * size.x * channels, int64_t{size.y} * size.x, size.x, 1};
-}
-
 struct Map {
   Strided pixels;
   PerAxis<int> size;
@@ -137,13 +104,6 @@ struct Deformation {
   PerAxis<int> parts = {1, 1};
   double scale = 0;
   bool in_pixels = false;  // rather than in shares of the box's sides
-};
-
-// What moves the bins of BezierAlign.
-struct Curves {
-  BoxTable table;  // image, the four points of the top curve from the left, and those of the bottom one from the right
-  PerAxis<double> scale;
-  double offset;
 };
 
 // The rule that turns boxes into bins and samples.
@@ -170,16 +130,13 @@ struct Pooling {
   int images;
   int channels;  // of `pooled`; the maps have as many for each plane
   int map_count;
-  Map maps[kMaxMaps];     // the features, or their gradients
-  int64_t scratch_bytes;  // that the backward pass may take on CUDA
+  Map maps[kMaxMaps];  // the features, or their gradients
   // `pooled` is float32 and channels_last, beside 16-bit maps. Only for rotated boxes, and not for their derivatives.
   bool wide_pooled;
-  Curves curves;  // only where they stand in for offsets, with under kMinTabulatedChannels
 
   ROI_OPS_INLINE bool averages() const { return sampling.reduction == Reduction::Average; }
   ROI_OPS_INLINE bool has_argmax() const { return argmax.data != nullptr; }
   ROI_OPS_INLINE bool writes_argmax() const { return sampling.reduction == Reduction::Max && has_argmax(); }
-  ROI_OPS_INLINE bool has_curves() const { return curves.table.data != nullptr; }
   ROI_OPS_INLINE bool is(BinKind kind) const { return sampling.kind == kind; }
   ROI_OPS_INLINE int class_channels() const {
     return deformation.classes == 1 ? channels : channels / deformation.classes;

@@ -37,12 +37,6 @@ ROI_OPS_INLINE Interval<T> shifts_of_box(const Pooling& pooling, const Box<T>& b
   if (!pooling.is(BinKind::Deformable)) {
     return {0, 0};
   }
-  if (ROI_OPS_RARELY(pooling.has_curves())) {  // as far as the box's two ends would move to hold all its bins
-    const Interval<T> centres = CurveAxis<T>{pooling.curves, box.row, dim}.bounds();
-    const Axis<T> axis = along(dim, box.axes);
-    const T beyond = axis.bin / 2 + (std::fabs(centres.low) + std::fabs(centres.high)) * T(2e-6);
-    return {centres.low - beyond, centres.high + beyond - axis.extent};
-  }
   Interval<T> shifts = {T(INFINITY), T(-INFINITY)};
   const Deformation& deformation = pooling.deformation;
   for (int offset_class = 0; offset_class < deformation.classes; ++offset_class) {

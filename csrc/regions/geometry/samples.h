@@ -2,7 +2,6 @@
 // is bounded by the map however large the box is.
 #pragma once
 
-#include "regions/geometry/bezier.h"
 #include "regions/geometry/shifts.h"
 
 namespace roi_ops {
@@ -129,8 +128,7 @@ ROI_OPS_INLINE Samples<T> axis_samples(const Sampling& sampling, const Axis<T>& 
 }
 
 // The samples of bin (i, j) of an upright box along `dim`. Without deformation only the index along `dim` matters.
-// Only WithCurves serves a call that has_curves(). That code would cost every other CUDA kernel a few percent.
-template <bool Trim = true, bool WithCurves = false, class T>
+template <bool Trim = true, class T>
 ROI_OPS_INLINE Samples<T> bin_samples(const Pooling& pooling, const Box<T>& box, int offset_class, int i, int j,
                                       Dim dim) {
   if (ROI_OPS_RARELY(!box.pooled())) {
@@ -138,9 +136,7 @@ ROI_OPS_INLINE Samples<T> bin_samples(const Pooling& pooling, const Box<T>& box,
   }
   T shift = 0;
   if (ROI_OPS_RARELY(pooling.is(BinKind::Deformable))) {
-    shift = WithCurves && ROI_OPS_RARELY(pooling.has_curves())
-                ? shift_onto_curves(pooling, box, i, j, dim)
-                : bin_shift(pooling, box, offset_class, part_of_bin(pooling, i, j), dim);
+    shift = bin_shift(pooling, box, offset_class, part_of_bin(pooling, i, j), dim);
     if (std::isnan(shift)) {
       return no_samples(shift);
     }

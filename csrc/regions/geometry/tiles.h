@@ -29,8 +29,8 @@ struct alignas(16) BlockTile {
   unsigned group;  // image * kMaxMaps + map
   int top;
   int left;
-  Range boxes;    // of its group
-  int box_count;  // of those whose footprints meet it
+  Range boxes;    // the places of those that it has to test
+  int box_count;  // how many of them meet it
   // A tile with much work is split among several blocks, as in a split-K matrix product. 0 if it is not.
   int splits;
   int first_split;  // in the list of all splits
@@ -40,7 +40,7 @@ struct alignas(16) BlockTile {
 };
 
 struct ScheduleTotals {
-  unsigned long long contributions;  // of all items, if they are listed
+  unsigned long long contributions;  // of all items, if they are binned
   int splits;
 };
 

@@ -1,5 +1,5 @@
 // RoIAlign between two Bezier curves.
-#include "regions/ops/common/one_map.h"
+#include "regions/ops/common/region_operator.h"
 
 namespace roi_ops {
 namespace {
@@ -21,10 +21,9 @@ Regions describe_bezier_align(const at::Tensor& input, const at::Tensor& curves,
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  UprightMap<describe_bezier_align>::define(
-      library,
-      {"bezier_align", "Tensor curves, SymInt[2] output_size, float spatial_scale, int[2] sampling_ratio, bool aligned",
-       /*parameter=*/"", kScaleX});
+  RegionOperator<describe_bezier_align, ScaleX>(
+      "bezier_align", "Tensor curves, SymInt[2] output_size, float spatial_scale, int[2] sampling_ratio, bool aligned")
+      .define(library);
 }
 
 }  // namespace roi_ops

@@ -1,5 +1,5 @@
 // Deformable position-sensitive RoI pooling, on the engines of RoIAlign.
-#include "regions/ops/common/one_map.h"
+#include "regions/ops/common/region_operator.h"
 
 namespace roi_ops {
 namespace {
@@ -58,14 +58,16 @@ at::Tensor count_samples(Regions regions, const at::Tensor& input, const at::Ten
   return counts;
 }
 
+using DeformPsRoiPool = RegionOperator<describe_deform_ps_roi_pool, ScaleX>;
+
 std::tuple<at::Tensor, at::Tensor> deform_ps_roi_pool(const at::Tensor& input, const at::Tensor& boxes,
                                                       const OptionalTensor& offsets, c10::SymIntArrayRef output_size,
                                                       double spatial_scale, at::IntArrayRef sampling_ratio,
                                                       int64_t group_size, double offset_scale,
                                                       std::optional<at::MemoryFormat> memory_format, bool return_counts,
-                                                      ScaleX scale_x) {
-  const Regions regions = UprightMap<describe_deform_ps_roi_pool>::describe(
-      input, boxes, offsets, output_size, spatial_scale, sampling_ratio, group_size, offset_scale, scale_x);
+                                                      ScaleX::Type scale_x) {
+  const Regions regions = DeformPsRoiPool::describe(input, boxes, offsets, output_size, spatial_scale, sampling_ratio,
+                                                    group_size, offset_scale, scale_x);
   const at::MemoryFormat format = result_format(memory_format, input);
   at::Tensor pooled = pool(regions, input, format);
   at::Tensor counts =
@@ -76,12 +78,12 @@ std::tuple<at::Tensor, at::Tensor> deform_ps_roi_pool(const at::Tensor& input, c
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  const RegionSchema schema = {"deform_ps_roi_pool",
-                               "Tensor boxes, Tensor? offsets, SymInt[2] output_size, float spatial_scale, int[2] "
-                               "sampling_ratio, int group_size, float offset_scale",
-                               "offsets", kScaleX, "return_counts"};
-  schema.define_forward(library, TORCH_FN(deform_ps_roi_pool), "(Tensor, Tensor)");
-  UprightMap<describe_deform_ps_roi_pool>::define_derivatives(library, schema);
+  const DeformPsRoiPool definition("deform_ps_roi_pool",
+                                   "Tensor boxes, Tensor? offsets, SymInt[2] output_size, float spatial_scale, int[2] "
+                                   "sampling_ratio, int group_size, float offset_scale",
+                                   "offsets", "return_counts");
+  definition.schema.define_forward(library, TORCH_FN(deform_ps_roi_pool), "(Tensor, Tensor)");
+  definition.define_derivatives(library);
 }
 
 }  // namespace roi_ops

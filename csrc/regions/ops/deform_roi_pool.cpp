@@ -1,5 +1,5 @@
 // Aligned RoIAlign whose bins are each moved by an offset.
-#include "regions/ops/common/one_map.h"
+#include "regions/ops/common/region_operator.h"
 
 namespace roi_ops {
 namespace {
@@ -23,11 +23,12 @@ Regions describe_deform_roi_pool(const at::Tensor& input, const at::Tensor& boxe
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  UprightMap<describe_deform_roi_pool>::define(
-      library, {"deform_roi_pool",
-                "Tensor boxes, Tensor? offsets, SymInt[2] output_size, float spatial_scale, int[2] "
-                "sampling_ratio, float offset_scale",
-                "offsets", kScaleX});
+  RegionOperator<describe_deform_roi_pool, ScaleX>(
+      "deform_roi_pool",
+      "Tensor boxes, Tensor? offsets, SymInt[2] output_size, float spatial_scale, int[2] "
+      "sampling_ratio, float offset_scale",
+      "offsets")
+      .define(library);
 }
 
 }  // namespace roi_ops

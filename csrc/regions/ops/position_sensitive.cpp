@@ -1,5 +1,5 @@
 // RoIAlign and average RoIPool in which every bin reads channels of its own.
-#include "regions/ops/common/one_map.h"
+#include "regions/ops/common/region_operator.h"
 
 namespace roi_ops {
 namespace {
@@ -35,11 +35,12 @@ Regions describe_ps_roi_pool(const at::Tensor& input, const at::Tensor& boxes, c
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  UprightMap<describe_ps_roi_align>::define(
-      library, {"ps_roi_align", "Tensor boxes, SymInt[2] output_size, float spatial_scale, int[2] sampling_ratio",
-                "boxes", kScaleX});
-  UprightMap<describe_ps_roi_pool>::define(
-      library, {"ps_roi_pool", "Tensor boxes, SymInt[2] output_size, float spatial_scale", /*parameter=*/"", kScaleX});
+  RegionOperator<describe_ps_roi_align, ScaleX>(
+      "ps_roi_align", "Tensor boxes, SymInt[2] output_size, float spatial_scale, int[2] sampling_ratio", "boxes")
+      .define(library);
+  RegionOperator<describe_ps_roi_pool, ScaleX>("ps_roi_pool",
+                                               "Tensor boxes, SymInt[2] output_size, float spatial_scale")
+      .define(library);
 }
 
 }  // namespace roi_ops

@@ -1,5 +1,5 @@
 // Precise RoI pooling: the exact mean of the interpolated map over each bin, with a gradient for the boxes.
-#include "regions/ops/common/one_map.h"
+#include "regions/ops/common/region_operator.h"
 
 namespace roi_ops {
 namespace {
@@ -12,8 +12,9 @@ Regions describe_precise_roi_pool(const at::Tensor& input, const at::Tensor& box
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  UprightMap<describe_precise_roi_pool>::define(
-      library, {"precise_roi_pool", "Tensor boxes, SymInt[2] output_size, float spatial_scale", "boxes", kScaleX});
+  RegionOperator<describe_precise_roi_pool, ScaleX>("precise_roi_pool",
+                                                    "Tensor boxes, SymInt[2] output_size, float spatial_scale", "boxes")
+      .define(library);
 }
 
 }  // namespace roi_ops

@@ -1,14 +1,12 @@
 // RoIAlign in a volume.
-#include "regions/ops/common/one_map.h"
+#include "regions/ops/common/region_operator.h"
 
 namespace roi_ops {
 namespace {
 
-constexpr int kRank = 5;
-
 Regions describe_roi_align_3d(const at::Tensor& input, const at::Tensor& boxes, c10::SymIntArrayRef output_size,
                               at::ArrayRef<double> spatial_scale, at::IntArrayRef sampling_ratio, bool aligned) {
-  check_maps(input, kRank);
+  check_maps(input, /*rank=*/5);
   check_boxes(boxes, std::nullopt, input, "input", BoxForm::Box3d);
   for (const auto& [name, count] :
        {std::pair{"output_size", output_size.size()}, std::pair{"spatial_scale", spatial_scale.size()},
@@ -43,11 +41,14 @@ Regions describe_roi_align_3d(const at::Tensor& input, const at::Tensor& boxes, 
 
 }  // namespace
 
+template <>
+constexpr int kMapRank<describe_roi_align_3d> = 5;
+
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  OneMap<describe_roi_align_3d, kRank>::define(
-      library,
-      {"roi_align_3d",
-       "Tensor boxes, SymInt[3] output_size, float[] spatial_scale, int[3] sampling_ratio, bool aligned", "boxes"});
+  RegionOperator<describe_roi_align_3d>(
+      "roi_align_3d", "Tensor boxes, SymInt[3] output_size, float[] spatial_scale, int[3] sampling_ratio, bool aligned",
+      "boxes")
+      .define(library);
 }
 
 }  // namespace roi_ops

@@ -1,9 +1,10 @@
 // RoIPool: the maximum or the mean of whole pixels.
-#include "regions/ops/common/one_map.h"
+#include "regions/ops/common/region_operator.h"
 
 namespace roi_ops {
 namespace {
 
+// The argmax is the row-major index of a pixel, or -1.
 Regions describe_roi_pool(const at::Tensor& input, const at::Tensor& boxes, const OptionalTensor& indices,
                           c10::SymIntArrayRef output_size, double spatial_scale, std::string_view mode,
                           std::string_view convention) {
@@ -16,25 +17,12 @@ Regions describe_roi_pool(const at::Tensor& input, const at::Tensor& boxes, cons
   return regions;
 }
 
-// The argmax is the row-major index of a pixel, or -1. Only the backward pass reads it, and fastest in channels_last.
-std::tuple<at::Tensor, at::Tensor> roi_pool(const at::Tensor& input, const at::Tensor& boxes,
-                                            const OptionalTensor& indices, c10::SymIntArrayRef output_size,
-                                            double spatial_scale, std::string_view mode, std::string_view convention,
-                                            std::optional<at::MemoryFormat> memory_format, ScaleX scale_x) {
-  const Regions regions = UprightMap<describe_roi_pool>::describe(input, boxes, indices, output_size, spatial_scale,
-                                                                  mode, convention, scale_x);
-  return pool_with_argmax(regions, input, result_format(memory_format, input), at::MemoryFormat::ChannelsLast);
-}
-
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
-  const RegionSchema schema = {
-      "roi_pool", "Tensor boxes, Tensor? indices, SymInt[2] output_size, float spatial_scale, str mode, str convention",
-      /*parameter=*/"", kScaleX};
-  schema.define_forward(library, TORCH_FN(roi_pool), "(Tensor, Tensor)");
-  UprightMap<describe_roi_pool>::define_values(library, schema);
-  UprightMap<describe_roi_pool>::define_derivatives(library, schema);
+  RegionOperator<describe_roi_pool, ScaleX>(
+      "roi_pool", "Tensor boxes, Tensor? indices, SymInt[2] output_size, float spatial_scale, str mode, str convention")
+      .define_with_argmax(library);
 }
 
 }  // namespace roi_ops

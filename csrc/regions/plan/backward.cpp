@@ -1,175 +1,138 @@
-#include "regions/plan/backward.h"
-
 #include <algorithm>
 
-#include "regions/plan/schedule.h"
+#include "regions/engines.h"
 
 namespace roi_ops::select {
 namespace {
 
-constexpr int kMaxFewChannelSlices = 2;  // each slice repeats the search for a tile's bins
+// Each slice of channels searches for the tile's bins anew, so beyond two slices a wider accumulator is faster.
+constexpr int kMaxFewChannelSlices = 2;
 
-// Two slices in a block share that search, but halve the blocks. From this many on, enough are left to fill the device.
-constexpr int64_t kMinPairedWideBlocks = 32768;
-constexpr int64_t kMinPairedTensorCoreBlocks = 8192;
-constexpr int kFewBins = 64;  // with which channels_last blocks are short, so that half as many leave no long tail
+// A block that takes two slices searches once for both, but the launch then has half as many blocks. That pays if there
+// would otherwise be at least this many warps for each multiprocessor.
+constexpr int kMinPairedWideWarps = 256;
+constexpr int kMinPairedTensorCoreWarps = 64;
+// With at most this many bins in a box, channels_last blocks finish so soon that half as many warps are enough.
+constexpr int kFewBins = 64;
 
-// Shares of the scratch allowance. Each batch of copied channels repeats the search, but one batch of more than this
-// would leave too little to split crowded tiles. What is not usable covers alignment and small copies.
-constexpr int kWholeCopyPercent = 78;
-constexpr int kUsablePercent = 90;
-
+// The separable kernel suits few channels. It cannot split a crowded tile among blocks, so it also needs this many
+// tiles for each multiprocessor.
 constexpr int kMaxSeparableChannels = 8;
-constexpr int kMinSeparableTiles = 1024;  // on fewer, crowded tiles must be split among blocks
-// From so many tiles a box, and so many map elements a pooled one, most of the work is clearing the maps.
-constexpr int64_t kTilesOfSparseBox = 128;
-constexpr int64_t kSparseMapElements = 64;
+constexpr int kMinSeparableTiles = 8;
+// When boxes cover little of the maps, most of the time goes to writing zeros, which that kernel does fastest. Such a
+// call has at least kSparseTilesPerBox tiles for each box, and maps kSparseMapRatio times the size of the pooled
+// result.
+constexpr int64_t kSparseTilesPerBox = 128;
+constexpr int64_t kSparseMapRatio = 64;
 
-BackwardBins backward_bins(const Pooling& pooling) {
-  switch (pooling.sampling.kind) {
-    case BinKind::Upright:
-    case BinKind::Deformable:
-      return pooling.averages() ? BackwardBins::Average : BackwardBins::Max;
-    case BinKind::Pixels:
-    case BinKind::Precise:
-      return pooling.averages() ? BackwardBins::PixelAverage : BackwardBins::PixelMax;
-    default:
-      return BackwardBins::RotatedOr3d;
-  }
+// Half of the 32 MB that the bound on scratch memory allows to any call.
+constexpr int64_t kSpareScheduleBytes = 16 << 20;
+
+BackwardBins choose_bins(const Pooling& pooling, Choices& choices) {
+  const bool samples = has_upright_samples(pooling.sampling.kind);
+  const bool pixels = has_whole_pixels(pooling.sampling.kind);
+  return choices.pick<BackwardBins>({
+      {BackwardBins::Average, "average", samples && pooling.averages()},
+      {BackwardBins::Max, "max", samples && !pooling.averages()},
+      {BackwardBins::PixelAverage, "pixel_average", pixels && pooling.averages()},
+      {BackwardBins::PixelMax, "pixel_max", pixels && !pooling.averages()},
+      {BackwardBins::RotatedOr3d, "rotated_or_3d", !samples && !pixels},
+  });
 }
 
-CudaBackwardPlan choose_accumulator(const Pooling& pooling, int element_size) {
-  const BackwardBins bins = backward_bins(pooling);
+Accumulator choose_accumulator(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& device,
+                               BackwardBins bins, Choices& choices) {
+  const int size = element_size(dtype);
   const int channels = pooling.class_channels();
-  const auto built = [bins](Accumulator accumulator) { return is_built(bins, accumulator); };
-  if (pooling.has_curves()) {
-    return {bins, Accumulator::FewChannels, "there are too few channels to repay a table of the curves' offsets"};
-  }
-  const bool one_channel = built(Accumulator::OneChannel) && channels == 1;
-  if (one_channel) {
-    return {bins, Accumulator::OneChannel, "there is one channel"};
-  }
-  // A plane has few bins on a tile, so there the search is most of the work.
-  const int most_slices = pooling.planes() > 1 && built(Accumulator::Narrow) ? 1 : kMaxFewChannelSlices;
-  const bool few_channels = channels <= most_slices * shape_of(Accumulator::FewChannels, element_size).channels;
-  if (few_channels) {
-    return {bins, Accumulator::FewChannels, "there are too few channels to occupy a warp"};
-  }
-  if (built(Accumulator::Narrow)) {
-    if (channels <= kWarp) {
-      return {bins, Accumulator::Narrow, "there are at most 32 channels"};
-    }
-    if (too_small_to_schedule(pooling)) {
-      return {bins, Accumulator::Narrow, "a small call gains from more, shorter blocks"};
-    }
-    const bool short_of_scratch = pooling.pooled.channel > 1 && pooling.map_elements() <= 2 * pooling.pooled_elements();
-    if (channels <= 2 * kWarp && short_of_scratch) {
-      return {bins, Accumulator::Narrow, "a copy of the gradient leaves room for narrow partial sums only"};
-    }
-  }
-  // A gradient whose channels lie apart is copied, and can then be loaded in vectors.
-  const int pack = kPackBytes / element_size;
-  const bool tensor_cores = built(Accumulator::TensorCore) && element_size == 2 && channels % pack == 0 &&
-                            (pooling.pooled.channel > 1 || holds_packs(pooling.pooled, pack, element_size));
-  if (tensor_cores) {
-    const auto is_packed = [&](const Map& map) { return holds_packs(map.pixels, pack, element_size); };
-    const bool channels_last =
-        pooling.planes() == 1 && std::all_of(pooling.maps, pooling.maps + pooling.map_count, is_packed);
-    return {bins, channels_last ? Accumulator::TensorCore : Accumulator::TensorCorePlanes,
-            "the gradient has many 16-bit channels, in whole 16-byte vectors"};
-  }
-  return {bins, Accumulator::Wide, "there are many channels"};
+  const bool average = bins == BackwardBins::Average;
+
+  const bool separable = can_separate(pooling, dtype);
+  const int64_t tiles = separable ? tile_grid(pooling, kSeparableTile).total(pooling) : 0;
+  const bool many_pixels = channels <= kMaxSeparableChannels && tiles >= device.to_fill(kMinSeparableTiles);
+  const bool sparse = pooling.maps[0].pixels.column == 1 && pooling.boxes.count * kSparseTilesPerBox <= tiles &&
+                      pooling.pooled_elements() * kSparseMapRatio <= pooling.map_elements();
+
+  // A position-sensitive plane has few bins on a tile, so the search is most of the work and should not be repeated.
+  const bool narrow = average || bins == BackwardBins::PixelAverage;
+  const int most_slices = pooling.planes() > 1 && narrow ? 1 : kMaxFewChannelSlices;
+  const bool few_channels = channels <= most_slices * shape_of(Accumulator::FewChannels, size).channels;
+
+  // Tensor cores load the gradient in 16-byte vectors. One whose channels lie apart is copied, and then allows that.
+  const int pack = kPackBytes / size;
+  const bool tensor_cores = average && size == 2 && channels % pack == 0 &&
+                            (pooling.pooled.channel > 1 || holds_packs(pooling.pooled, pack, size));
+  const auto is_packed = [&](const Map& map) { return holds_packs(map.pixels, pack, size); };
+  const bool channels_last =
+      pooling.planes() == 1 && std::all_of(pooling.maps, pooling.maps + pooling.map_count, is_packed);
+  const char* const has_halves = "the gradient has many 16-bit channels, in whole 16-byte vectors";
+
+  return choices.pick<Accumulator>({
+      {Accumulator::Separable, "separable", separable, many_pixels, "there are few channels, and many pixels"},
+      {Accumulator::Separable, "separable", separable, sparse, "there are few boxes on large contiguous maps"},
+      {Accumulator::OneChannel, "one_channel", average, channels == 1, "there is one channel"},
+      {Accumulator::FewChannels, "few_channels", true, few_channels, "there are too few channels to occupy a warp"},
+      {Accumulator::Narrow, "narrow", narrow, channels <= kWarp, "there are at most 32 channels"},
+      {Accumulator::Narrow, "narrow", narrow, is_tiny(pooling), "a small call gains from more, shorter blocks"},
+      {Accumulator::TensorCore, "tensor_core", tensor_cores && channels_last, true, has_halves},
+      {Accumulator::TensorCorePlanes, "tensor_core_planes", tensor_cores && !channels_last, true, has_halves},
+      {Accumulator::Wide, "wide", true, true, "there are many channels"},
+  });
 }
 
-// How many channels to copy at a time, if there is room for `fit`.
-int channels_per_batch(const Pooling& pooling, const AccumulatorShape& shape, int64_t fit) {
-  if (fit >= pooling.channels || pooling.deformation.classes > 1) {
-    return pooling.channels;
-  }
-  return even_piece(pooling.channels, static_cast<int>(fit),
-                    fit >= shape.channels ? shape.channels : shape.lane_channels);
-}
-
-// Why the call suits the separable kernel, if it does.
-const char* reason_to_separate(const Pooling& pooling) {
-  const int64_t tiles = tile_grid(pooling, kSeparableTile).total(pooling);
-  if (pooling.channels <= kMaxSeparableChannels && tiles >= kMinSeparableTiles) {
-    return "there are few channels, and many pixels";
-  }
-  const bool sparse = pooling.maps[0].pixels.column == 1 && pooling.boxes.count * kTilesOfSparseBox <= tiles &&
-                      pooling.pooled_elements() * kSparseMapElements <= pooling.map_elements();
-  if (sparse) {
-    return "there are few boxes on large contiguous maps";
-  }
-  return nullptr;
-}
-
-// Returns the bytes that are left for the schedule.
-int64_t plan_copies(const Pooling& pooling, int element_size, int64_t allowance, CudaBackwardPlan& plan) {
-  const AccumulatorShape shape = shape_of(plan.accumulator, element_size);
+void plan_copies(const Pooling& pooling, const AccumulatorShape& shape, CudaBackwardPlan& plan) {
   const Strided& gradient = pooling.pooled;
   const Strided& argmax = pooling.argmax;
-  // Lanes that run across channels want them together. Only tensor cores need that so much that a small call copies.
-  const bool wants_channels_last = shape.channels >= kWarp && pooling.boxes.count > 0 &&
-                                   (uses_tensor_cores(plan.accumulator) || !too_small_to_schedule(pooling));
+  // Lanes that take neighbouring channels read fastest from channels_last. In a tiny call the copy would cost more than
+  // it saves, but tensor cores cannot do without it.
+  const bool wants_channels_last =
+      shape.channels >= kWarp && pooling.boxes.count > 0 && (uses_tensor_cores(plan.accumulator) || !is_tiny(pooling));
   plan.copies_gradient = wants_channels_last && gradient.channel > 1;
   plan.copies_argmax = wants_channels_last && !pooling.averages() && argmax.channel > 1;
-  // This kernel has registers for one offset only, so the argmax must lie as the gradient does.
-  const bool shares_offset = plan.bins == BackwardBins::Max && plan.accumulator == Accumulator::Wide;
-  if (shares_offset) {
+  // This kernel has registers for one offset only, so the argmax must have the strides of the gradient.
+  if (plan.bins == BackwardBins::Max && plan.accumulator == Accumulator::Wide) {
     const bool alike = gradient.batch == argmax.batch && gradient.channel == argmax.channel &&
                        gradient.row == argmax.row && gradient.column == argmax.column;
     plan.copies_gradient = plan.copies_argmax = pooling.boxes.count > 0 && (plan.copies_gradient || !alike);
   }
-  const int64_t channel_bytes =
-      pooling.boxes.count * pooling.bin_count() *
-      ((plan.copies_gradient ? element_size : 0) + (plan.copies_argmax ? int{sizeof(int)} : 0));
-  // Rotated boxes touch more tiles, and need more splits.
-  const bool one_batch =
-      !pooling.is(BinKind::Rotated) && channel_bytes * pooling.channels <= allowance * kWholeCopyPercent / 100;
-  const int64_t for_copies = one_batch ? allowance : shares_offset ? allowance * 5 / 8 : allowance / 2;
-  plan.batch_channels =
-      channel_bytes > 0 ? channels_per_batch(pooling, shape, for_copies / channel_bytes) : pooling.channels;
-  return std::max<int64_t>(allowance * kUsablePercent / 100 - channel_bytes * plan.batch_channels, 0);
 }
 
-CudaBackwardPlan plan_within(const Pooling& pooling, c10::ScalarType dtype, int64_t allowance) {
-  const int size = element_size(dtype);
-  if (const char* reason = can_separate(pooling, dtype) ? reason_to_separate(pooling) : nullptr) {
-    return {backward_bins(pooling), Accumulator::Separable, reason, plan_separable(pooling, dtype, allowance / 2)};
-  }
-  CudaBackwardPlan plan = choose_accumulator(pooling, size);
-  const AccumulatorShape shape = shape_of(plan.accumulator, size);
-  const int64_t spare_bytes = plan_copies(pooling, size, allowance, plan);
-  plan.slicing.per_section = ceil_div(plan.batch_channels / pooling.deformation.classes, shape.channels);
-  plan.slices = static_cast<int>(grid_of(int64_t{plan.slicing.per_section} * pooling.sections()));
-
-  plan.grid = tile_grid(pooling, {kTileRows, shape.warps * kTileColumns});
-  const int64_t tiles = plan.grid.total(pooling);
-  plan_schedule(pooling, size, spare_bytes, plan);
-
+bool pairs_slices(const Pooling& pooling, const CudaFacts& device, const CudaBackwardPlan& plan, int64_t warps,
+                  Choices& choices) {
+  const bool wide = plan.accumulator == Accumulator::Wide;
   const bool short_blocks = pooling.maps[0].pixels.channel == 1 && pooling.bin_count() <= kFewBins;
-  const bool pairs_sooner = short_blocks || pooling.is(BinKind::Rotated);  // whose search costs more
-  const bool pairs_slices =
-      (plan.accumulator == Accumulator::Wide && tiles * plan.slices >= kMinPairedWideBlocks / (pairs_sooner ? 2 : 1)) ||
-      (uses_tensor_cores(plan.accumulator) && tiles * shape.warps * plan.slices >= kMinPairedTensorCoreBlocks);
-  plan.slicing.per_block = pairs_slices ? 2 : 1;
-  plan.blocks = grid_of(int64_t{plan.max_splits} * plan.slices +
-                        tiles * plan.slicing.blocks_per_section(plan.slicing.per_block) * pooling.sections());
-  return plan;
+  // The search for rotated bins costs more, so sharing it pays sooner.
+  const int least =
+      wide ? kMinPairedWideWarps / (short_blocks || pooling.is(BinKind::Rotated) ? 2 : 1) : kMinPairedTensorCoreWarps;
+  return choices.enable("paired_slices", wide || uses_tensor_cores(plan.accumulator), warps >= device.to_fill(least));
 }
 
 }  // namespace
 
-// All scratch together stays under the size of the incoming gradient and the maps. Only the 20 bytes a box that every
-// schedule needs may come on top, and the boxes themselves are as large.
-CudaBackwardPlan cuda_backward(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& /*device*/) {
+CudaBackwardPlan cuda_backward(const Pooling& call, c10::ScalarType dtype, const CudaFacts& device, Choices& choices) {
   const int size = element_size(dtype);
-  if (!has_interleaved_planes(pooling)) {
-    return plan_within(pooling, dtype, pooling.scratch_bytes);
+  CudaBackwardPlan plan = {choose_bins(call, choices)};
+  plan.copies_result = copies_planes(call, /*repaid=*/true, choices);
+  const Pooling pooling = after_copies(call, {{plan.copies_result}});
+  plan.accumulator = choose_accumulator(pooling, dtype, device, plan.bins, choices);
+
+  // Scratch memory may be twice the maps and the incoming gradient. Copies of those two take at most one half, and the
+  // schedule gets the other. A float32 gradient for 16-bit maps is itself scratch memory, and has used its share up.
+  const int64_t spare_bytes =
+      (pooling.map_elements() + (pooling.wide_pooled ? 0 : pooling.pooled_elements())) * size + kSpareScheduleBytes;
+  if (plan.accumulator == Accumulator::Separable) {
+    plan.separable = plan_separable(pooling, dtype, device, spare_bytes, choices);
+    return plan;
   }
-  CudaBackwardPlan plan = plan_within(after_copies(pooling, {{true}}), dtype, pooling.pooled_elements() * size);
-  plan.copies_result = true;
+  const AccumulatorShape shape = shape_of(plan.accumulator, size);
+  plan_copies(pooling, shape, plan);
+  plan.slicing.per_section = ceil_div(pooling.class_channels(), shape.channels);
+  plan.slices = static_cast<int>(grid_of(int64_t{plan.slicing.per_section} * pooling.sections()));
+  plan.grid = tile_grid(pooling, {kTileRows, shape.warps * kTileColumns});
+  const int64_t tiles = plan.grid.total(pooling);
+  plan.slicing.per_block = pairs_slices(pooling, device, plan, tiles * shape.warps * plan.slices, choices) ? 2 : 1;
+  plan.schedule = plan_schedule(pooling, size, device, spare_bytes, plan, choices);
+  plan.blocks = grid_of(int64_t{plan.schedule.max_splits} * plan.slices +
+                        tiles * plan.slicing.blocks_per_section(plan.slicing.per_block) * pooling.sections());
   return plan;
 }
 

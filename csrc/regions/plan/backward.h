@@ -1,4 +1,4 @@
-// The plan for the gradient of the feature maps on CUDA.
+// The plan for the gradient of the feature maps on CUDA. regions/cuda/backward/gather/gather.cuh explains the kernel.
 #pragma once
 
 #include "regions/plan/map_reads.h"
@@ -6,30 +6,19 @@
 
 namespace roi_ops::select {
 
-// Each has kernels of its own, so that its geometry costs the others no registers.
-enum class BackwardBins : int8_t { Average, Max, PixelAverage, PixelMax, RotatedOr3d, Count };
+// Each kind of bin has kernels of its own, so that its geometry costs the others no registers.
+enum class BackwardBins : int8_t { Average, Max, PixelAverage, PixelMax, RotatedOr3d };
 
-// How a warp adds up the contributions to its tile.
+// How a warp adds up the gradient that lands on its tile of pixels.
 enum class Accumulator : int8_t {
-  OneChannel,        // lanes across bins
-  FewChannels,       // lanes across bins, each with 16 bytes of channels
-  Narrow,            // lanes across channels, one each
-  Wide,              // lanes across channels, 16 bytes each
+  OneChannel,        // each lane takes a different bin
+  FewChannels,       // the same, with 16 bytes of channels in each lane
+  Narrow,            // each lane takes a different channel
+  Wide,              // each lane takes 16 bytes of channels
   TensorCore,        // a matrix product, for 16-bit gradients
   TensorCorePlanes,  // the same, for maps that are not channels_last
-  Separable,         // lanes across the columns of a larger tile, in a kernel of its own
-  Count
+  Separable,         // each lane takes a column of a larger tile; this has a kernel of its own
 };
-
-constexpr bool is_built(BackwardBins bins, Accumulator accumulator) {
-  if (accumulator == Accumulator::Separable) {
-    return bins != BackwardBins::Max && bins != BackwardBins::RotatedOr3d;
-  }
-  if (accumulator == Accumulator::Narrow) {
-    return bins == BackwardBins::Average || bins == BackwardBins::PixelAverage;
-  }
-  return bins == BackwardBins::Average || accumulator == Accumulator::FewChannels || accumulator == Accumulator::Wide;
-}
 
 constexpr bool uses_tensor_cores(Accumulator accumulator) {
   return accumulator == Accumulator::TensorCore || accumulator == Accumulator::TensorCorePlanes;
@@ -37,7 +26,7 @@ constexpr bool uses_tensor_cores(Accumulator accumulator) {
 
 struct AccumulatorShape {
   int warps;          // in a block
-  int channels;       // of a slice, which a warp sums at once
+  int channels;       // that a warp sums at once: a slice
   int lane_channels;  // that a lane loads together
 
   constexpr int lane_sums() const { return ceil_div(channels * kTilePixels, kWarp); }
@@ -61,28 +50,23 @@ constexpr AccumulatorShape shape_of(Accumulator accumulator, int element_size) {
   }
 }
 
-// These depend on the boxes' values, so the kernels apply them tile by tile. One block adds up all splits of a tile in
-// the end, so beyond the first their number grows only with the square root of the work.
+// A tile with much work is split among several blocks. Its work depends on the boxes' values, which the host cannot
+// read without waiting, so the kernels apply these limits. One block adds up all partial sums of a tile in the end.
+// Past kMaxLinearSplits, the number of splits therefore grows only with the square root of the work.
 constexpr int kMaxLinearSplits = 16;
 constexpr int kMaxSplitsOfTile = 256;
-constexpr int kMinBoxesPerShare = 64;  // for splits to share out boxes rather than bins; fewer differ too much in work
-constexpr int kLongBoxList = 2 * kMinBoxesPerShare - 1;  // with more, the splits of a tile share out its boxes
+// The splits of a tile divide its boxes among them if each gets at least this many. Smaller shares would differ too
+// much in work, so with fewer boxes every split goes through all of them, and takes only some of their bins.
+constexpr int kMinBoxesPerShare = 64;
+constexpr int kMaxBoxListSize = 2 * kMinBoxesPerShare - 1;  // the most boxes of a tile that are not divided
 
-// Where the arrays of regions/cuda/backward/gather/schedule.h lie in one allocation, in bytes.
-struct ScheduleLayout {
-  static constexpr int64_t kAbsent = -1;
-
-  int64_t boxes = kAbsent;
-  int64_t rows = kAbsent;
-  int64_t footprints = kAbsent;
-  int64_t groups = kAbsent;
-  int64_t block_tiles = kAbsent;
-  int64_t box_lists = kAbsent;
-  int64_t splits = kAbsent;
-  int64_t totals = kAbsent;
-  int64_t arrivals = kAbsent;
-  int64_t partial_sums = kAbsent;
-  int64_t bytes = 0;  // 0 for a call without a schedule, or with lists alone
+// The sizes of the arrays in regions/cuda/backward/gather/schedule.h.
+struct SchedulePlan {
+  ScheduleKind kind;
+  TileListPlan lists;  // for Binned
+  int box_list_size;
+  int max_splits;                 // of all tiles together
+  float contributions_per_split;  // at least; a contribution is one bin on one tile
 };
 
 // How channels are shared out among the blocks of a tile.
@@ -98,24 +82,23 @@ struct Slicing {
 struct CudaBackwardPlan {
   BackwardBins bins;
   Accumulator accumulator;
-  const char* reason;
-  SeparablePlan separable;
-  bool copies_result;  // from contiguous planes to channels_last; the rest is for the other accumulators
+  bool copies_result;       // it is summed in contiguous planes, and then copied to channels_last
+  SeparablePlan separable;  // the members below are for the other accumulators
   // Whether these are first copied to channels_last.
   bool copies_gradient;
   bool copies_argmax;
-  int batch_channels;  // that one launch takes, so that the copies stay small
   Slicing slicing;
   int slices;  // of all sections
   TileGrid grid;
-  int box_list_size;
-  int max_splits;
-  float contributions_per_split;  // at least
-  TileListPlan lists;
-  ScheduleLayout layout;
+  SchedulePlan schedule;
   unsigned blocks;
 };
 
-CudaBackwardPlan cuda_backward(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& device);
+// Whether the whole call takes less time than the launches that would prepare it.
+bool is_tiny(const Pooling& pooling);
+
+// `plan` is complete up to its grid. The schedule should take no more than `spare_bytes`.
+SchedulePlan plan_schedule(const Pooling& pooling, int element_size, const CudaFacts& device, int64_t spare_bytes,
+                           const CudaBackwardPlan& plan, Choices& choices);
 
 }  // namespace roi_ops::select

@@ -5,37 +5,11 @@
 
 namespace roi_ops::select {
 
-// The classes of regions/geometry/box_derivatives.h.
-enum class BoxGradientBins : int8_t { Average, Max, Rotated, Volume, Precise, Count };
-
 enum class BoxGradientKernel : int8_t {
-  // Each lane works out the geometry of its own samples.
-  DirectPacked,
-  DirectStrided,
-  // The lanes first fill a table of samples, and then read each sample together.
-  TablePacked,
-  TableStrided,
-  // For offsets: the samples of a bin are merged into taps.
-  MergedPacked,
-  MergedStrided,
-  Count
+  Direct,  // each lane works out the geometry of its own samples
+  Table,   // the lanes first fill a table of samples, and then read each sample together
+  Merged,  // for offsets: the samples of a bin are merged into taps
 };
-
-constexpr bool uses_table(BoxGradientKernel kernel) {
-  return kernel == BoxGradientKernel::TablePacked || kernel == BoxGradientKernel::TableStrided;
-}
-
-constexpr bool merges_samples(BoxGradientKernel kernel) {
-  return kernel == BoxGradientKernel::MergedPacked || kernel == BoxGradientKernel::MergedStrided;
-}
-
-// An entry of the table holds four pixels, which is all that a bilinear sample reads.
-constexpr bool is_built(BoxGradientBins bins, BoxGradientKernel kernel) {
-  if (merges_samples(kernel)) {
-    return bins == BoxGradientBins::Average;
-  }
-  return !uses_table(kernel) || (bins != BoxGradientBins::Volume && bins != BoxGradientBins::Precise);
-}
 
 constexpr int kBoxGradientThreads = 128;
 constexpr int kMergedThreads = 256;
@@ -66,22 +40,10 @@ struct BoxGradientTiling {
 };
 
 struct CudaBoxGradientPlan {
-  BoxGradientBins bins;
   BoxGradientKernel kernel;
-  const char* reason;
   MapReads reads;
   BoxGradientTiling tiling;
   unsigned blocks;
 };
-
-CudaBoxGradientPlan cuda_box_gradient(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& device);
-
-struct CudaBoxTangentPlan {
-  BoxGradientBins bins;
-  bool channels_fastest;  // among neighbouring threads
-  const char* reason;
-};
-
-CudaBoxTangentPlan cuda_box_tangent(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& device);
 
 }  // namespace roi_ops::select

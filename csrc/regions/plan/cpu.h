@@ -7,18 +7,24 @@
 
 namespace roi_ops::select {
 
-// These depend on the boxes' values, so the engines apply them box by box.
-constexpr double kMaxTableBytes = 512 << 10;  // of a thread's taps, which could otherwise outweigh a thin map
-constexpr int kCellsPerBin = 2;  // with fewer cells than this for each bin, a whole panel is packed without a search
+// The limits down to kMaxSparseChannels depend on the boxes' values, so the kernels apply them box by box.
 
-// The backward pass counts the terms of its long sums a row of bins at a time, unless so many bins of the row can share
-// a pixel that a block would overrun, or its taps lie so far apart that counting them one by one is faster.
+// A thread's table of taps stays under this size. On a thin map it could otherwise be larger than the map.
+constexpr double kMaxTableBytes = 512 << 10;
+// A panel is packed only in the cells of the map that boxes read. If it has fewer cells than this for each bin, finding
+// those takes longer than packing all of it.
+constexpr int kCellsPerBin = 2;
+
+// The backward pass counts the terms on each pixel, to end the blocks of long sums. It counts a whole row of bins at
+// once, unless more of its bins than this can share a pixel, which would overrun a block, or unless its taps lie more
+// pixels apart than this, so that counting them one by one is faster.
 constexpr int kMaxBinsCountedTogether = 64;
 constexpr int kMaxPixelsPerCountedTap = 8;
 
-// Samples over this many pixels apart have no taps to merge, and a tile holds too few of them to repay a table.
+// Samples that lie over this many pixels apart are placed one by one. A tile holds too few of them to repay a table of
+// taps, unless that serves more than kMaxSparseChannels.
 constexpr int kSparseSampleStep = 32;
-constexpr int kMaxSparseChannels = 16;  // more of them do repay it
+constexpr int kMaxSparseChannels = 16;
 
 constexpr int kGatheredChannels = 4;  // that CpuReads::Gathered loads into one vector
 
@@ -40,8 +46,8 @@ ROI_OPS_INLINE Dim band_axis(PerAxis<int> size) {
   return size.x / kMaxAspectRatio > size.y ? Dim::X : Dim::Y;
 }
 
-// Bins pass through a buffer a patch at a time. It should stay in the L1 cache, and must stay within a thread's
-// scratch.
+// Bins pass through a buffer, a patch of them at a time. It should hold this many values, to stay in the L1 cache, and
+// must not hold more than kMaxPatchValues.
 constexpr int64_t kPatchValuesInCache = 8192;
 constexpr int kMaxPatchValues = 1 << 16;
 
@@ -50,49 +56,42 @@ enum class CpuReads : int8_t {
   Panels,        // a slice of channels of an image is packed into a channels_last panel
   CopiedPanels,  // the same, from a contiguous copy of a position-sensitive map
   Gathered,      // a few channels are loaded one by one, from any layout; only for the forward pass
-  Count
 };
 
 struct CpuReadPlan {
   CpuReads reads;
-  const char* reason;
   bool serial;
-  int copy_channels;  // that are copied at a time
-  int slice_width;    // in channels
-  bool caches_taps;   // whether a box meets several slices, and so should keep its taps
+  int slice_width;   // in channels
+  bool caches_taps;  // whether a box meets several slices, and so should keep its taps
   // For gradients, whose slices add to one result: a task takes all slices of its boxes, so their order is fixed.
   bool slices_in_order;
 };
 
-CpuReadPlan cpu_forward(const Pooling& pooling, c10::ScalarType dtype, const CpuFacts& cpu);
-CpuReadPlan cpu_box_tangent(const Pooling& pooling, c10::ScalarType dtype, const CpuFacts& cpu);
-
-// A long sum over channels goes block by block, and on in float64.
+// The sum over very many channels is cut into blocks, whose results are added in float64.
 struct CpuBoxGradientPlan : CpuReadPlan {
   int block_channels;
   CpuReadPlan last_block;
 };
 
-CpuBoxGradientPlan cpu_box_gradient(const Pooling& pooling, c10::ScalarType dtype, const CpuFacts& cpu);
-
 enum class CpuWrites : int8_t {
   Tiles,
   CopiedTiles,  // into a contiguous copy of a position-sensitive gradient
   Argmax,       // for RoIPool in max mode, element by element
-  Count
 };
 
 // A task of the backward pass takes a slice of channels and a band along band_axis().
 struct CpuMapTiling {
   int slice_width;
-  int lines_in_cache;         // rows or columns of a tile
-  int lines_in_shared_cache;  // max_lines, for boxes that cost too much to cut so finely
+  // The rows or columns of a tile that fit in the L2 cache, in the L3 cache, and in scratch memory. Only upright boxes
+  // are cheap enough to cut for the L3 cache; for the others the second equals the third.
+  int lines_in_cache;
+  int lines_in_shared_cache;
   int max_lines;
   int tiles_per_box;  // that a box of the mean size should meet at most
   bool lists_boxes;   // by tile, since a fixed number of samples leaves most tiles of a large box empty
 };
 
-// Rows or columns. A task takes one tile, or several under very large boxes.
+// The rows or columns of a tile, and of a task. A task takes one tile, or several if the boxes are very large.
 struct CpuTileLines {
   int tile;
   int task;
@@ -103,13 +102,9 @@ CpuTileLines tile_lines(const CpuMapTiling& tiling, int64_t mean_reach);
 
 struct CpuBackwardPlan {
   CpuWrites writes;
-  const char* reason;
   bool serial;
-  int copy_channels;
   CpuMapTiling maps[kMaxMaps];
 };
-
-CpuBackwardPlan cpu_backward(const Pooling& pooling, c10::ScalarType dtype, const CpuFacts& cpu);
 
 inline int64_t slice_count(const Pooling& pooling, int width) {
   return int64_t{pooling.sections()} * ceil_div(pooling.class_channels(), width);

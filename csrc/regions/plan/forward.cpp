@@ -1,47 +1,49 @@
-#include "regions/plan/forward.h"
-
 #include <c10/util/ArrayRef.h>
 
 #include <algorithm>
 
+#include "regions/engines.h"
 #include "regions/geometry/bin_taps.h"
-#include "regions/plan/tile_lists.h"
 
 namespace roi_ops::select {
 namespace {
 
-constexpr int kEnoughForwardBlocks = 1024;  // about eight for each multiprocessor of an H100
+constexpr int kEnoughForwardBlocks = 8;  // for each multiprocessor
 // With these, a block stays under the 48 KB of shared memory that every GPU gives without being asked.
 constexpr int kTapTableBytes = 16 << 10;
 constexpr int kStagingBytes = 28 << 10;
-constexpr int kMaxPatchRows = 32;  // leaves each tap list about 30 taps of the table
-constexpr int kShortTapList = 8;   // lets a deformable patch hold twice the bins, for 1.15×
-// Where channels lie apart, short segments load all rows of a plane at once. That hides more latency than long
-// segments save by reusing rows.
+constexpr int kMaxPatchRows = 32;  // which leaves room in the table for about 30 taps in each list
+constexpr int kShortTapList = 8;   // with lists this short, the table holds twice as many deformable bins
+// In contiguous maps a column of bins is cut into this many segments, so that its rows are loaded side by side. That
+// hides more latency than one long segment would save by reusing rows.
 constexpr int kStridedSegments = 4;
-constexpr int kMaxChannelRounds = 4;  // of a thread; each spares building the taps again, but costs parallelism
-constexpr int kLongStagedRow = 8;     // longer rows get half the vectors, so that a block still writes whole rows
+// A thread pools up to this many vectors of channels in turn. They share its taps, but leave fewer threads to run.
+constexpr int kMaxChannelRounds = 4;
+// A block that transposes its output takes half the channels if a row has more bins, so that it still writes whole
+// rows.
+constexpr int kLongStagedRow = 8;
 
-// The samples of a rotated bin are tabulated up to this many, which one float32 sum can take.
+// The samples of a rotated bin are tabulated up to this many, which one float32 sum can add without drift.
 constexpr int kMaxTabulatedSamples = 64;
 template <class T>
 constexpr int kSampleBytes = 4 * (sizeof(int) + sizeof(T));
 
-// For a block a bin, which costs a few microseconds even if the bin turns out small. With more vectors of channels in
-// all, a thread for each fills the device.
+// `large_bins` gives each bin a whole block, which takes a few microseconds even if the bin turns out small. So the map
+// must have this many pixels for each bin of a box, and a thread for each bin and vector must leave the device idle,
+// with at most kMaxLargeBinVectors for each multiprocessor.
 constexpr int64_t kMinLargeBinPixels = 1024;
-constexpr int64_t kMaxLargeBinVectors = 8192;
-// But in contiguous maps those threads run across a box's bins, and with so few their loads do not coalesce.
+constexpr int kMaxLargeBinVectors = 64;
+// It also serves boxes of very few bins, up to kFewBinsInAll for each multiprocessor. In contiguous maps the usual
+// kernel puts neighbouring threads on neighbouring bins, so their loads would not coalesce.
 constexpr int kFewBinsOfBox = 4;
-constexpr int kFewBinsInAll = 2048;
-// Very few bins are split among blocks.
-constexpr int kEnoughLargeBinBlocks = 128;
+constexpr int kFewBinsInAll = 16;
+// With fewer blocks than multiprocessors, a bin is split among several, each with at least this many pixels.
 constexpr int kMinSplitPixels = 16384;
 
-// For planes in shared memory.
-constexpr int kMaxSharedPlaneImages = 64;                      // every block looks at the boxes of all images
+// `shared_planes` pays only within these limits.
+constexpr int kMaxSharedPlaneImages = 64;                      // since every block looks at the boxes of all images
 constexpr int kMinSharedPlaneChannels = kStridedChannels / 2;  // or most of what a block copies is padding
-constexpr int kPixelsCopiedPerBin = 64;                        // take as long as gathering one bin from global memory
+constexpr int kPixelsCopiedPerBin = 64;  // copying this many takes as long as gathering one bin from global memory
 
 // A table holds 32-bit offsets from the first pixel of a channel.
 bool offsets_fit_table(const Pooling& pooling) {
@@ -50,7 +52,7 @@ bool offsets_fit_table(const Pooling& pooling) {
   });
 }
 
-// The taps that a list needs, if adaptive boxes overhang the maps by little.
+// The most taps that a bin has along one axis. For an adaptive grid, that assumes boxes of up to 1.5 times the map.
 int wanted_taps(const Pooling& pooling) {
   const Sampling& sampling = pooling.sampling;
   const auto of_axis = [&](int size, int bins, int ratio) -> int64_t {
@@ -67,9 +69,9 @@ int wanted_taps(const Pooling& pooling) {
 }
 
 // Shares out a block's columns and channels among its threads.
-void tile_channels(const Pooling& pooling, int element_size, CudaForwardPlan& plan) {
-  const bool packed = plan.loads == Loads::Packed;
-  const int width = packed ? pack_channels(element_size) : plan.loads == Loads::Strided ? kStridedChannels : 1;
+void tile_channels(const Pooling& pooling, int element_size, int enough_blocks, CudaForwardPlan& plan) {
+  const bool packed = plan.reads.loads == Loads::Packed;
+  const int width = packed ? pack_channels(element_size) : plan.reads.loads == Loads::Strided ? kStridedChannels : 1;
   const PerAxis<int> bins = pooling.sampling.bins;
   const int needed_vectors = ceil_div(pooling.class_channels(), width);
   ForwardTiling& tiling = plan.tiling;
@@ -85,7 +87,7 @@ void tile_channels(const Pooling& pooling, int element_size, CudaForwardPlan& pl
     const int segments = std::min(bins.y, kStridedSegments);
     tiling.vectors = std::clamp(kForwardThreads / (tiling.patch.x * segments), 1, needed_vectors);
     const int needed_rounds = ceil_div(needed_vectors, tiling.vectors);
-    const int64_t affordable = int64_t{pooling.boxes.count} * needed_rounds / kEnoughForwardBlocks;
+    const int64_t affordable = int64_t{pooling.boxes.count} * needed_rounds / enough_blocks;
     rounds = even_piece(needed_rounds, static_cast<int>(std::min<int64_t>(affordable, kMaxChannelRounds)));
   }
   tiling.slice_width = rounds * tiling.vectors * width;
@@ -96,8 +98,9 @@ void tile_channels(const Pooling& pooling, int element_size, CudaForwardPlan& pl
   tiling.channel_step = alternating ? tiling.vectors : 1;
 }
 
+// Gives a block as many rows of bins as its shared memory allows, and shares them out among its threads.
 template <class T>
-void tile_rows(const Pooling& pooling, int element_size, ForwardTiling& tiling) {
+void tile_rows(const Pooling& pooling, int element_size, int enough_blocks, ForwardTiling& tiling) {
   const int rows = pooling.sampling.bins.y;
   const int max_segments = kForwardThreads / (tiling.vectors * tiling.patch.x);
   int64_t max_rows = kMaxPatchRows;
@@ -117,9 +120,9 @@ void tile_rows(const Pooling& pooling, int element_size, ForwardTiling& tiling) 
   if (pooling.is(BinKind::Rotated) && samples > 0 && samples <= kMaxTabulatedSamples) {
     max_rows = std::min<int64_t>(max_rows, kTapTableBytes / kSampleBytes<T> / samples / tiling.patch.x);
   }
-  // Short patches make enough blocks out of little work.
+  // A small call gets short patches, so that it still has enough blocks.
   const int64_t block_rows = int64_t{pooling.boxes.count} * tiling.patches.x * tiling.slices * rows;
-  max_rows = std::min(max_rows, std::max<int64_t>(max_segments, block_rows / kEnoughForwardBlocks));
+  max_rows = std::min(max_rows, std::max<int64_t>(max_segments, block_rows / enough_blocks));
   tiling.patch.y = even_piece(rows, static_cast<int>(max_rows));
   tiling.patches.y = ceil_div(rows, tiling.patch.y);
   tiling.segment_length = ceil_div(tiling.patch.y, max_segments);
@@ -154,10 +157,10 @@ unsigned patch_blocks(const Pooling& pooling, const ForwardTiling& tiling) {
 }
 
 template <class T>
-void tile_patches(const Pooling& pooling, int element_size, CudaForwardPlan& plan) {
+void tile_patches(const Pooling& pooling, int element_size, const CudaFacts& device, CudaForwardPlan& plan) {
   ForwardTiling& tiling = plan.tiling;
-  tile_channels(pooling, element_size, plan);
-  tile_rows<T>(pooling, element_size, tiling);
+  tile_channels(pooling, element_size, device.to_fill(kEnoughForwardBlocks), plan);
+  tile_rows<T>(pooling, element_size, device.to_fill(kEnoughForwardBlocks), tiling);
   tiling.staging_offset = plan.kernel == ForwardKernel::Rotated
                               ? place_sample_table<T>(pooling, tiling)
                               : place_table<T>(pooling, plan.kernel != ForwardKernel::PixelMax, tiling);
@@ -168,27 +171,26 @@ void tile_patches(const Pooling& pooling, int element_size, CudaForwardPlan& pla
   plan.blocks = patch_blocks(pooling, tiling);
 }
 
-bool has_large_bins(const Pooling& pooling) {
+bool may_have_large_bins(const Pooling& pooling, const CudaFacts& device) {
   const Sampling& sampling = pooling.sampling;
   const PerAxis<int> sides = largest_sides(pooling);
   const bool adaptive =
       pooling.is(BinKind::Volume) ? sampling.volume.x.ratio == 0 : sampling.ratio.y * sampling.ratio.x == 0;
   const int64_t bins = pooling.boxes.count * pooling.bin_count();
-  const bool few_threads = bins * ceil_div(pooling.channels, kStridedChannels) <= kMaxLargeBinVectors;
-  const bool few_bins = pooling.bin_count() <= kFewBinsOfBox && bins <= kFewBinsInAll;
-  return pooling.averages() && !pooling.is(BinKind::Rotated) && adaptive && pooling.images > 0 &&
-         int64_t{sides.y} * sides.x >= kMinLargeBinPixels * pooling.bin_count() && (few_threads || few_bins);
+  const bool few_threads = bins * ceil_div(pooling.channels, kStridedChannels) <= device.to_fill(kMaxLargeBinVectors);
+  const bool few_bins = pooling.bin_count() <= kFewBinsOfBox && bins <= device.to_fill(kFewBinsInAll);
+  return adaptive && int64_t{sides.y} * sides.x >= kMinLargeBinPixels * pooling.bin_count() &&
+         (few_threads || few_bins);
 }
 
-CudaForwardPlan plan_large_bins(const Pooling& pooling, int element_size) {
-  CudaForwardPlan plan = {ForwardKernel::LargeBins, Loads::Strided, "there are few bins, and they may be large"};
+void tile_large_bins(const Pooling& pooling, int element_size, const CudaFacts& device, CudaForwardPlan& plan) {
   ForwardTiling& tiling = plan.tiling;
   const int needed_vectors = ceil_div(pooling.class_channels(), kStridedChannels);
   tiling.channels_fastest = pooling.maps[0].pixels.channel == 1 && pooling.planes() == 1;
   // Neighbouring threads must load whole sectors: of channels, or else of a row.
   const int least_vectors = tiling.channels_fastest ? power_of_two_from(needed_vectors, kMinChannelsLast) : 1;
   const int64_t tasks = pooling.boxes.count * pooling.bin_count() * needed_vectors * pooling.deformation.classes;
-  const int lanes = std::max(power_of_two_from(kResidentThreads / tasks, kMaxLargeBinThreads / least_vectors),
+  const int lanes = std::max(power_of_two_from(device.resident_threads() / tasks, kMaxLargeBinThreads / least_vectors),
                              tiling.channels_fastest && least_vectors > 1 ? kWarp / least_vectors : kWarp);
   tiling.vectors = power_of_two_from(needed_vectors, std::max(least_vectors, kForwardThreads / lanes));
   tiling.vector_step = tiling.channels_fastest ? 1 : kStridedChannels;
@@ -203,61 +205,59 @@ CudaForwardPlan plan_large_bins(const Pooling& pooling, int element_size) {
   const PerAxis<int> sides = largest_sides(pooling);
   const int64_t most_splits = int64_t{sides.y} * sides.x / pooling.bin_count() / kMinSplitPixels;
   plan.splits =
-      static_cast<int>(std::max<int64_t>(std::min<int64_t>(kEnoughLargeBinBlocks / plan.blocks, most_splits), 1));
-  return plan;
+      static_cast<int>(std::max<int64_t>(std::min<int64_t>(device.multiprocessors / plan.blocks, most_splits), 1));
 }
 
-ForwardKernel patch_kernel(const Pooling& pooling) {
-  switch (pooling.sampling.kind) {
-    case BinKind::Upright: {
-      const bool shares_columns = pooling.planes() == 1;
-      return !pooling.averages() ? ForwardKernel::Max
-             : shares_columns    ? ForwardKernel::Average
-                                 : ForwardKernel::GeneralAverage;
-    }
-    case BinKind::Rotated:
-      return ForwardKernel::Rotated;
-    case BinKind::Pixels:
-      return pooling.averages() ? ForwardKernel::GeneralAverage : ForwardKernel::PixelMax;
-    default:
-      return ForwardKernel::GeneralAverage;
-  }
+int64_t shared_plane_bytes(const Pooling& pooling, int element_size) {
+  return int64_t{pooling.maps[0].size.y} * pooling.maps[0].size.x * kStridedChannels * element_size;
+}
+
+ForwardKernel choose_kernel(const Pooling& pooling, int element_size, const CudaFacts& device, Choices& choices) {
+  const Map& map = pooling.maps[0];
+  const bool planes_fit = pooling.planes() > 1 && map.pixels.column == 1 && map.pixels.row == map.size.x &&
+                          shared_plane_bytes(pooling, element_size) <= device.max_shared_bytes && pooling.images > 0;
+  const bool planes_pay = pooling.images <= kMaxSharedPlaneImages &&
+                          pooling.class_channels() >= kMinSharedPlaneChannels &&
+                          pooling.map_elements() <= kPixelsCopiedPerBin * pooling.pooled_elements();
+  const char* const in_shared_memory = "contiguous position-sensitive planes fit in shared memory";
+  const bool pixels = pooling.is(BinKind::Pixels);
+  const bool upright = pooling.is(BinKind::Upright);
+  const bool separable_average = pooling.averages() && !pooling.is(BinKind::Rotated);
+  return choices.pick<ForwardKernel>({
+      {ForwardKernel::SharedPlanes, "shared_planes", planes_fit && !pixels, planes_pay, in_shared_memory},
+      {ForwardKernel::SharedPixelPlanes, "shared_pixel_planes", planes_fit && pixels, planes_pay, in_shared_memory},
+      {ForwardKernel::LargeBins, "large_bins", separable_average && pooling.images > 0,
+       may_have_large_bins(pooling, device), "there are few bins, and they may be large"},
+      {ForwardKernel::Average, "average", separable_average && upright && pooling.planes() == 1},
+      {ForwardKernel::GeneralAverage, "general_average", separable_average},
+      {ForwardKernel::Max, "max", !pooling.averages() && upright},
+      {ForwardKernel::PixelMax, "pixel_max", !pooling.averages() && pixels},
+      {ForwardKernel::Rotated, "rotated", pooling.is(BinKind::Rotated)},
+  });
 }
 
 }  // namespace
 
-CudaForwardPlan cuda_forward(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& device) {
+CudaForwardPlan cuda_forward(const Pooling& call, c10::ScalarType dtype, const CudaFacts& device, Choices& choices) {
   const int size = element_size(dtype);
-  const MapReads reads = cuda_map_reads(pooling, size);
-  const Pooling copied = after_copies(pooling, reads);
-  const Map& map = copied.maps[0];
-  const int64_t plane_bytes = int64_t{map.size.y} * map.size.x * kStridedChannels * size;
-  const bool shares_planes = pooling.planes() > 1 && map.pixels.column == 1 && map.pixels.row == map.size.x &&
-                             plane_bytes <= device.max_shared_bytes && pooling.images > 0 &&
-                             pooling.images <= kMaxSharedPlaneImages &&
-                             pooling.class_channels() >= kMinSharedPlaneChannels &&
-                             pooling.map_elements() <= kPixelsCopiedPerBin * pooling.pooled_elements();
-  if (shares_planes) {
-    CudaForwardPlan plan = {
-        pooling.is(BinKind::Pixels) ? ForwardKernel::SharedPixelPlanes : ForwardKernel::SharedPlanes, Loads::Strided,
-        "contiguous position-sensitive planes fit in shared memory", reads};
+  const bool planes_are_copied = copies_planes_to_read(call, choices);
+  CudaForwardPlan plan = {{}, {{planes_are_copied}}};
+  const Pooling pooling = after_copies(call, plan.reads);
+  plan.kernel = choose_kernel(pooling, size, device, choices);
+  if (plan.kernel == ForwardKernel::SharedPlanes || plan.kernel == ForwardKernel::SharedPixelPlanes) {
     plan.tiling.slices = ceil_div(pooling.class_channels(), kStridedChannels);
     plan.blocks = grid_of(int64_t{plan.tiling.slices} * pooling.sections() * pooling.images);
     plan.threads = kForwardThreads;
-    plan.shared_bytes = static_cast<int>(plane_bytes);
-    return plan;
+    plan.shared_bytes = static_cast<int>(shared_plane_bytes(pooling, size));
+  } else if (plan.kernel == ForwardKernel::LargeBins) {
+    tile_large_bins(pooling, size, device, plan);
+  } else {
+    plan.reads = choose_loads(pooling, size, /*has_packed=*/true, plan.kernel == ForwardKernel::Average, choices);
+    plan.reads.copies[0] = plan.reads.copies[0] || planes_are_copied;
+    const Pooling copied = after_copies(call, plan.reads);
+    dtype == c10::kDouble ? tile_patches<double>(copied, size, device, plan)
+                          : tile_patches<float>(copied, pooled_size(size), device, plan);
   }
-  if (has_large_bins(pooling)) {
-    return plan_large_bins(pooling, size);
-  }
-  CudaForwardPlan plan = {patch_kernel(pooling), reads.packed ? Loads::Packed : Loads::Strided, reads.reason, reads};
-  const bool one_channel = plan.kernel == ForwardKernel::Average && pooling.class_channels() == 1;
-  if (one_channel) {
-    plan.loads = Loads::OneChannel;
-    plan.reason = "there is one channel";
-  }
-  dtype == c10::kDouble ? tile_patches<double>(copied, size, plan)
-                        : tile_patches<float>(copied, pooled_size(size), plan);
   return plan;
 }
 

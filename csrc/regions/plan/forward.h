@@ -15,16 +15,7 @@ enum class ForwardKernel : int8_t {
   // Position-sensitive bins, from planes in shared memory.
   SharedPlanes,
   SharedPixelPlanes,
-  Count
 };
-
-// How a thread loads its channels of a pixel.
-enum class Loads : int8_t { Packed, Strided, OneChannel, Count };
-
-constexpr bool is_built(ForwardKernel kernel, Loads loads) {
-  return loads == Loads::Strided ||
-         (loads == Loads::Packed ? kernel < ForwardKernel::LargeBins : kernel == ForwardKernel::Average);
-}
 
 constexpr int kMaxLargeBinThreads = 1024;
 constexpr int kForwardThreads = 256;  // at most, in a block
@@ -36,8 +27,8 @@ struct ForwardTiling {
   PerAxis<int> patches;  // blocks for one box and slice
   int slice_width;       // channels in a block
   int slices;            // in one offset class
-  // Threads form a grid of segments by columns by vectors. Each pools a segment of a column of bins, for a vector of
-  // channels.
+  // A thread pools some bins that lie one below the other (a segment of a column), for a few channels (a vector).
+  // The threads of a block form a grid of segments by columns by vectors.
   int segments;
   int segment_length;
   int vectors;
@@ -55,8 +46,6 @@ struct ForwardTiling {
 
 struct CudaForwardPlan {
   ForwardKernel kernel;
-  Loads loads;
-  const char* reason;
   MapReads reads;
   ForwardTiling tiling;
   unsigned blocks;
@@ -64,7 +53,5 @@ struct CudaForwardPlan {
   int shared_bytes;
   int splits;  // of each large bin, among blocks
 };
-
-CudaForwardPlan cuda_forward(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& device);
 
 }  // namespace roi_ops::select

@@ -1,28 +1,32 @@
-// How the forward and box-gradient kernels on CUDA read the feature maps.
+// How the CUDA kernels read the feature maps: in which layout, and how many channels in one load.
 #pragma once
 
+#include "core/choices.h"
 #include "core/facts.h"
 #include "regions/geometry/pooling.h"
 
 namespace roi_ops::select {
 
-// With fewer, threads that run across channels would fill less than a 32-byte sector of float32.
+// With fewer channels, threads that take one each would fill less than a 32-byte sector of float32.
 constexpr int kMinChannelsLast = 8;
+
+// How a thread loads its channels of a pixel: 16 bytes at once, a few one by one, or the only one.
+enum class Loads : int8_t { Packed, Strided, OneChannel };
 
 struct MapReads {
   bool copies[kMaxMaps];  // whether each map is first copied to channels_last, or if it has planes, to contiguous
   bool channels_last;     // after those copies; neighbouring threads then take neighbouring channels
-  bool packed;            // and 16 bytes of channels can be loaded at once
-  const char* reason;
+  Loads loads;
 };
 
-// Whether our copy from channels_last serves an image, and beats ATen's.
-bool suits_transpose(int64_t images, int64_t channels, int64_t pixels, int element_size);
+// Whether a channels_last position-sensitive map goes through a contiguous copy. `repaid` says that the call touches
+// enough of it.
+bool copies_planes(const Pooling& pooling, bool repaid, Choices& choices);
+bool copies_planes_to_read(const Pooling& pooling, Choices& choices);
 
-// Whether the call has a position-sensitive map that is densely channels_last, and large enough for a copy to matter.
-bool has_interleaved_planes(const Pooling& pooling);
-
-MapReads cuda_map_reads(const Pooling& pooling, int element_size);
+// The two flags say whether the kernel is built with those loads.
+MapReads choose_loads(const Pooling& pooling, int element_size, bool has_packed, bool has_one_channel,
+                      Choices& choices);
 
 // The call with the strides that its maps have after the copies.
 Pooling after_copies(Pooling pooling, const MapReads& reads);

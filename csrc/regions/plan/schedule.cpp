@@ -1,142 +1,98 @@
-#include "regions/plan/schedule.h"
-
+// The part of a backward plan that chooses and sizes its schedule (regions/cuda/backward/gather/schedule.h).
 #include <algorithm>
+
+#include "regions/plan/backward.h"
 
 namespace roi_ops::select {
 namespace {
 
-// Up to here a warp can test all boxes at once and sum all their bins, sooner than two more kernels would start.
-constexpr int kMaxUnscheduledBoxes = kWarp;
-constexpr int kMaxUnscheduledBins = 512;
+// A warp tests this many boxes in one step, and sums this many bins sooner than two more kernels would start.
+constexpr int kMaxTinyBoxes = kWarp;
+constexpr int kMaxTinyBins = 512;
 
-// Fewer contributions than two rounds of its lanes do not repay the partial sums of a block.
-constexpr int kMinSplitRounds = 2;
-// Once there are more splits than this, the device is busy anyway, and they grow to twice their least size.
-constexpr int kEnoughSplits = 8192;
-constexpr int kMaxSplitsInAll = 1 << 16;
-constexpr int kBinsCutByTiles = 3;  // about how many of a box's bins along an axis touch two tiles
-// The list of splits is so many times as long as that estimate. Parts of deformable boxes touch more tiles.
-constexpr int kSplitRoom = 2;
-constexpr int kListedSplitRoom = 4;
-constexpr int kArrayAlignment = 128;
-
-// Without lists, each image of each map reads all boxes, and each tile those of its image. Beyond these counts that
-// takes longer than the lists.
+// Sorting reads all boxes once for each group, which is one image of one map, and each tile then tests all boxes of its
+// group. Beyond any of these counts, binning takes less time.
 constexpr int kMaxSortedGroups = 512;
 constexpr int64_t kMaxSortedReads = 1 << 22;
 constexpr int kMaxSortedBoxesPerImage = 4096;
-// A list serves a coarser tile, with about so many items. An item is listed many times if that tile is small.
+
+// Binning makes a list for each tile of a coarser grid, whose tiles are sized to hold about this many items. They have
+// a least size too, because an item is entered in the list of every tile that it touches.
 constexpr int kItemsPerList = 128;
 constexpr int kMinBoxListPixels = 1024;
 constexpr int kMinPartListPixels = 64;
-// Lists that have no room for footprints also do without splits, so the tiles must fill the device. They pay where a
-// tile would otherwise try so many bins of a deformable box, or all boxes.
-constexpr int kMinUnsplitTiles = 2048;
-constexpr int kMinUnsplitBins = 256;
 
-// The lists have no capacity if sorting the boxes does as well, or if they do not fit.
-TileListPlan plan_lists(const Pooling& pooling, Items items, PerAxis<int> block_tile, int least_part_pixels,
-                        int64_t bytes) {
+// A split should have at least this many contributions for each thread, or writing its partial sums costs more than it
+// saves. Once a call has kEnoughSplits for each multiprocessor the device is busy, and splits grow to twice that size.
+constexpr int kMinSplitRounds = 2;
+constexpr int kEnoughSplits = 64;
+constexpr int kMaxSplitsInAll = 1 << 16;
+// The host estimates the contributions from the number of bins, of which about this many along each axis straddle two
+// tiles. It then leaves room for a multiple of the splits that those need: more when binning, whose items cut more
+// tiles.
+constexpr int kBinsCutByTiles = 3;
+constexpr int kSortedSplitRoom = 2;
+constexpr int kBinnedSplitRoom = 4;
+
+ScheduleKind choose_schedule(const Pooling& pooling, Items items, int64_t tiles, Choices& choices) {
   const int64_t groups = int64_t{pooling.images} * pooling.map_count;
-  const bool wanted = items.parts > 0 || groups > kMaxSortedGroups || groups * items.count > kMaxSortedReads ||
-                      items.count > int64_t{kMaxSortedBoxesPerImage} * pooling.images;
-  if (!wanted || pooling.images == 0) {
-    return {};
-  }
-  const int64_t area = std::max<int64_t>(pooling.map_pixels() * kItemsPerList / items.count,
-                                         items.parts > 0 ? least_part_pixels : kMinBoxListPixels);
-  return plan_tile_lists(pooling, tile_grid(pooling, grown_tile(pooling, block_tile, area)), items, bytes);
-}
-
-// Plans lists of the parts of deformable boxes if they fit, or else of the boxes.
-bool lists_take_all_room(const Pooling& pooling, int64_t spare_bytes, CudaBackwardPlan& plan) {
-  constexpr int64_t kFootprintBytes = sizeof(Footprint);
-  for (const Items items : {items_of(pooling), Items{pooling.boxes.count, 0}}) {
-    // The footprints of parts are found from a table of offsets.
-    const int64_t beside_footprints =
-        items.parts > 0 && pooling.has_curves() ? 0 : spare_bytes / 2 - kFootprintBytes * items.count;
-    plan.lists = plan_lists(pooling, items, plan.grid.size, kMinPartListPixels, beside_footprints);
-    if (plan.lists.capacity / 2 < items.count && plan.grid.total(pooling) >= kMinUnsplitTiles &&
-        (items.parts == 0 || pooling.bin_count() >= kMinUnsplitBins)) {
-      // They also get the bytes that any other schedule takes for each box.
-      const TileListPlan alone = plan_lists(pooling, items, plan.grid.size, kMinBoxListPixels,
-                                            spare_bytes + kFootprintBytes * pooling.boxes.count);
-      if (alone.capacity > plan.lists.capacity) {
-        plan.lists = alone;
-        return true;
-      }
-    }
-    if (plan.lists.capacity > 0) {
-      break;
-    }
-  }
-  return false;
+  const int64_t boxes = pooling.boxes.count;
+  const bool few = groups <= kMaxSortedGroups && groups * boxes <= kMaxSortedReads &&
+                   boxes <= int64_t{kMaxSortedBoxesPerImage} * pooling.images;
+  choices.start_line("schedule");
+  return choices.pick<ScheduleKind>({
+      {ScheduleKind::Direct, "direct", true, is_tiny(pooling), "there are few boxes and bins"},
+      {ScheduleKind::Binned, "binned", can_bin(items, tiles), items.parts > 0, "deformable bins move on their own"},
+      {ScheduleKind::Binned, "binned", can_bin(items, tiles), !few, "there are many boxes or images"},
+      {ScheduleKind::Sorted, "sorted", boxes > 0, true, "a tile can test all boxes of its image"},
+  });
 }
 
 }  // namespace
 
-bool too_small_to_schedule(const Pooling& pooling) {
-  return pooling.boxes.count <= kMaxUnscheduledBoxes &&
-         pooling.boxes.count * pooling.bin_count() <= kMaxUnscheduledBins;
+bool is_tiny(const Pooling& pooling) {
+  return pooling.boxes.count <= kMaxTinyBoxes && pooling.boxes.count * pooling.bin_count() <= kMaxTinyBins;
 }
 
-void plan_schedule(const Pooling& pooling, int element_size, int64_t spare_bytes, CudaBackwardPlan& plan) {
-  const AccumulatorShape shape = shape_of(plan.accumulator, element_size);
-  const int64_t boxes = pooling.boxes.count;
-  const int64_t groups = int64_t{pooling.images} * pooling.map_count;
+SchedulePlan plan_schedule(const Pooling& pooling, int element_size, const CudaFacts& device, int64_t spare_bytes,
+                           const CudaBackwardPlan& plan, Choices& choices) {
+  const Items items = items_of(pooling);
   const int64_t tiles = plan.grid.total(pooling);
-  const auto fits = [&](int64_t count, size_t size, int quarters) {
-    return count * static_cast<int64_t>(size) <= spare_bytes / 4 * quarters;
-  };
-  if (too_small_to_schedule(pooling) || lists_take_all_room(pooling, spare_bytes, plan)) {
-    return;
+  SchedulePlan schedule = {choose_schedule(pooling, items, tiles, choices)};
+  if (schedule.kind == ScheduleKind::Direct) {
+    return schedule;
   }
-  const bool listed = plan.lists.capacity > 0;
-  if (!listed && groups > kWarp && !fits(groups, sizeof(BoxGroup), 1)) {
-    return;
+  const bool binned = schedule.kind == ScheduleKind::Binned;
+  spare_bytes -= tiles * int64_t{sizeof(BlockTile)} + (binned ? items.count : 0) * int64_t{sizeof(Footprint)};
+  if (binned) {
+    const int64_t area = std::max<int64_t>(pooling.map_pixels() * kItemsPerList / items.count,
+                                           items.parts > 0 ? kMinPartListPixels : kMinBoxListPixels);
+    const TileGrid coarse = tile_grid(pooling, grown_tile(pooling, plan.grid.size, area));
+    schedule.lists = plan_tile_lists(pooling, coarse, items, device, spare_bytes / 2);
+    spare_bytes -= schedule.lists.bytes;
   }
-  spare_bytes -= plan.lists.bytes;
-  ScheduleLayout& layout = plan.layout;
-  const auto place = [&layout](int64_t& offset, int64_t count, size_t size) {
-    offset = count > 0 ? layout.bytes : ScheduleLayout::kAbsent;
-    layout.bytes += ceil_div<int64_t>(count * static_cast<int64_t>(size), kArrayAlignment) * kArrayAlignment;
-  };
-  const size_t box_size = element_size == sizeof(double) ? sizeof(Box<double>) : sizeof(Box<float>);
-  if (!listed) {
-    fits(boxes, box_size, 1) ? place(layout.boxes, boxes, box_size) : place(layout.rows, boxes, sizeof(int));
-    place(layout.groups, groups, sizeof(BoxGroup));
+  // The kernels for few channels do not read a tile's own list of boxes.
+  const AccumulatorShape shape = shape_of(plan.accumulator, element_size);
+  if (shape.channels >= kWarp) {
+    const int64_t entries = std::min<int64_t>(spare_bytes / 2 / int64_t{sizeof(int)}, kMaxCount);
+    schedule.box_list_size = static_cast<int>(std::clamp<int64_t>(entries / tiles, 0, kMaxBoxListSize));
+    spare_bytes -= tiles * schedule.box_list_size * int64_t{sizeof(int)};
   }
-  place(layout.footprints, listed ? plan.lists.items.count : boxes, sizeof(Footprint));
-  place(layout.totals, 1, sizeof(ScheduleTotals));
-  if (!fits(tiles, sizeof(BlockTile), 2)) {
-    return;
-  }
-  place(layout.block_tiles, tiles, sizeof(BlockTile));
-  for (const int size : {kWarp, kLongBoxList}) {
-    const bool lists_boxes = shape.channels >= kWarp && tiles * size <= kMaxCount &&
-                             fits(tiles, sizeof(BlockTile) + size * sizeof(int), size == kWarp ? 2 : 1);
-    plan.box_list_size = lists_boxes ? size : plan.box_list_size;
-  }
-  place(layout.box_lists, tiles * plan.box_list_size, sizeof(int));
 
   // Each position-sensitive plane takes only its share of the bins.
   const PerAxis<int> bins = pooling.sampling.bins;
-  const int64_t contributions = boxes * (bins.y + kBinsCutByTiles) * (bins.x + kBinsCutByTiles);
+  const int64_t contributions = int64_t{pooling.boxes.count} * (bins.y + kBinsCutByTiles) * (bins.x + kBinsCutByTiles);
   const int64_t least = int64_t{kMinSplitRounds} * kWarp * (uses_tensor_cores(plan.accumulator) ? 1 : shape.warps);
-  const int64_t per_split =
-      pooling.planes() * std::clamp(contributions / pooling.planes() / kEnoughSplits * plan.slices, least, 2 * least);
-  plan.contributions_per_split = static_cast<float>(per_split);
-  // Splits get the memory that the rest leaves.
-  const int64_t split_sums = int64_t{plan.slices} * shape.lane_sums() * shape.warps * kWarp;
-  const int sum_size = compute_size(element_size);
-  const int64_t split_bytes =
-      int64_t{sizeof(TileSplit)} + int64_t{sizeof(unsigned)} * plan.slices + sum_size * split_sums;
-  const int64_t affordable = (spare_bytes - layout.bytes) / split_bytes;
-  plan.max_splits = static_cast<int>(std::clamp<int64_t>(
-      std::min((listed ? kListedSplitRoom : kSplitRoom) * contributions / per_split, affordable), 0, kMaxSplitsInAll));
-  place(layout.splits, plan.max_splits, sizeof(TileSplit));
-  place(layout.arrivals, int64_t{plan.max_splits} * plan.slices, sizeof(unsigned));
-  place(layout.partial_sums, plan.max_splits * split_sums, sum_size);
+  const int64_t to_keep_busy = contributions / pooling.planes() / device.to_fill(kEnoughSplits) * plan.slices;
+  const int64_t per_split = pooling.planes() * std::clamp(to_keep_busy, least, 2 * least);
+  schedule.contributions_per_split = static_cast<float>(per_split);
+  // Splits get the memory that is left.
+  const int64_t slice_bytes = int64_t{shape.lane_sums()} * shape.warps * kWarp * compute_size(element_size);
+  const int64_t split_bytes = int64_t{sizeof(TileSplit)} + plan.slices * (slice_bytes + int64_t{sizeof(unsigned)});
+  const int64_t wanted = (binned ? kBinnedSplitRoom : kSortedSplitRoom) * contributions / per_split;
+  schedule.max_splits =
+      static_cast<int>(std::clamp<int64_t>(std::min(wanted, spare_bytes / split_bytes), 0, kMaxSplitsInAll));
+  return schedule;
 }
 
 }  // namespace roi_ops::select

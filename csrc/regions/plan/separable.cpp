@@ -5,16 +5,23 @@
 namespace roi_ops::select {
 namespace {
 
-constexpr int kEnoughSeparableWarps = 3072;   // more than an H100 holds of these kernels
-constexpr int kEnoughSeparableBlocks = 4096;  // so that uneven boxes leave no long tail
-constexpr int kMaxTilesOfBlock = 64;          // beyond which its search for boxes no longer shows
-constexpr int kMaxListedTilesOfBlock = 16;    // many large boxes overflow the queue, and then each tile tests them all
-constexpr int kQueueMargin = 4;               // for boxes that crowd, or lie on several blocks
-constexpr int kBinsPerSplit = 16384;          // all of a small box may lie on one tile, which then finishes last
-// Without lists each block decodes the boxes of its image, and reads the image index of the others. Up to so many boxes
-// in a block, and in all blocks together, that takes less time than the launches that make the lists.
-constexpr int kMaxUnlistedBoxes = 4096;
-constexpr int64_t kMaxUnlistedDecodes = 1 << 22;
+// For each multiprocessor: more warps than it holds of this kernel, and enough blocks that uneven ones leave no long
+// tail.
+constexpr int kEnoughSeparableWarps = 24;
+constexpr int kEnoughSeparableBlocks = 32;
+// A block finds its boxes once for all its tiles, which beyond this many tiles saves nothing more.
+constexpr int kMaxTilesOfBlock = 64;
+// If the boxes overflow the block's queue, each tile has to test them all. So in a call with many boxes a block takes
+// fewer tiles, and in any call it should expect to fill only a quarter of its queue.
+constexpr int kMaxBinnedTilesOfBlock = 16;
+constexpr int kQueueMargin = 4;
+// All bins of a small box may lie on one tile, which would then finish last. Its warps split such a box, this many
+// each.
+constexpr int kBinsPerSplit = 16384;
+// Without binning, each block decodes the boxes of its image and reads the image index of all others. That is faster
+// than the launches that bin them, up to this many boxes, and this many decodes in all blocks together.
+constexpr int kMaxDirectBoxes = 4096;
+constexpr int64_t kMaxDirectDecodes = 1 << 22;
 constexpr int kIndexReadsPerDecode = 8;
 
 }  // namespace
@@ -29,22 +36,23 @@ bool can_separate(const Pooling& pooling, c10::ScalarType dtype) {
          (pooling.averages() || fits(pooling.argmax));
 }
 
-SeparablePlan plan_separable(const Pooling& pooling, c10::ScalarType dtype, int64_t spare_bytes) {
+SeparablePlan plan_separable(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& device,
+                             int64_t spare_bytes, Choices& choices) {
+  // Several warps split each tile if there are too few tiles to fill the device, or if a box has very many bins.
   const int64_t slices = ceil_div(pooling.channels, kSeparableChannels);
   const int64_t warp_tiles = tile_grid(pooling, kSeparableTile).total(pooling) * slices;
   const int boxes_per_image = ceil_div(pooling.boxes.count, std::max(pooling.images, 1));
   const int64_t bins = pooling.bin_count();
-  const int64_t to_fill_device =
-      std::min<int64_t>(kEnoughSeparableWarps / std::max<int64_t>(warp_tiles, 1), boxes_per_image * bins);
+  const int64_t to_fill_device = std::min<int64_t>(
+      device.to_fill(kEnoughSeparableWarps) / std::max<int64_t>(warp_tiles, 1), boxes_per_image * bins);
   const int splits = power_of_two_from(std::max(to_fill_device, bins / kBinsPerSplit), kMaxSeparableWarps);
 
-  // A block takes many tiles, to repay its search for boxes, but not so many that the boxes overflow its queue.
+  // Otherwise a block takes many tiles, as long as that leaves enough blocks and its boxes fit in its queue.
   const int warps = splits > 1 ? splits : kMaxSeparableWarps;
   const int64_t for_queue = warp_tiles / slices * (warps * kWarp / kQueueMargin) / std::max(pooling.boxes.count, 1);
-  const int64_t wanted = splits > 1 ? 1 : std::min(warp_tiles / kEnoughSeparableBlocks, for_queue);
-  const int most =
-      power_of_two_from(std::max<int64_t>(wanted, warps / splits),
-                        pooling.boxes.count > kMaxUnlistedBoxes ? kMaxListedTilesOfBlock : kMaxTilesOfBlock);
+  const int64_t wanted = splits > 1 ? 1 : std::min(warp_tiles / device.to_fill(kEnoughSeparableBlocks), for_queue);
+  const int most = power_of_two_from(std::max<int64_t>(wanted, warps / splits),
+                                     pooling.boxes.count > kMaxDirectBoxes ? kMaxBinnedTilesOfBlock : kMaxTilesOfBlock);
   const PerAxis<int> size = grown_tile(pooling, kSeparableTile, int64_t{most} * kSeparableTile.y * kSeparableTile.x);
   const PerAxis<int> of_block = {size.y / kSeparableTile.y, size.x / kSeparableTile.x};
   const TileGrid grid = tile_grid(pooling, size);
@@ -57,9 +65,14 @@ SeparablePlan plan_separable(const Pooling& pooling, c10::ScalarType dtype, int6
   plan.shared_bytes = plan.threads * kQueuedBoxBytes + plan.threads / kWarp * kSeparableWarpBytes;
 
   const int64_t decodes = int64_t{plan.blocks} * (boxes_per_image + boxes.count / kIndexReadsPerDecode);
-  if (tiles > 1 && (boxes.count > kMaxUnlistedBoxes || decodes > kMaxUnlistedDecodes)) {
-    // The boxes are inputs too, and add to the allowance.
-    plan.lists = plan_tile_lists(pooling, grid, boxes, spare_bytes + int64_t{16} * boxes.count);
+  const bool many = tiles > 1 && (boxes.count > kMaxDirectBoxes || decodes > kMaxDirectDecodes);
+  choices.start_line("schedule");
+  const auto schedule = choices.pick<ScheduleKind>({
+      {ScheduleKind::Binned, "binned", can_bin(boxes, tiles), many, "there are many boxes or blocks"},
+      {ScheduleKind::Direct, "direct", true, true, "each block can test all boxes"},
+  });
+  if (schedule == ScheduleKind::Binned) {
+    plan.lists = plan_tile_lists(pooling, grid, boxes, device, spare_bytes);
   }
   return plan;
 }

@@ -1,4 +1,4 @@
-// The plan for the backward kernel whose lanes run across pixels.
+// The plan for the backward kernel in which each lane takes a column of pixels (regions/cuda/backward/separable).
 #pragma once
 
 #include "regions/plan/tile_lists.h"
@@ -19,7 +19,7 @@ struct SeparableTiling {
 };
 
 struct SeparablePlan {
-  TileListPlan lists;  // whose grid is that of the blocks
+  TileListPlan lists;  // its grid is that of the blocks; it has no capacity unless the boxes are binned
   SeparableTiling tiling;
   unsigned blocks;
   int threads;
@@ -29,6 +29,7 @@ struct SeparablePlan {
 // Whether the kernel is built for the call's bins and dtype, and its 32-bit offsets hold them.
 bool can_separate(const Pooling& pooling, c10::ScalarType dtype);
 
-SeparablePlan plan_separable(const Pooling& pooling, c10::ScalarType dtype, int64_t spare_bytes);
+SeparablePlan plan_separable(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& device,
+                             int64_t spare_bytes, Choices& choices);
 
 }  // namespace roi_ops::select

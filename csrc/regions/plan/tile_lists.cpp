@@ -7,12 +7,15 @@
 namespace roi_ops::select {
 namespace {
 
-constexpr int kMaxListEntries = 1 << 29;  // so that places beyond the lists, and sums of two counts, fit an int
-constexpr int kMinPartBins = 8;           // on a plane; a tile tries fewer sooner than it finds their parts
-// The lists have room for small items that each lie on a corner of tiles, and on top for so many layers of large ones.
+constexpr int kMaxListEntries = 1 << 29;  // so that the sum of two places or counts fits in an int
+// If a box has fewer bins than this on a plane, a tile tries them all sooner than it finds the right parts.
+constexpr int kMinPartBins = 8;
+// The host cannot know how long the lists will be. They have room for each item to lie on the corner of four tiles, and
+// besides for large items to cover the maps this many times.
 constexpr int kTilesOfSmallItem = 4;
 constexpr int kLayersOfLargeItems = 64;
-constexpr int kEnoughListWarps = 4096;  // a warp takes its large items one after another
+// A warp bins large items one after another, so it takes several only if each multiprocessor has this many warps.
+constexpr int kEnoughListWarps = 32;
 
 }  // namespace
 
@@ -52,7 +55,12 @@ Items items_of(const Pooling& pooling) {
   return by_parts ? Items{static_cast<int>(count), parts} : Items{pooling.boxes.count, 0};
 }
 
-TileListPlan plan_tile_lists(const Pooling& pooling, const TileGrid& grid, Items items, int64_t spare_bytes) {
+bool can_bin(Items items, int64_t tiles) {
+  return items.count > 0 && tiles < kMaxListEntries;
+}
+
+TileListPlan plan_tile_lists(const Pooling& pooling, const TileGrid& grid, Items items, const CudaFacts& device,
+                             int64_t spare_bytes) {
   constexpr int64_t kInt = sizeof(int);
   const int64_t tiles = grid.total(pooling);
   const PerAxis<int> ratio = pooling.sampling.ratio;
@@ -64,15 +72,13 @@ TileListPlan plan_tile_lists(const Pooling& pooling, const TileGrid& grid, Items
   const int64_t per_tile = items.count / std::max<int64_t>(tiles, 1);
   const auto pitch = static_cast<int>(std::clamp<int64_t>(per_tile / 2, 1, kWarp));
   const int64_t tile_bytes = 2 * kInt * (tiles * pitch + 1);
-  const int64_t affordable = std::min<int64_t>((spare_bytes - tile_bytes) / kInt, kMaxListEntries);
-  if (items.count == 0 || affordable <= items.count || tiles >= kMaxListEntries) {
-    return {grid, items};
-  }
+  const int64_t affordable = std::min<int64_t>(
+      std::max((spare_bytes - tile_bytes) / kInt, int64_t{kTilesOfSmallItem} * items.count + 1), kMaxListEntries);
   const auto capacity = static_cast<int>(std::min(wanted, static_cast<double>(affordable)));
   return {grid,
           items,
           capacity,
-          std::clamp(items.count / kEnoughListWarps, 1, kWarp),
+          std::clamp(items.count / device.to_fill(kEnoughListWarps), 1, kWarp),
           pitch,
           std::max(power_of_two_from(2 * per_tile, kMaxSortThreads), kWarp),
           tile_bytes + capacity * kInt};

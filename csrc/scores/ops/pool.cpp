@@ -63,7 +63,7 @@ void sum_into(at::TensorList inputs, const at::Tensor& result) {
       pieces = allocate_result(result.sym_sizes(), inputs[0].options());
     }
     sums.pieces = pieces.mutable_data_ptr();
-    engines::sum_scores({"roi_score_pool", inputs[0]}, sums);
+    engines::run(engines::sum_scores, {"roi_score_pool", inputs[0]}, sums);
     if (sums.final && !pieces.is_same(result)) {
       result.copy_(pieces);
     }

@@ -17,6 +17,7 @@
 #include "core/dtype.h"
 #include "regions/geometry/box.h"
 #include "regions/ops/common/boxes.h"
+#include "scores/plan.h"
 
 namespace roi_ops {
 namespace {
@@ -74,7 +75,9 @@ at::Tensor roi_score_slots(const at::Tensor& boxes, c10::SymInt num_images, c10:
   if (boxes.is_meta()) {
     return allocate_result({boxes.sym_size(0)}, boxes.options().dtype(at::kLong));
   }
-  engines::log_aten_call({"roi_score_reshape", boxes}, "forward");
+  select::Choices choices = engines::start_choices("slots");
+  choices.record("aten", "it has no kernel of its own");
+  engines::end_choices({"roi_score_reshape", boxes}, choices);
   const auto images = static_cast<int>(num_images.expect_int());
   const int64_t width = max_boxes.expect_int();
   if (!boxes.is_cpu() && !strict_checks()) {

@@ -1,8 +1,8 @@
 // The transpose of sliding windows on the CPU. It gathers: a task owns rows of the image, adds up their lines in a
 // fixed order, and writes each row once.
-#include "core/cpu/entry_points.h"
 #include "core/cpu/memory.h"
 #include "windows/cpu/add_line.h"
+#include "windows/engines.h"
 #include "windows/geometry/padding.h"
 #include "windows/geometry/types.h"
 
@@ -153,7 +153,8 @@ void sum_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& pla
 
 template <class T>
 void sum_weights(Windows<int64_t> table, T* totals) {
-  const select::CpuWindowsPlan plan = select::cpu_fold(table, c10::CppTypeToScalarType<T>::value, {});
+  select::Choices unlogged;
+  const select::CpuWindowsPlan plan = select::cpu_fold(table, c10::CppTypeToScalarType<T>::value, {}, unlogged);
   std::vector<T> ones;
   if (table.windows == nullptr) {
     ones.assign(table.axes[1].tap_stride, 1);  // a line's
@@ -189,8 +190,7 @@ void fold(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10:
   with_summable_type(dtype, [&](auto stored) { fold_as<decltype(stored)>(call, plan, dtype); });
 }
 
-void normalize(const Windows<int64_t>& call, const select::CpuWindowsPlan& /*plan*/, c10::ScalarType dtype,
-               void* result) {
+void normalize(const Windows<int64_t>& call, const select::PlainPlan&, c10::ScalarType dtype, void* result) {
   with_float_type(dtype, [&](auto stored) { sum_weights(call, static_cast<Compute<decltype(stored)>*>(result)); });
 }
 

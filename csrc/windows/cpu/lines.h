@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "core/cpu/threads.h"
-#include "core/serial.h"
 #include "windows/geometry/padding.h"
 #include "windows/plan/cpu.h"
 

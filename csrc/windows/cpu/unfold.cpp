@@ -1,8 +1,8 @@
 // Sliding windows on the CPU. They only move bits, so one kernel serves all dtypes of a size.
 #include <numeric>
 
-#include "core/cpu/entry_points.h"
 #include "windows/cpu/write_line.h"
+#include "windows/engines.h"
 #include "windows/geometry/types.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
@@ -72,7 +72,7 @@ void unfold(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c1
   if (call.mean || call.weight != nullptr) {
     return unfold_weighted(call, plan, dtype);
   }
-  with_bits_type(c10::elementSize(dtype), [&](auto bits) {
+  with_bits_type(element_size(dtype), [&](auto bits) {
     using Bits = decltype(bits);
     plan.kernel == select::CpuWindowsKernel::Table ? copy_by_table<Bits>(call, plan) : copy_windows<Bits>(call, plan);
   });

@@ -1,8 +1,8 @@
 // Fold on CUDA, as a gather: a thread owns a pixel and adds up the windows on it in a fixed order, with no atomics.
 // All planes have the same geometry, so it works out its offsets once and uses them on several planes.
 #include "core/cuda/dependent_launch.cuh"
-#include "core/cuda/engines.h"
 #include "windows/cuda/fold.cuh"
+#include "windows/engines.h"
 #include "windows/geometry/totals.h"
 
 namespace roi_ops::cuda {
@@ -36,15 +36,7 @@ struct WeightSteps {
   }
 };
 
-// Where a pixel has about one term, the registers that more taps would take with a weight are better spent on threads.
-constexpr int taps_at_once(FoldSums sums, bool weighted) {
-  if (sums == FoldSums::Single) {
-    return 8;
-  }
-  return !weighted ? 3 : sums == FoldSums::Sparse ? 1 : 4;
-}
-
-// 0 leaves it to the compiler.
+// The blocks that a multiprocessor should hold, which limits their registers. 0 leaves it to the compiler.
 constexpr int resident_blocks(FoldSums sums, bool weighted, size_t index_bytes, size_t value_bytes) {
   return weighted && sums == FoldSums::Dense && index_bytes == 4 && value_bytes <= 4 ? 4 : 0;
 }
@@ -61,12 +53,9 @@ __global__ __launch_bounds__(
   if (!Weighted && blockIdx.x == indexing.grid.blocks) {  // an extra one, so that the call ends after its edges
     return wait_for_previous_kernel();
   }
-  constexpr int kTapsAtOnce = taps_at_once(Sums, Weighted);
+  constexpr int kTapsAtOnce = Sums == FoldSums::Single ? 8 : Weighted ? 4 : 3;
   const Index element = static_cast<Index>(piece_of_block(indexing.grid)) * kWindowThreads + threadIdx.x;
   const auto [first_plane, planes] = planes_of_block(indexing.grid, call.planes);
-  if constexpr (Sums == FoldSums::Sparse) {
-    prefetch_planes<S>(indexing.grid, call.windows, call.windows_plane, {first_plane, planes});
-  }
   if (element >= call.image_plane) {
     return;
   }

@@ -36,20 +36,12 @@ void with_fold_variant(const Windows<int64_t>& call, const select::CudaFoldPlan&
     }
   }
   with_indexing(call, plan, [&](const auto& indexed, auto first_axis) {
-    using Index = decltype(indexed.depth);
-    if constexpr (sizeof(Index) == 4) {
-      if (plan.variant == FoldSums::Sparse) {
-        return body(indexed, first_axis, FoldVariant<FoldSums::Sparse>{});
-      }
-    }
     if constexpr (first_axis == 1) {
       if (plan.variant == FoldSums::Single) {
         return body(indexed, first_axis, FoldVariant<FoldSums::Single>{});
       }
     }
-    if constexpr (sizeof(Index) == 8 || first_axis == 1) {
-      body(indexed, first_axis, FoldVariant<FoldSums::Dense>{});
-    }
+    body(indexed, first_axis, FoldVariant<FoldSums::Dense>{});
   });
 }
 

@@ -27,9 +27,6 @@ __global__ __launch_bounds__(
   constexpr int kTapsAtOnce = Sums == FoldSums::Dense && sizeof(S) < 8 ? 4 : 8 / Planes;
   const Index element = static_cast<Index>(piece_of_block(indexing.grid)) * kWindowThreads + threadIdx.x;
   const PlaneGroup group = planes_of_block(indexing.grid, call.planes);
-  if constexpr (Sums == FoldSums::Sparse) {
-    prefetch_planes<S>(indexing.grid, call.windows, call.windows_plane, group);
-  }
   if (element >= call.image_plane) {
     return;
   }

@@ -80,8 +80,8 @@ __device__ void prefetch_planes(const PlaneGrid& grid, const void* tensor, int64
 }
 
 // Calls body(call in the plan's index type, first axis in use).
-template <class Variant, class Body>
-void with_indexing(const Windows<int64_t>& call, const select::CudaWindowsPlan<Variant>& plan, const Body& body) {
+template <class Kernel, class Body>
+void with_indexing(const Windows<int64_t>& call, const select::CudaWindowsPlan<Kernel>& plan, const Body& body) {
   switch (plan.indexing) {
     case select::WindowIndexing::Int32In2d:
       return body(plan.narrow, std::integral_constant<int, 1>{});

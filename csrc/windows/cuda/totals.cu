@@ -1,8 +1,7 @@
-// The table of total weights that the gradient of a mean divides by, and that division where it comes first.
+// The table of total weights that the gradient of a mean divides by.
 #include "core/cuda/dependent_launch.cuh"
-#include "core/cuda/engines.h"
 #include "windows/cuda/fold.cuh"
-#include "windows/geometry/totals.h"
+#include "windows/engines.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -49,60 +48,16 @@ __global__ __launch_bounds__(kWindowThreads) void sum_weights(const __grid_const
   totals[element] = static_cast<T>(total);
 }
 
-// For two axes, and offsets in a plane that fit in 32 bits.
-template <class S, class T = Compute<S>>
-__global__ __launch_bounds__(kWindowThreads) void divide_image(const __grid_constant__ Windows<int64_t> call,
-                                                               const __grid_constant__ WindowTotals table,
-                                                               const T* totals, void* result) {
-  trigger_dependent_launch();
-  const unsigned element = blockIdx.x * kWindowThreads + threadIdx.x;
-  if (element >= call.image_plane) {
-    return;
-  }
-  const S* image = static_cast<const S*>(call.image) + element;
-  prefetch<Cache::L2>(image);
-  const unsigned pixel = element / static_cast<unsigned>(call.depth);
-  const auto width = static_cast<unsigned>(call.axes[2].size);
-  const TotalsRun y = table.run(call, 1, pixel / width);
-  const TotalsRun x = table.run(call, 2, pixel % width);
-  wait_for_previous_kernel();
-  const T total = y.pixels > 0 && x.pixels > 0 ? load_pack<1, Cache::L2>(totals + y.offset + x.offset)[0] : 0;
-  for (int64_t first = 0; first < call.planes * call.image_plane; first += call.image_plane) {
-    const T share = share_of(load_pack<1>(image + first)[0], total);
-    if (call.weight != nullptr) {
-      static_cast<T*>(result)[first + element] = share;
-    } else {
-      static_cast<S*>(result)[first + element] = static_cast<S>(share);
-    }
-  }
-}
-
-template <class T>
-void fill_table(const Windows<int64_t>& table, const select::CudaNormalizePlan& plan, T* totals) {
-  const auto launch = [&](const auto& indexed) {
-    sum_weights<<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(indexed, FoldIndexing(indexed, plan.grid),
-                                                                           totals);
-    check_launch();
-  };
-  plan.indexing == select::WindowIndexing::Int64 ? launch(table) : launch(plan.narrow);
-}
-
 }  // namespace
 
-void normalize(const Windows<int64_t>& call, const select::CudaNormalizePlan& plan, c10::ScalarType dtype,
-               void* result) {
-  with_float_type(dtype, [&](auto stored) {
-    using T = Compute<decltype(stored)>;
-    if (!call.mean) {
-      return fill_table(call, plan, static_cast<T*>(result));
-    }
-    const WindowTotals table(call);
-    const c10::DataPtr memory = allocate(table.table.image_plane * sizeof(T));
-    auto* totals = static_cast<T*>(memory.get());
-    fill_table(table.table, plan, totals);
-    launch_dependent<divide_image<decltype(stored)>>(true, grid_of(ceil_div<int64_t>(call.image_plane, kWindowThreads)),
-                                                     kWindowThreads, call, table, totals, result);
+void normalize(const Windows<int64_t>& table, const select::CudaFoldPlan& plan, c10::ScalarType dtype, void* totals) {
+  with_indexing(table, plan, [&](const auto& indexed, auto /*first_axis*/) {
+    with_float_type(dtype, [&](auto stored) {
+      sum_weights<<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(
+          indexed, FoldIndexing(indexed, plan.grid), static_cast<Compute<decltype(stored)>*>(totals));
+    });
   });
+  check_launch();
 }
 
 }  // namespace roi_ops::cuda

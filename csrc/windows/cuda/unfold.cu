@@ -4,8 +4,8 @@
 // coalesced, and reads are gathered through L1. In any layout, a block takes all taps of some neighbouring windows, so
 // that it uses whole sectors of the rows that it reads.
 #include "core/cuda/dependent_launch.cuh"
-#include "core/cuda/engines.h"
 #include "windows/cuda/unfold_options.cuh"
+#include "windows/engines.h"
 #include "windows/geometry/padding.h"
 #include "windows/geometry/types.h"
 
@@ -25,45 +25,40 @@ struct UnfoldIndexing {
   PlaneGrid grid;
 };
 
-template <class Options, class S>
+template <class S>
 __device__ __forceinline__ S load_element(const S* from) {
-  if constexpr (std::is_class_v<S> || kIsDivided<Options>) {
-    return load_pack<1, kIsDivided<Options> ? Cache::L1 : Cache::ReadOnly>(from).values[0];
+  if constexpr (std::is_class_v<S>) {
+    return load_pack<1>(from).values[0];
   } else {
     return __ldg(from);
   }
 }
 
-// Loading all shares at once would take registers that the loop over planes has no use for. 0 leaves it to the
-// compiler.
+// Left alone, the compiler would load all weights and totals at once, and so take registers that the loop over planes
+// has no use for. 0 leaves it alone.
 template <class S, class Options>
-constexpr int resident_blocks(int vector, bool runs) {
-  if (sizeof(S) == 8 || !std::is_base_of_v<Weighting<int>, Options>) {
-    return 0;
-  }
-  return resident_up_to(vector == 1 ? 4 : runs && kIsDivided<Options> ? 6 : 5);
+constexpr int resident_blocks(bool runs) {
+  return sizeof(S) == 8 || !std::is_same_v<Options, Weighting<int>> ? 0 : resident_up_to(runs ? 5 : 4);
 }
 
-// A thread writes Vector neighbouring elements at once. With Runs, those are taps in one row of a window, and share
-// most of their index arithmetic.
-template <class S, class Index, int FirstAxis, int Vector, class Options, bool Runs = false,
-          class From = ImageValue<S, Options>>
-__global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Vector, Runs))) void copy_windows(
+// With Runs, a thread writes Vector neighbouring taps of a row at once, which share most of their index arithmetic.
+template <class S, class Index, int FirstAxis, class Options, bool Runs, int Vector = Runs ? select::kUnfoldVector : 1>
+__global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Runs))) void copy_windows(
     const __grid_constant__ Windows<Index> call, const __grid_constant__ UnfoldIndexing<Index> indexing,
     const __grid_constant__ Options options) {
   constexpr bool kWeighted = kIsWeighted<Options>;
   const Index first = static_cast<Index>(piece_of_block(indexing.grid)) * (kWindowThreads * select::kUnfoldElements);
   const auto [first_plane, planes] = planes_of_block(indexing.grid, call.planes);
-  prefetch_planes<From>(indexing.grid, call.image, call.image_plane, {first_plane, planes});
+  prefetch_planes<S>(indexing.grid, call.image, call.image_plane, {first_plane, planes});
   if constexpr (kWeighted) {
-    wait_for_previous_kernel();  // which writes the totals, or the divided image
+    wait_for_previous_kernel();  // which writes the totals
   }
   Index sources[select::kUnfoldElements];  // -1 for padding
   Index targets[select::kUnfoldElements];  // -1 past the end
-  Share<Compute<S>, Options> shares[select::kUnfoldElements];
+  Share<Compute<S>> shares[select::kUnfoldElements];
 #pragma unroll
   for (int k = 0; k < select::kUnfoldElements; ++k) {
-    Index number = first + (k / Vector * kWindowThreads + threadIdx.x) * Vector + (Runs ? 0 : k % Vector);
+    Index number = first + (k / Vector * kWindowThreads + threadIdx.x) * Vector;
     Index source = Runs || call.depth == 1 ? 0 : indexing.depth.take(number);
     Index target = source;
     const Index in_group = Runs ? 0 : indexing.group.take(number);
@@ -72,7 +67,7 @@ __global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Vector
     for (int a = kWindowAxes - 1; a >= FirstAxis; --a) {
       taps[a] = indexing.taps[a].take(number);
     }
-    taps[2] += Runs ? k % Vector : 0;
+    taps[2] += k % Vector;
     number = Runs ? number : number * indexing.group_size + in_group;
     const bool exists = number < indexing.window_count;
     bool inside = exists;
@@ -107,19 +102,19 @@ __global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Vector
     factors[k] = shares[k].factor();
   }
 
-  const From* image = static_cast<const From*>(call.image) + first_plane * call.image_plane;
+  const S* image = static_cast<const S*>(call.image) + first_plane * call.image_plane;
   S* windows = static_cast<S*>(call.windows) + first_plane * call.windows_plane;
 #pragma unroll 1
   for (int plane = 0; plane < planes; ++plane) {
-    From values[select::kUnfoldElements];
+    S values[select::kUnfoldElements];
 #pragma unroll
     for (int k = 0; k < select::kUnfoldElements; ++k) {
-      values[k] = sources[k] >= 0 ? load_element<Options>(image + sources[k]) : From{};
+      values[k] = sources[k] >= 0 ? load_element(image + sources[k]) : S{};
     }
     if constexpr (kWeighted) {
 #pragma unroll
       for (int k = 0; k < select::kUnfoldElements; ++k) {
-        values[k] = static_cast<From>(weighted(values[k], factors[k], sources[k] >= 0));
+        values[k] = static_cast<S>(weighted(values[k], factors[k], sources[k] >= 0));
       }
     }
 #pragma unroll
@@ -135,7 +130,7 @@ __global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Vector
 
 // With few planes, nothing repays those offsets. So here a thread takes one window of one plane, and steps through its
 // taps.
-template <class S, class Options, class From = ImageValue<S, Options>>
+template <class S, class Options>
 __global__ __launch_bounds__(kWindowThreads) void copy_taps(const __grid_constant__ Windows<int> call, PlaneGrid grid,
                                                             const __grid_constant__ Options options) {
   constexpr int kTapsAtOnce = 4;
@@ -146,7 +141,7 @@ __global__ __launch_bounds__(kWindowThreads) void copy_taps(const __grid_constan
   const int i = window / columns.windows;
   const int j = window % columns.windows;
   const int64_t plane = planes_of_block(grid, call.planes).first;
-  const From* image = opaque_pointer(static_cast<const From*>(call.image) + plane * call.image_plane);
+  const S* image = opaque_pointer(static_cast<const S*>(call.image) + plane * call.image_plane);
   S* windows = opaque_pointer(static_cast<S*>(call.windows) + plane * call.windows_plane);
   if constexpr (kIsWeighted<Options>) {
     wait_for_previous_kernel();
@@ -159,9 +154,9 @@ __global__ __launch_bounds__(kWindowThreads) void copy_taps(const __grid_constan
     const unsigned width = kRepeats || rows.holds(y) ? columns.size : 0;
 #pragma unroll 1
     for (int first = 0; first < columns.kernel; first += kTapsAtOnce) {
-      From values[kTapsAtOnce];
+      S values[kTapsAtOnce];
       bool inside[kTapsAtOnce];
-      Share<Compute<S>, Options> shares[kTapsAtOnce];
+      Share<Compute<S>> shares[kTapsAtOnce];
 #pragma unroll
       for (int k = 0; k < kTapsAtOnce; ++k) {
         const int v = lesser(first + k, columns.kernel - 1);
@@ -170,7 +165,7 @@ __global__ __launch_bounds__(kWindowThreads) void copy_taps(const __grid_constan
           x = options.axes[2].source(columns, x);
         }
         inside[k] = kRepeats || static_cast<unsigned>(x) < width;
-        values[k] = inside[k] ? load_element<Options>(image + (y * rows.pixel_stride + x)) : From{};
+        values[k] = inside[k] ? load_element(image + (y * rows.pixel_stride + x)) : S{};
         if constexpr (kIsWeighted<Options>) {
           shares[k].load(call, inside[k], u * columns.kernel + v,
                          options.axes[1].offset(rows, i, u) + options.axes[2].offset(columns, j, v));
@@ -179,7 +174,7 @@ __global__ __launch_bounds__(kWindowThreads) void copy_taps(const __grid_constan
       if constexpr (kIsWeighted<Options>) {
 #pragma unroll
         for (int k = 0; k < kTapsAtOnce; ++k) {
-          values[k] = static_cast<From>(weighted(values[k], shares[k].factor(), inside[k]));
+          values[k] = static_cast<S>(weighted(values[k], shares[k].factor(), inside[k]));
         }
       }
 #pragma unroll
@@ -201,25 +196,19 @@ void launch(const Windows<Index>& call, const select::CudaUnfoldPlan& plan, cons
     indexing.windows[a] = FastDivmod<Index>(call.axes[a].windows);
     indexing.window_count *= call.axes[a].windows;
   }
-  const bool dependent = kIsWeighted<Options> && (call.mean || call.divided);
+  const bool dependent = kIsWeighted<Options> && call.mean;
   const unsigned blocks = plan.grid.blocks;
   if constexpr (sizeof(Index) == 4 && FirstAxis == 1) {
     if (plan.variant == select::UnfoldStores::Taps) {
       return launch_dependent<copy_taps<S, Options>>(dependent, blocks, kWindowThreads, call, plan.grid, options);
     }
     if (plan.variant == select::UnfoldStores::Runs) {
-      return launch_dependent<copy_windows<S, Index, FirstAxis, select::kUnfoldVector, Options, /*Runs=*/true>>(
+      return launch_dependent<copy_windows<S, Index, FirstAxis, Options, /*Runs=*/true>>(
           dependent, blocks, kWindowThreads, call, indexing, options);
     }
   }
-  if constexpr (sizeof(Index) == 4) {
-    if (plan.variant == select::UnfoldStores::Vector) {
-      return launch_dependent<copy_windows<S, Index, FirstAxis, select::kUnfoldVector, Options>>(
-          dependent, blocks, kWindowThreads, call, indexing, options);
-    }
-  }
-  launch_dependent<copy_windows<S, Index, FirstAxis, 1, Options>>(dependent, blocks, kWindowThreads, call, indexing,
-                                                                  options);
+  launch_dependent<copy_windows<S, Index, FirstAxis, Options, /*Runs=*/false>>(dependent, blocks, kWindowThreads, call,
+                                                                               indexing, options);
 }
 
 }  // namespace
@@ -229,17 +218,10 @@ void unfold(const Windows<int64_t>& call, const select::CudaUnfoldPlan& plan, c1
     using Index = decltype(indexed.depth);
     constexpr int kFirstAxis = decltype(first_axis)::value;
     if (call.mean || call.weight != nullptr) {
-      return with_float_type(dtype, [&](auto stored) {
-        using S = decltype(stored);
-        if constexpr (kFirstAxis == 1) {
-          if (call.divided) {
-            return launch<S, kFirstAxis>(indexed, plan, DividedWeighting(call));
-          }
-        }
-        launch<S, kFirstAxis>(indexed, plan, Weighting<Index>(call));
-      });
+      return with_float_type(
+          dtype, [&](auto stored) { launch<decltype(stored), kFirstAxis>(indexed, plan, Weighting<Index>(call)); });
     }
-    with_bits_type(c10::elementSize(dtype), [&](auto bits) {
+    with_bits_type(element_size(dtype), [&](auto bits) {
       if (call.padding_mode == PaddingMode::Zeros) {
         launch<decltype(bits), kFirstAxis>(indexed, plan, Plain{});
       } else {

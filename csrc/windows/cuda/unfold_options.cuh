@@ -24,35 +24,26 @@ struct Weighting {
   }
 };
 
-// The same for a weight, where the image has been divided by its totals and so is in the type of sums.
-struct DividedWeighting : Weighting<int> {
-  using Weighting::Weighting;
-};
-
 template <class Options>
-constexpr bool kIsDivided = std::is_same_v<Options, DividedWeighting>;
-template <class Options>
-constexpr bool kIsWeighted = std::is_base_of_v<Weighting<int>, Options> || std::is_same_v<Options, Weighting<int64_t>>;
-template <class S, class Options>
-using ImageValue = std::conditional_t<kIsDivided<Options>, Compute<S>, S>;
+constexpr bool kIsWeighted = std::is_same_v<Options, Weighting<int>> || std::is_same_v<Options, Weighting<int64_t>>;
 
 // The weight and the total of a tap, with 1 for what the call lacks.
-template <class T, class Options>
+template <class T>
 struct Share {
   T weight = 1;
   T total = 1;
 
   template <class Index>
   __device__ void load(const Windows<Index>& call, bool inside, Index weight_offset, Index total_offset) {
-    if (kIsDivided<Options> || (inside && call.weight != nullptr)) {
+    if (inside && call.weight != nullptr) {
       weight = __ldg(static_cast<const T*>(call.weight) + weight_offset);
     }
-    if (!kIsDivided<Options> && inside && call.mean) {
+    if (inside && call.mean) {
       total = load_pack<1, Cache::L1>(static_cast<const T*>(call.totals) + total_offset)[0];
     }
   }
 
-  __device__ T factor() const { return kIsDivided<Options> ? weight : share_of(weight, total); }
+  __device__ T factor() const { return share_of(weight, total); }
 };
 
 // A factor of 0 hides a NaN.

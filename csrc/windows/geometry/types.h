@@ -20,7 +20,7 @@ C10_HOST_DEVICE inline Sum added(Sum sum, S value) {
 
 // Calls `body` with an unsigned integer of 1, 2, 4 or 8 bytes.
 template <class Body>
-void with_bits_type(size_t bytes, const Body& body) {
+void with_bits_type(int bytes, const Body& body) {
   switch (bytes) {
     case 1:
       return body(uint8_t{});
@@ -29,7 +29,6 @@ void with_bits_type(size_t bytes, const Body& body) {
     case 4:
       return body(uint32_t{});
     default:
-      TORCH_INTERNAL_ASSERT(bytes == 8);
       return body(uint64_t{});
   }
 }
@@ -42,7 +41,7 @@ void with_summable_type(c10::ScalarType dtype, const Body& body) {
   } else if (c10::isFloatingType(dtype)) {
     with_float_type(dtype, body);
   } else {
-    with_bits_type(c10::elementSize(dtype), body);
+    with_bits_type(element_size(dtype), body);
   }
 }
 

@@ -88,7 +88,6 @@ struct Windows {
   // These two are in the type of sums, and have the image's depth.
   const void* weight;  // of each tap, or null for 1
   const void* totals;  // see totals.h; unfold needs them for a mean
-  bool divided;        // for unfold on CUDA: the image is over its totals, and with a weight in the type of sums
 };
 
 }  // namespace roi_ops

@@ -156,7 +156,7 @@ WindowShape WindowShape::from_image(const at::Tensor& image, const WindowOptions
   }
   shape.images_ = image.sym_size(0);
   shape.channels_ = image.sym_size(packed ? 2 : 1);
-  shape.slide(spatial_size(image, options.layout), "input", options);
+  shape.slide(roi_ops::spatial_size(image, options.layout), "input", options);
   return shape;
 }
 
@@ -191,14 +191,26 @@ int64_t WindowShape::taps() const {
                          [](int64_t product, const Axis& axis) { return product * axis.kernel; });
 }
 
+SymShape WindowShape::spatial_size() const {
+  SymShape size;
+  for (const Axis& axis : axes_) {
+    size.push_back(axis.size);
+  }
+  return size;
+}
+
+WindowShape WindowShape::one_plane() const {
+  WindowShape plane = *this;
+  plane.images_ = plane.channels_ = 1;
+  return plane;
+}
+
 SymShape WindowShape::of_image() const {
   if (layout_ == Layout::Packed) {
     return {images_, axes_[0].size, channels_, axes_[1].size, kPack};
   }
   SymShape shape = {images_, channels_};
-  for (const Axis& axis : axes_) {
-    shape.push_back(axis.size);
-  }
+  shape.append(spatial_size());
   return shape;
 }
 

@@ -41,6 +41,21 @@ SymShape spatial_size(const at::Tensor& image, std::string_view layout);
 
 class WindowShape {
  public:
+  // Checks the settings alone. The result has no sizes yet.
+  static WindowShape with_layout(const WindowOptions& options);
+  static WindowShape from_image(const at::Tensor& image, const WindowOptions& options);
+  static WindowShape from_windows(const at::Tensor& windows, c10::SymIntArrayRef size, const WindowOptions& options);
+
+  SymShape of_image() const;
+  SymShape of_windows() const;
+  SymShape spatial_size() const;
+  int64_t taps() const;
+  WindowShape one_plane() const;
+
+  // For concrete sizes. The engines see `parts` elements in each of the tensors'.
+  Windows<int64_t> geometry(int64_t parts) const;
+
+ private:
   enum class Layout : int8_t { Windows, Columns, Packed };
 
   struct Axis {
@@ -54,24 +69,10 @@ class WindowShape {
     bool is_trivial() const { return size == 1 && windows == 1 && kernel == 1 && padding == 0; }
   };
 
-  static WindowShape from_image(const at::Tensor& image, const WindowOptions& options);
-  static WindowShape from_windows(const at::Tensor& windows, c10::SymIntArrayRef size, const WindowOptions& options);
-
-  SymShape of_image() const;
-  SymShape of_windows() const;
-  Layout layout() const { return layout_; }
-  c10::ArrayRef<Axis> axes() const { return axes_; }
-
-  // For concrete sizes. The engines see `parts` elements in each of the tensors'.
-  Windows<int64_t> geometry(int64_t parts) const;
-
- private:
   WindowShape() = default;
-  static WindowShape with_layout(const WindowOptions& options);
   void slide(c10::SymIntArrayRef size, std::string_view size_name, const WindowOptions& options);
   void check_padding(const c10::SymInt& padding, const c10::SymInt& size, std::string_view size_name) const;
   size_t axis_count() const { return axes_.size(); }
-  int64_t taps() const;
 
   Layout layout_ = Layout::Windows;
   PaddingMode padding_mode_ = PaddingMode::Zeros;

@@ -8,11 +8,10 @@
 #include "binding/checks.h"
 #include "binding/engines.h"
 #include "binding/linear.h"
+#include "core/cuda/transpose.h"
+#include "windows/engines.h"
 #include "windows/geometry/totals.h"
-#include "windows/ops/formulas.h"
 #include "windows/ops/shape.h"
-#include "windows/plan/cpu.h"
-#include "windows/plan/cuda.h"
 
 namespace roi_ops {
 namespace {
@@ -40,60 +39,46 @@ struct HeldWindows {
   }
 };
 
-// Gives `call` the totals that it divides by, or in place of its image that image over them. The result holds those.
+// Gives `call` the totals that it divides by. The result holds them.
 at::Tensor prepare_mean(const at::Tensor& image, Windows<int64_t>& call) {
-  const bool divides = image.is_cuda() && select::cuda_divides_first(call);
-  const Windows<int64_t> first = divides ? call : WindowTotals(call).table;
-  // With no weight to follow, the division is the one rounding.
-  const at::ScalarType dtype =
-      divides && call.weight == nullptr ? c10::toRealValueType(image.scalar_type()) : compute_dtype(image);
-  at::Tensor result = allocate_result({first.planes * first.image_plane}, image.options().dtype(dtype));
-  engines::normalize({"windows", image}, first, result.mutable_data_ptr());
-  if (divides) {
-    call.image = result.mutable_data_ptr();
-    call.divided = true;
-    call.mean = false;
-  } else {
-    call.totals = result.const_data_ptr();
-  }
-  return result;
+  const Windows<int64_t> table = WindowTotals(call).table;
+  at::Tensor totals = allocate_result({table.image_plane}, image.options().dtype(compute_dtype(image)));
+  engines::run(engines::normalize, {"windows", image}, table, totals.mutable_data_ptr());
+  call.totals = totals.const_data_ptr();
+  return totals;
 }
 
-// The totals are in the type of sums, so beside few 16-bit values or sparse windows they can outweigh the tensors.
-bool engine_fits(const at::Tensor& input, const WindowShape& shape, bool mean, bool unfolds) {
-  const int64_t parts = input.is_complex() ? 2 : 1;
-  Windows<int64_t> call = shape.geometry(parts);
-  call.mean = mean;
-  const int64_t size = input.element_size() / parts;
-  const int64_t sum_size = select::compute_size(static_cast<int>(size));
-  const int64_t room = call.planes * (call.image_plane + call.windows_plane) * size;
-  if (input.is_cuda()) {
-    return !unfolds || !mean || WindowTotals(call).table.image_plane * sum_size < room;
+// Tensor::contiguous, but several times as fast for a channels_last image on CUDA.
+at::Tensor contiguous_image(const at::Tensor& image) {
+#ifdef ROI_OPS_WITH_CUDA
+  if (image.is_cuda() && !image.is_contiguous() && image.is_contiguous(channels_last_format(image.dim()))) {
+    constexpr int64_t kMinSide = 32;  // which fills half of the squares that the copy transposes
+    const int64_t channels = image.size(1);
+    const int64_t pixels = image.numel() / image.size(0) / channels;
+    const auto size = static_cast<int>(image.element_size());
+    if (size >= 2 && size <= 8 && std::min(channels, pixels) >= kMinSide &&
+        std::max({image.size(0), channels, pixels}) <= kMaxCount) {
+      at::Tensor result = image.new_empty(image.sizes());
+      cuda::write_contiguous(image.const_data_ptr(), result.mutable_data_ptr(), static_cast<int>(image.size(0)),
+                             static_cast<int>(channels), static_cast<int>(pixels), size);
+      return result;
+    }
   }
-  return select::cpu_weighting_values(call, unfolds, size < sum_size) * sum_size < room + select::kSpareWindowBytes;
-}
-
-// Whether a call goes to WeightedWindows instead.
-bool goes_in_pieces(const at::Tensor& input, const WindowShape& shape, bool mean, const at::Tensor& weight,
-                    bool unfolds) {
-  return (mean || weight.defined()) && !input.is_meta() && input.numel() > 0 &&
-         !engine_fits(input, shape, mean, unfolds);
+#endif
+  return image.contiguous();
 }
 
 at::Tensor copy_windows(const at::Tensor& input, const WindowShape& shape, bool mean, const at::Tensor& weight) {
   if ((mean || weight.defined()) && is_float8(input)) {
     return copy_windows(input.to(at::kFloat), shape, mean, weight).to(input.scalar_type());
   }
-  if (goes_in_pieces(input, shape, mean, weight, /*unfolds=*/true)) {
-    return WeightedWindows(shape, input, weight, mean, /*in_one_piece=*/false).unfold(input);
-  }
   at::Tensor windows = allocate_result(shape.of_windows(), input.options());
   if (!windows.is_meta() && windows.numel() > 0) {
     const c10::DeviceGuard guard(input.device());
-    const at::Tensor image = engines::contiguous(input);
+    const at::Tensor image = contiguous_image(input);
     HeldWindows held(shape, image, windows.mutable_data_ptr(), mean, weight);
     const at::Tensor divisor = mean ? prepare_mean(image, held.call) : at::Tensor();
-    engines::unfold({"windows", image}, held.call);
+    engines::run(engines::unfold, {"windows", image}, held.call);
   }
   return windows;
 }
@@ -102,15 +87,12 @@ at::Tensor sum_windows(const at::Tensor& input, const WindowShape& shape, bool m
   if (is_float8(input)) {
     return sum_windows(input.to(at::kFloat), shape, mean, weight).to(input.scalar_type());
   }
-  if (goes_in_pieces(input, shape, mean, weight, /*unfolds=*/false)) {
-    return WeightedWindows(shape, input, weight, mean, /*in_one_piece=*/false).fold(input);
-  }
   at::Tensor image = allocate_result(shape.of_image(), input.options());
   if (!image.is_meta() && image.numel() > 0) {
     const c10::DeviceGuard guard(input.device());
     const at::Tensor windows = input.contiguous();
     const HeldWindows held(shape, image, windows.const_data_ptr(), mean, weight);
-    engines::fold({"windows_transpose", image}, held.call);
+    engines::run(engines::fold, {"windows_transpose", image}, held.call);
   }
   return image;
 }
@@ -155,7 +137,7 @@ void to_windows_arguments(torch::jit::Stack& arguments) {
   arguments.erase(arguments.begin() + kOutputSizeArgument);
 }
 
-// Calls an operator of window_derivatives.cpp, with the settings and the weight from the arguments of either of these.
+// Calls an operator of weight.cpp, with the settings and the weight from the arguments of either of these.
 at::Tensor derivative(const char* name, const c10::IValue& first, const c10::IValue& second,
                       const torch::jit::Stack& arguments, std::optional<c10::IValue> output_size = std::nullopt) {
   torch::jit::Stack stack = {first, second, arguments.back()};

@@ -7,40 +7,28 @@
 namespace roi_ops::select {
 
 // The arithmetic that turns a thread's number into offsets.
-enum class WindowIndexing : int8_t { Int32In2d, Int32In3d, Int64, Count };
+enum class WindowIndexing : int8_t { Int32In2d, Int32In3d, Int64 };
 
-enum class UnfoldStores : int8_t { Scalar, Vector, Taps, Runs, Count };
-
-enum class FoldSums : int8_t {
-  Dense,    // two planes at a time
-  Sparse,   // four, since a pixel has about one term
-  Float64,  // for sums that are too long for float32
-  Single,   // one, with more taps at a time
-  Count
+enum class UnfoldStores : int8_t {
+  Scalar,  // a thread copies eight scattered elements of several planes
+  Runs,    // the same, as two vectors of neighbouring taps
+  Taps,    // a thread steps through the taps of one window of one plane
 };
 
-constexpr bool is_built(WindowIndexing indexing, UnfoldStores stores) {
-  return stores >= UnfoldStores::Taps ? indexing == WindowIndexing::Int32In2d
-                                      : indexing != WindowIndexing::Int64 || stores == UnfoldStores::Scalar;
-}
-
-constexpr bool is_built(WindowIndexing indexing, FoldSums sums) {
-  if (sums == FoldSums::Single) {
-    return indexing == WindowIndexing::Int32In2d;
-  }
-  if (sums == FoldSums::Dense) {
-    return indexing != WindowIndexing::Int32In3d;
-  }
-  return (sums == FoldSums::Float64) == (indexing == WindowIndexing::Int64);
-}
+enum class FoldSums : int8_t {
+  Dense,    // a thread sums one pixel of several planes at a time
+  Single,   // of one plane, with more taps at a time
+  Float64,  // as Dense, for sums that are too long for float32
+};
 
 constexpr int kWindowThreads = 256;
 constexpr int kUnfoldElements = 8;  // of a plane, for each thread
 constexpr int kUnfoldVector = 4;
 
-// The kernels for padding modes and weights need more registers. With fewer threads, each keeps more loads in flight.
+// The kernels for padding modes and weights need more registers, so fewer of their threads run at once. To make up for
+// that, each keeps the loads of more planes in flight.
 constexpr int planes_at_once(FoldSums sums, bool has_options) {
-  return sums == FoldSums::Single ? 1 : sums == FoldSums::Sparse || (has_options && sums == FoldSums::Dense) ? 4 : 2;
+  return sums == FoldSums::Single ? 1 : has_options && sums == FoldSums::Dense ? 4 : 2;
 }
 
 // A block takes the same piece of each plane in a group, and so works out its offsets once for all of them.
@@ -58,11 +46,10 @@ struct EdgePlan {
   int64_t elements[kWindowAxes][2];  // of a plane
 };
 
-template <class Variant>
+template <class Kernel>
 struct CudaWindowsPlan {
   WindowIndexing indexing;
-  Variant variant;
-  const char* reason;
+  Kernel variant;
   Windows<int> narrow;  // the call, for 32-bit indexing
   PlaneGrid grid;
   int group_windows;  // for unfold: windows whose elements are numbered tap by tap, so that writes are coalesced
@@ -71,19 +58,5 @@ struct CudaWindowsPlan {
 
 using CudaUnfoldPlan = CudaWindowsPlan<UnfoldStores>;
 using CudaFoldPlan = CudaWindowsPlan<FoldSums>;
-
-struct CudaNormalizePlan {
-  WindowIndexing indexing;
-  const char* reason;
-  Windows<int> narrow;
-  PlaneGrid grid;
-};
-
-// Whether the gradient of a mean divides the image by its totals first, rather than each tap as it is read.
-bool cuda_divides_first(const Windows<int64_t>& call);
-
-CudaUnfoldPlan cuda_unfold(const Windows<int64_t>& call, c10::ScalarType dtype, const CudaFacts& device);
-CudaFoldPlan cuda_fold(const Windows<int64_t>& call, c10::ScalarType dtype, const CudaFacts& device);
-CudaNormalizePlan cuda_normalize(const Windows<int64_t>& call, c10::ScalarType dtype, const CudaFacts& device);
 
 }  // namespace roi_ops::select

@@ -8,7 +8,7 @@
 
 namespace roi_ops::select {
 
-// This is the only sum on the way to the result, so it may be longer than a block.
+// No other sum adds to its rounding error, so it may have twice the terms of a block (core/blocked_sum.h).
 constexpr int kMaxFloat32Windows = 2 * kBlockTerms;
 
 constexpr const char* kLongSumsReason = "so many windows read a pixel that a float32 sum would drift";

@@ -2,13 +2,13 @@
 // with channels together, and writes the tile out once.
 #include <optional>
 
-#include "core/cpu/entry_points.h"
 #include "regions/cpu/backward/argmax.h"
 #include "regions/cpu/backward/bins.h"
 #include "regions/cpu/backward/prefetch.h"
 #include "regions/cpu/backward/tile_buffer.h"
 #include "regions/cpu/backward/tiles.h"
 #include "regions/cpu/contiguous_copy.h"
+#include "regions/engines.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
@@ -211,14 +211,14 @@ void scatter_all(const Pooling& pooling, const select::CpuBackwardPlan& plan) {
 void pool_backward(const Pooling& pooling, const select::CpuBackwardPlan& plan, c10::ScalarType dtype) {
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    const auto scatter_batch = [&](const Pooling& batch) { scatter_all<S>(batch, plan); };
     switch (plan.writes) {
       case select::CpuWrites::Argmax:
         return scatter_by_argmax<S>(pooling, plan);
       case select::CpuWrites::CopiedTiles:
-        return through_contiguous_copy<S>(pooling, plan.copy_channels, /*reads=*/false, scatter_batch);
+        return through_contiguous_copy<S>(pooling, /*reads=*/false,
+                                          [&](const Pooling& copy) { scatter_all<S>(copy, plan); });
       default:
-        return scatter_batch(pooling);
+        return scatter_all<S>(pooling, plan);
     }
   });
 }

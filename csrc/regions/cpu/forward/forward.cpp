@@ -1,7 +1,7 @@
 // Pooling on the CPU. Vectors run across channels, because all channels of a bin share its taps.
-#include "core/cpu/entry_points.h"
 #include "regions/cpu/box_reader.h"
 #include "regions/cpu/forward/bins.h"
+#include "regions/engines.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {

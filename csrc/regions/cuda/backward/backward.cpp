@@ -1,8 +1,8 @@
 // The gradient of the feature maps on CUDA.
-#include "core/cuda/engines.h"
 #include "core/cuda/runtime.h"
 #include "core/cuda/transpose.h"
 #include "regions/cuda/backward/kernels.h"
+#include "regions/engines.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -31,8 +31,8 @@ void pool_backward(const Pooling& pooling, const select::CudaBackwardPlan& plan,
   if (!plan.copies_result) {
     return write_gradient(pooling, plan, dtype);
   }
-  const int size = select::element_size(dtype);
-  const c10::DataPtr memory = allocate(pooling.map_elements() * size);
+  const int size = element_size(dtype);
+  const Memory memory = allocate(pooling.map_elements() * size);
   Pooling contiguous = select::after_copies(pooling, {{true}});
   Map& planes = contiguous.maps[0];
   planes.pixels.data = memory.get();

@@ -13,7 +13,7 @@ constexpr int kThreads = 128;
 constexpr int kSharedKeys = 2048;  // a longer list is sorted where it lies
 constexpr int kMaxLaneTiles = 9;   // of an item that one lane lists; the whole warp takes a larger one
 
-template <class T, bool WithCurves>
+template <class T>
 struct Reach {
   Box<T> box;
   PerAxis<Range> tiles;  // rows and columns of the grid
@@ -23,7 +23,7 @@ struct Reach {
   __device__ Reach(const Pooling& pooling, const TileLists& lists, int index) {
     const Item item = lists.items[index];
     box = decode_box<T>(pooling, item.row);
-    const PerAxis<Range> pixels = box.pooled() ? pixels_reached<WithCurves>(pooling, box, item.part) : PerAxis<Range>{};
+    const PerAxis<Range> pixels = box.pooled() ? pixels_reached(pooling, box, item.part) : PerAxis<Range>{};
     const PerAxis<int> size = lists.grid.size;
     tiles = pixels.y.empty() || pixels.x.empty()
                 ? PerAxis<Range>{}
@@ -36,8 +36,9 @@ struct Reach {
   __device__ int tile_at(int y, int x) const { return first_of_map + y * columns + x; }
 };
 
-// The first pass counts up, and the second counts down again as it `fills` the lists.
-template <class T, bool WithCurves>
+// It runs twice. The first run counts the items of each tile. The second `fills` the lists, and counts back down to
+// give each item its place.
+template <class T>
 __global__ __launch_bounds__(kThreads, 512 / kThreads) void bin_items(const __grid_constant__ Pooling pooling,
                                                                       const __grid_constant__ TileLists lists,
                                                                       int* counts, int items_per_warp, bool fills) {
@@ -52,7 +53,7 @@ __global__ __launch_bounds__(kThreads, 512 / kThreads) void bin_items(const __gr
   const int first = static_cast<int>(blockIdx.x * (kThreads / kWarp) + threadIdx.x / kWarp) * items_per_warp;
   bool large = false;
   if (lane_id() < items_per_warp && first + lane_id() < lists.items.count) {
-    const Reach<T, WithCurves> reach(pooling, lists, first + lane_id());
+    const Reach<T> reach(pooling, lists, first + lane_id());
     large = int64_t{reach.tiles.y.size()} * reach.tiles.x.size() > kMaxLaneTiles;
     for (int y = reach.tiles.y.begin; !large && y < reach.tiles.y.end; ++y) {
       for (int x = reach.tiles.x.begin; x < reach.tiles.x.end; ++x) {
@@ -62,7 +63,7 @@ __global__ __launch_bounds__(kThreads, 512 / kThreads) void bin_items(const __gr
   }
   for (unsigned owners = __ballot_sync(kAllLanes, large); owners != 0; owners &= owners - 1) {
     const int index = first + __ffs(static_cast<int>(owners)) - 1;
-    const Reach<T, WithCurves> reach(pooling, lists, index);
+    const Reach<T> reach(pooling, lists, index);
     const auto reaches = [&](Dim dim, int tile) {
       const int side = along(dim, lists.grid.size);
       return tile < along(dim, reach.tiles).end &&
@@ -128,13 +129,13 @@ __global__ __launch_bounds__(select::kMaxSortThreads) void sort_lists(const __gr
 }  // namespace
 
 template <class T>
-c10::DataPtr make_tile_lists(const Pooling& pooling, const select::TileListPlan& plan, TileLists& lists) {
+Memory make_tile_lists(const Pooling& pooling, const select::TileListPlan& plan, TileLists& lists) {
   lists = {plan.grid, plan.items, plan.capacity, plan.counter_pitch};
   if (plan.capacity == 0) {
     return {};
   }
   const auto tiles = static_cast<int>(plan.grid.total(pooling));
-  c10::DataPtr memory = allocate(plan.bytes);
+  Memory memory = allocate(plan.bytes);
   int* counts = static_cast<int*>(memory.get());
   const int counters = tiles * lists.pitch + 1;
   lists.starts = counts + counters;
@@ -142,8 +143,7 @@ c10::DataPtr make_tile_lists(const Pooling& pooling, const select::TileListPlan&
   cudaStream_t stream = current_stream();
   const auto bin = [&](bool fills) {
     const int blocks = ceil_div(plan.items.count, plan.items_per_warp * (kThreads / kWarp));
-    const auto kernel = pooling.has_curves() ? bin_items<T, true> : bin_items<T, false>;
-    kernel<<<blocks, kThreads, 0, stream>>>(pooling, lists, counts, plan.items_per_warp, fills);
+    bin_items<T><<<blocks, kThreads, 0, stream>>>(pooling, lists, counts, plan.items_per_warp, fills);
     check_launch();
   };
   size_t scan_bytes = 0;
@@ -161,7 +161,7 @@ c10::DataPtr make_tile_lists(const Pooling& pooling, const select::TileListPlan&
   return memory;
 }
 
-template c10::DataPtr make_tile_lists<float>(const Pooling&, const select::TileListPlan&, TileLists&);
-template c10::DataPtr make_tile_lists<double>(const Pooling&, const select::TileListPlan&, TileLists&);
+template Memory make_tile_lists<float>(const Pooling&, const select::TileListPlan&, TileLists&);
+template Memory make_tile_lists<double>(const Pooling&, const select::TileListPlan&, TileLists&);
 
 }  // namespace roi_ops::cuda

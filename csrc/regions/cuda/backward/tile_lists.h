@@ -1,14 +1,15 @@
 // A list for each tile of the items that reach it, so that a tile's cost does not grow with the boxes elsewhere.
 #pragma once
 
-#include <c10/core/Allocator.h>
+#include "core/cuda/runtime.h"
 
 #include "regions/plan/tile_lists.h"
 
 namespace roi_ops::cuda {
 
 // The lists lie one after another in `entries`. The host cannot know their length without waiting, so they may
-// overflow. The places from `capacity` on stand for all items, of any image, and serve a tile that has no list.
+// overflow. A tile whose list does not fit gets the places from `capacity` on, which stand for all items of all images.
+// With a capacity of 0, that is every tile.
 struct TileLists {
   TileGrid grid;
   Items items;
@@ -27,6 +28,6 @@ struct TileLists {
 
 // Queues the kernels that fill `lists`. The result owns their memory.
 template <class T>
-c10::DataPtr make_tile_lists(const Pooling& pooling, const select::TileListPlan& plan, TileLists& lists);
+Memory make_tile_lists(const Pooling& pooling, const select::TileListPlan& plan, TileLists& lists);
 
 }  // namespace roi_ops::cuda

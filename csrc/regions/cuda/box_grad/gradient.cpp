@@ -1,8 +1,8 @@
 // The gradient of boxes and offsets on CUDA. gradient.cuh says how it works.
-#include "core/cuda/engines.h"
-#include "core/cuda/transpose.h"
 #include "core/dtype.h"
 #include "regions/cuda/box_grad/kernels.h"
+#include "regions/cuda/copied_maps.h"
+#include "regions/engines.h"
 
 namespace roi_ops::cuda {
 

@@ -134,11 +134,11 @@ template <class Derivatives, class Reader, class T>
 void launch(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, T* result) {
   const int64_t partials = int64_t{plan.tiling.slices} * plan.tiling.chunks;
   const int64_t elements = pooling.box_gradient_elements();
-  const c10::DataPtr memory = partials > 1 ? allocate(partials * elements * sizeof(T)) : c10::DataPtr();
+  const Memory memory = partials > 1 ? allocate(partials * elements * sizeof(T)) : Memory();
   T* sums = partials > 1 ? static_cast<T*>(memory.get()) : result;
   auto kernel = sum_directly<Derivatives, Reader>;
   if constexpr (Derivatives::kOneSquarePerSample) {
-    kernel = uses_table(plan.kernel) ? sum_by_table<Derivatives, Reader> : kernel;
+    kernel = plan.kernel == select::BoxGradientKernel::Table ? sum_by_table<Derivatives, Reader> : kernel;
   }
   kernel<<<plan.blocks, kThreads, 0, current_stream()>>>(pooling, plan.tiling, sums);
   check_launch();
@@ -151,7 +151,7 @@ void launch(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, T* 
 
 template <template <class, bool> class Reader, class S>
 void sum_with(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, Compute<S>* sums) {
-  if (merges_samples(plan.kernel)) {
+  if (plan.kernel == select::BoxGradientKernel::Merged) {
     sum_merged<Reader<S, false>>
         <<<plan.blocks, select::kMergedThreads, 0, current_stream()>>>(pooling, plan.tiling, sums);
     return check_launch();
@@ -166,7 +166,7 @@ template <class S>
 void sum_box_gradient(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, void* result) {
   auto* sums = static_cast<Compute<S>*>(result);
   if constexpr (select::has_packed_products(sizeof(S))) {
-    if (plan.reads.packed) {
+    if (plan.reads.loads == select::Loads::Packed) {
       return sum_with<PackedProducts, S>(pooling, plan, sums);
     }
   }

@@ -1,8 +1,8 @@
 // The forward-mode derivative with respect to boxes and offsets on CUDA. A thread owns an element of the result, and
 // neighbouring threads differ in channel where channels lie together.
-#include "core/cuda/engines.h"
 #include "core/cuda/runtime.h"
 #include "regions/cuda/box_grad/readers.cuh"
+#include "regions/engines.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -49,23 +49,18 @@ __global__ __launch_bounds__(kThreads) void tangent_kernel(const __grid_constant
   for (int k = 0; k < Derivatives::kCount; ++k) {
     sum = k < parameters.count ? fma(derivatives[k], tangent[parameters.at(k)], sum) : sum;
   }
-  if (pooling.wide_pooled) {
-    *pooling.pooled.at<T>(row, channel, place.i, place.j) = sum;
-  } else {
-    *pooling.pooled.at<Pooled<S>>(row, channel, place.i, place.j) = static_cast<Pooled<S>>(sum);
-  }
+  *pooling.pooled.at<Pooled<S>>(row, channel, place.i, place.j) = static_cast<Pooled<S>>(sum);
 }
 
 }  // namespace
 
-void box_tangent(const Pooling& pooling, const select::CudaBoxTangentPlan& plan, c10::ScalarType dtype,
-                 const void* tangent) {
+void box_tangent(const Pooling& pooling, const select::PlainPlan&, c10::ScalarType dtype, const void* tangent) {
   const unsigned grid = grid_of(ceil_div<int64_t>(pooling.pooled_elements(), kThreads));
   with_map_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     with_derivatives<Compute<S>>(pooling.sampling, [&](auto form) {
       tangent_kernel<typename decltype(form)::Type, S><<<grid, kThreads, 0, current_stream()>>>(
-          pooling, static_cast<const Compute<S>*>(tangent), plan.channels_fastest);
+          pooling, static_cast<const Compute<S>*>(tangent), pooling.maps[0].pixels.channel == 1);
       check_launch();
     });
   });

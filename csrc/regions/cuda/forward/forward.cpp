@@ -1,8 +1,8 @@
 // Pooling on CUDA.
-#include "core/cuda/engines.h"
-#include "core/cuda/transpose.h"
 #include "core/dtype.h"
+#include "regions/cuda/copied_maps.h"
 #include "regions/cuda/forward/kernels.h"
+#include "regions/engines.h"
 
 namespace roi_ops::cuda {
 

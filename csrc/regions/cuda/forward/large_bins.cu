@@ -157,8 +157,7 @@ void pool_large_bins(const Pooling& pooling, const select::CudaForwardPlan& plan
   with_map_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     const int splits = plan.splits;
-    const c10::DataPtr memory =
-        splits > 1 ? allocate(pooling.pooled_elements() * splits * sizeof(Compute<S>)) : c10::DataPtr();
+    const Memory memory = splits > 1 ? allocate(pooling.pooled_elements() * splits * sizeof(Compute<S>)) : Memory();
     auto* of_splits = static_cast<Compute<S>*>(memory.get());
     pool_large_bin<S><<<dim3(plan.blocks, splits), plan.threads, plan.shared_bytes, current_stream()>>>(
         pooling, plan.tiling, of_splits);

@@ -52,7 +52,7 @@ struct TapTable {
   __device__ Taps<T> operator[](int list) const { return {lists[list], taps + list * capacity}; }
 
   // Returns whether a list of this thread's did not fit.
-  template <bool Upright, bool WithCurves>
+  template <bool Upright>
   __device__ bool fill(const Pooling& pooling, const Patch& patch) const {
     const int columns = patch.bins.x.size();
     const PerAxis<int> counts = list_counts(pooling, {patch.bins.y.size(), columns});
@@ -69,8 +69,7 @@ struct TapTable {
       const int j = patch.bins.x.begin + (pooling.is(BinKind::Deformable) ? k % columns : k);
       const Map& map = pooling.maps[box.map];
       Tap<T>* own = taps + list * capacity;
-      const TapList<T> written =
-          write_bin_taps<Upright, WithCurves>(pooling, box, patch.offset_class, i, j, dim, own, capacity);
+      const TapList<T> written = write_bin_taps<Upright>(pooling, box, patch.offset_class, i, j, dim, own, capacity);
       lists[list] = written;
       overflows = overflows || written.count > capacity;
       for (int tap = 0; !overflows && tap < written.count; ++tap) {

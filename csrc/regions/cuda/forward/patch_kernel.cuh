@@ -21,7 +21,6 @@ __global__ __launch_bounds__(select::kForwardThreads,
                              : Bin::kChannels == 1 ? 4
                                                    : 3) void pool_kernel(const __grid_constant__ Pooling pooling,
                                                                          const __grid_constant__ ForwardTiling tiling) {
-  constexpr bool kCurves = !Uniform && !Bin::Reader::kPacked;  // which have too few channels for packs
   __shared__ BlockBox<T> source;
   extern __shared__ __align__(16) unsigned char memory[];
   const Patch patch = patch_of_block(pooling, tiling);
@@ -37,7 +36,7 @@ __global__ __launch_bounds__(select::kForwardThreads,
                  source);
     __syncthreads();
   } else if (ROI_OPS_RARELY(tiling.list_capacity == 0 ||
-                            __syncthreads_or(shared.table.template fill<Uniform, kCurves>(pooling, patch)) != 0)) {
+                            __syncthreads_or(shared.table.template fill<Uniform>(pooling, patch)) != 0)) {
     pool_without_table<S, Uniform, Bin::kHasArgmax>(pooling, patch);
     return;
   }
@@ -86,7 +85,7 @@ void launch_with(const Pooling& pooling, const select::CudaForwardPlan& plan) {
 
 template <class S>
 void pool_patches(const Pooling& pooling, const select::CudaForwardPlan& plan) {
-  switch (plan.loads) {
+  switch (plan.reads.loads) {
     case Loads::Packed:
       return launch_with<PackedReader<S>>(pooling, plan);
     case Loads::Strided:

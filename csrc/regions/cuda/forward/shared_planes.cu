@@ -3,10 +3,10 @@
 // No two bins of a box read the same plane, so a block that owned a box would scatter every read. Here a block owns
 // four planes of one image instead. It copies them to shared memory once, and its threads share out the boxes. The four
 // belong to the same bins, so a thread pools them together.
-#include "core/cuda/engines.h"
 #include "core/cuda/runtime.h"
 #include "regions/cuda/forward/kernels.h"
 #include "regions/cuda/forward/without_table.cuh"
+#include "regions/engines.h"
 
 namespace roi_ops::cuda {
 namespace {

@@ -6,15 +6,10 @@
 #include <optional>
 #include <string_view>
 
+#include "binding/checks.h"
 #include "regions/geometry/pooling.h"
 
 namespace roi_ops {
-
-using OptionalTensor = std::optional<at::Tensor>;
-
-inline bool given(const OptionalTensor& tensor) {
-  return tensor.has_value() && tensor->defined();
-}
 
 // Checks ranks, shapes, dtypes, and that the device is that of `other`.
 void check_boxes(const at::Tensor& boxes, const OptionalTensor& levels, const at::Tensor& other,

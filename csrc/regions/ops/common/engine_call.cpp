@@ -2,6 +2,8 @@
 
 #include "binding/checks.h"
 #include "binding/engines.h"
+#include "regions/engines.h"
+#include "regions/geometry/levels.h"
 #include "regions/geometry/samples.h"
 
 namespace roi_ops {
@@ -44,24 +46,19 @@ void check_limits(const Sampling& sampling, const at::Tensor& map, const std::st
 
 }  // namespace
 
-int64_t bytes_of(at::TensorList tensors) {
-  int64_t bytes = 0;
-  for (const at::Tensor& tensor : tensors) {
-    bytes += tensor.numel() * tensor.element_size();
-  }
-  return bytes;
-}
-
 EngineCall::EngineCall(const Regions& regions, at::TensorList maps, Access map_access, const at::Tensor& pooled,
                        Access pooled_access)
     : guard_(pooled.device()), boxes_(regions.boxes, regions.levels), pooled_(as_map(pooled)) {
+  double levels[kMaxMaps];
+  std::transform(regions.scales.begin(), regions.scales.end(), levels, level_of);
   for (size_t index = 0; index < maps.size(); ++index) {
     check_limits(regions.sampling, maps[index], map_name(index, maps.size()));
     const at::Tensor& map = maps[index].dim() == 5 ? tall_map_ = as_map(maps[index]) : maps[index];
     pooling.maps[index] = {strided(map, map_access),
                            {static_cast<int>(map.size(2)), static_cast<int>(map.size(3))},
                            regions.scales[index],
-                           regions.smallest_sides[index]};
+                           smallest_side(levels, maps.size(), index, regions.canonical_size,
+                                         static_cast<double>(regions.canonical_level))};
   }
   pooling.map_count = static_cast<int>(maps.size());
   pooling.images = static_cast<int>(maps[0].size(0));
@@ -80,12 +77,8 @@ EngineCall::EngineCall(const Regions& regions, at::TensorList maps, Access map_a
   pooling.boxes = boxes_.table();
   pooling.pooled = strided(pooled_, pooled_access);
   pooling.wide_pooled = maps[0].element_size() == 2 && pooled.element_size() == 4;
-  pooling.scratch_bytes = bytes_of(maps) + bytes_of(pooled);
   if (given(regions.offsets) && regions.offsets->numel() > 0 && pooling.channels > 0) {
     offsets_ = regions.offsets->to(compute_dtype(pooled)).contiguous();
-    if (pooling.channels < kMinTabulatedChannels) {  // which alone leave too little room to list the bins
-      pooling.scratch_bytes += bytes_of(regions.offsets.value_or(at::Tensor()));
-    }
     pooling.sampling.kind = BinKind::Deformable;
     pooling.deformation = {offsets_.const_data_ptr(),
                            static_cast<int>(offsets_.size(1) / 2),
@@ -103,19 +96,13 @@ void EngineCall::place_curves(const char* name) {
   const int columns = box_columns(BoxForm::Upright);
   Sampling& sampling = pooling.sampling;
   placed_ = pooled_.new_empty({count, columns}, at::kDouble);
-  const at::ScalarType dtype = compute_dtype(pooled_);
-  const int64_t offset_bytes = 2 * pooling.bin_count() * count * static_cast<int64_t>(c10::elementSize(dtype));
-  const Curves curves = {pooling.boxes, pooling.maps[0].scale, sampling.offset};
-  pooling.deformation = {nullptr, 1, sampling.bins, 1, /*in_pixels=*/true};
-  void* offsets = nullptr;
-  if (pooling.channels >= kMinTabulatedChannels || 2 * offset_bytes <= pooling.scratch_bytes) {
-    offsets_ = pooled_.new_empty({count, 2, sampling.bins.y, sampling.bins.x}, dtype);
-    pooling.deformation.offsets = offsets = offsets_.mutable_data_ptr();
-    pooling.scratch_bytes -= offset_bytes;
-  } else {
-    pooling.curves = curves;
-  }
-  engines::place_curves({name, pooled_}, {curves, sampling, placed_.mutable_data_ptr<double>(), offsets});
+  offsets_ = pooled_.new_empty({count, 2, sampling.bins.y, sampling.bins.x}, compute_dtype(pooled_));
+  engines::run(engines::place_curves, {name, pooled_},
+               {{pooling.boxes, pooling.maps[0].scale, sampling.offset},
+                sampling,
+                placed_.mutable_data_ptr<double>(),
+                offsets_.mutable_data_ptr()});
+  pooling.deformation = {offsets_.const_data_ptr(), 1, sampling.bins, 1, /*in_pixels=*/true};
   pooling.boxes = {placed_.const_data_ptr(), columns, 1, nullptr, count, /*is_double=*/true};
   pooling.maps[0].scale = {1, 1};
   sampling.kind = BinKind::Deformable;

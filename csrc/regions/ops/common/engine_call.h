@@ -9,8 +9,6 @@ namespace roi_ops {
 
 enum class Access : int8_t { Read, Write };
 
-int64_t bytes_of(at::TensorList tensors);
-
 // A call as the engines see it, with its rows checked, on the right device, and with the tensors that it converted.
 class EngineCall {
  public:

@@ -21,15 +21,13 @@ int place_of(const RegionSchema& schema, const std::string& argument) {
   return leading_arguments(schema).argumentIndexWithName(argument).value_or(-1);
 }
 
-// Returns a function(arguments, append) that replaces what follows the shared arguments, but for the last one.
+// Returns a function(arguments, append) that replaces what follows the shared arguments, up to the trailing ones.
 auto tail_replacer(const RegionSchema& schema) {
-  return [common = common_arguments(schema), has_last = !schema.last.empty()](Stack& arguments, const auto& append) {
-    c10::IValue last = arguments.back();
+  return [common = common_arguments(schema), trailing = schema.trailing.size()](Stack& arguments, const auto& append) {
+    const Stack ending = torch::jit::pop(arguments, trailing);
     arguments.resize(common);
     append();
-    if (has_last) {
-      arguments.push_back(std::move(last));
-    }
+    arguments.insert(arguments.end(), ending.begin(), ending.end());
   };
 }
 

@@ -1,10 +1,10 @@
 // How a region operator and its derivatives take their arguments:
 //
-//   NAME(maps, shared..., memory_format, flags..., last)
-//   NAME_values(maps, shared..., memory_format, last), if NAME also gives the indices of max mode
-//   NAME_backward(grad, shared..., shapes, channels_last, last)
-//   NAME_PARAMETER_backward(grad, shared..., maps, last)
-//   NAME_PARAMETER_tangent(tangent, shared..., maps, last)
+//   NAME(maps, shared..., memory_format, flag, trailing...)
+//   NAME_values(maps, shared..., memory_format, trailing...), if NAME also gives the indices of max mode
+//   NAME_backward(grad, shared..., shapes, channels_last, trailing...)
+//   NAME_PARAMETER_backward(grad, shared..., maps, trailing...)
+//   NAME_PARAMETER_tangent(tangent, shared..., maps, trailing...)
 #pragma once
 
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
@@ -21,10 +21,10 @@ struct RegionSchema {
   // The declarations of the shared arguments, which start with the boxes. One called `indices` takes the argmax that
   // are the second result of max mode.
   std::string shared;
-  std::string parameter;  // the shared argument that has a derivative, if one has
-  std::string last;       // one more shared argument, with a default, so that calls without it keep working
-  std::string flag;       // a bool argument, which asks for a further result
-  bool pyramid = false;   // the maps are a list
+  std::string parameter;              // the shared argument that has a derivative, if one has
+  std::vector<std::string> trailing;  // the declarations of further shared arguments, which have defaults
+  std::string flag;                   // a bool argument, which asks for a further result
+  bool pyramid = false;               // the maps are a list
 
   template <class Kernel>
   void define_forward(torch::Library& library, Kernel kernel, const char* results) const {
@@ -62,7 +62,7 @@ struct RegionSchema {
 
  private:
   const char* maps() const { return pyramid ? "Tensor[] features" : "Tensor input"; }
-  std::string ending() const { return (last.empty() ? "" : ", " + last) + ") -> "; }
+  std::string ending() const { return (trailing.empty() ? "" : ", " + c10::Join(", ", trailing)) + ") -> "; }
   LinearRule forward_rule() const;
   LinearRule backward_rule() const;
 };

@@ -4,7 +4,7 @@
 #include "binding/checks.h"
 #include "binding/engines.h"
 #include "core/dtype.h"
-#include "regions/geometry/levels.h"
+#include "regions/engines.h"
 #include "regions/ops/common/engine_call.h"
 #include "regions/ops/common/orientations.h"
 
@@ -27,6 +27,19 @@ at::Tensor checked_parameters(const Regions& regions) {
 
 at::TensorOptions pooled_options(const at::Tensor& map) {
   return is_byte(map.scalar_type()) ? map.options().dtype(at::kFloat) : map.options();
+}
+
+Regions checked_regions(const char* name, BinKind kind, BoxForm form, at::TensorList maps, const at::Tensor& boxes,
+                        const OptionalTensor& levels, c10::SymIntArrayRef output_size, at::ArrayRef<double> scales) {
+  check_maps(maps);
+  check_boxes(boxes, levels, maps[0], map_name(0, maps.size()), form);
+  Regions regions = {name, {kind}, c10::SymDimVector(output_size), boxes, levels};
+  regions.sampling.bins = checked_pair(known_sizes(output_size), "output_size", 1, kMaxBins);
+  for (size_t index = 0; index < maps.size(); ++index) {
+    const double scale = checked_scale(scales, index, maps.size(), "spatial_scales");
+    regions.scales.push_back({scale, scale});
+  }
+  return regions;
 }
 
 }  // namespace
@@ -58,32 +71,31 @@ void check_maps(at::TensorList maps, int rank) {
   }
 }
 
-void set_output_size(Regions& regions, c10::SymIntArrayRef output_size) {
-  regions.sampling.bins = checked_pair(known_sizes(output_size), "output_size", 1, kMaxBins);
-  regions.output_size.assign(output_size.begin(), output_size.end());
+Regions regions_on(const char* name, BinKind kind, const at::Tensor& input, const at::Tensor& boxes,
+                   c10::SymIntArrayRef output_size, double spatial_scale, std::optional<BoxForm> form) {
+  return checked_regions(name, kind, form.value_or(box_form(kind)), input, boxes, {}, output_size, spatial_scale);
 }
 
-void set_pyramid(Regions& regions, size_t maps, at::ArrayRef<double> scales,
-                 std::optional<at::ArrayRef<double>> along_x, double canonical_size, int64_t canonical_level) {
-  const at::ArrayRef<double> x_scales = along_x.value_or(scales);
-  for (const auto& [name, count] :
-       {std::pair{"spatial_scales", scales.size()}, std::pair{"spatial_scales_x", x_scales.size()}}) {
-    TORCH_CHECK_VALUE(count == maps, name, " must have an entry for each of the ", maps, " maps in features, but has ",
-                      count);
-  }
-  const char* name = maps == 1 ? "spatial_scale" : "spatial_scales";
-  c10::SmallVector<double, kMaxMaps> levels;
-  for (size_t index = 0; index < maps; ++index) {
-    const PerAxis<double> scale = {checked_positive(scales[index], name), checked_positive(x_scales[index], name)};
-    regions.scales.push_back(scale);
-    levels.push_back(level_of(scale));
-  }
-  checked_positive(canonical_size, "canonical_size");
-  regions.smallest_sides.clear();
-  for (size_t index = 0; index < maps; ++index) {
-    regions.smallest_sides.push_back(
-        smallest_side(levels.data(), maps, index, canonical_size, static_cast<double>(canonical_level)));
-  }
+Regions regions_on_pyramid(const char* name, BinKind kind, at::TensorList maps, const at::Tensor& boxes,
+                           const OptionalTensor& levels, c10::SymIntArrayRef output_size, at::ArrayRef<double> scales,
+                           double canonical_size, int64_t canonical_level) {
+  Regions regions = checked_regions(name, kind, box_form(kind), maps, boxes, levels, output_size, scales);
+  regions.canonical_size = checked_positive(canonical_size, "canonical_size");
+  regions.canonical_level = canonical_level;
+  return regions;
+}
+
+double checked_scale(at::ArrayRef<double> scales, size_t index, size_t maps, const char* name) {
+  TORCH_CHECK_VALUE(scales.size() == maps, name, " must have an entry for each of the ", maps,
+                    " maps in features, but has ", scales.size());
+  return checked_positive(scales[index], maps == 1 ? "spatial_scale" : "spatial_scales");
+}
+
+void split_into_planes(Regions& regions, PerAxis<int> groups, const at::Tensor& input, std::string_view reason) {
+  const int64_t planes = int64_t{groups.y} * groups.x;
+  TORCH_CHECK_VALUE(holds((input.sym_size(1) % planes).sym_eq(0)), reason, ", ", planes,
+                    ", must divide the channels of input, but its shape is ", input.sym_sizes());
+  regions.sampling.groups = groups;
 }
 
 PerAxis<int> checked_sampling_ratio(at::IntArrayRef sampling_ratio) {
@@ -159,24 +171,28 @@ std::vector<at::Tensor> allocate_map_gradients(const at::Tensor& gradient, c10::
   return maps;
 }
 
-at::Tensor pool(const Regions& regions, at::TensorList maps, at::MemoryFormat format) {
-  at::Tensor pooled = allocate_result(pooled_shape(regions, maps[0].sym_size(1)), pooled_options(maps[0]), format);
+at::Tensor pool(const Regions& regions, at::TensorList maps, std::optional<at::MemoryFormat> format) {
+  at::Tensor pooled = allocate_result(pooled_shape(regions, maps[0].sym_size(1)), pooled_options(maps[0]),
+                                      result_format(format, maps[0]));
   if (!pooled.is_meta()) {
     const EngineCall call(regions, maps, Access::Read, pooled, Access::Write);
     if (pooled.numel() > 0) {
       regions.turns() ? oriented::pool_forward(regions, maps, pooled)
-                      : engines::pool_forward({regions.name, maps[0]}, call.pooling);
+                      : engines::run(engines::pool_forward, {regions.name, maps[0]}, call.pooling);
     }
   }
   return pooled;
 }
 
-std::tuple<at::Tensor, at::Tensor> pool_with_argmax(Regions regions, at::TensorList maps, at::MemoryFormat format,
-                                                    at::MemoryFormat argmax_format) {
+std::tuple<at::Tensor, at::Tensor> pool_with_argmax(Regions regions, at::TensorList maps,
+                                                    std::optional<at::MemoryFormat> format) {
   const at::TensorOptions options = maps[0].options().dtype(at::kInt);
   if (regions.sampling.reduction != Reduction::Max) {
     return {pool(regions, maps, format), allocate_result({0}, options)};
   }
+  // Only the backward pass reads the argmax of RoIPool, and it is fastest in channels_last.
+  const at::MemoryFormat argmax_format =
+      has_whole_pixels(regions.sampling.kind) ? at::MemoryFormat::ChannelsLast : result_format(format, maps[0]);
   at::Tensor argmax = allocate_result(pooled_shape(regions, maps[0].sym_size(1)), options, argmax_format);
   regions.argmax = argmax;
   return {pool(regions, maps, format), std::move(argmax)};
@@ -192,7 +208,7 @@ void pool_transposed(const Regions& regions, at::TensorList map_gradients, const
   if (regions.turns() && gradient.numel() > 0 && map_gradients[0].numel() > 0) {
     oriented::pool_backward(regions, map_gradients, gradient);
   } else if (map_gradients[0].numel() > 0) {
-    engines::pool_backward({regions.name, gradient}, call.pooling);
+    engines::run(engines::pool_backward, {regions.name, gradient}, call.pooling);
   }
 }
 
@@ -211,7 +227,7 @@ at::Tensor box_gradient(const Regions& regions, at::TensorList maps, const at::T
   } else if (regions.turns()) {
     oriented::box_gradient(regions, maps, gradient, sums);
   } else {
-    engines::box_gradient({regions.name, maps[0]}, call.pooling, sums.mutable_data_ptr());
+    engines::run(engines::box_gradient, {regions.name, maps[0]}, call.pooling, sums.mutable_data_ptr());
   }
   return sums.to(parameters.scalar_type());
 }
@@ -227,8 +243,9 @@ at::Tensor box_tangent(const Regions& regions, at::TensorList maps, const at::Te
     const EngineCall call(regions, maps, Access::Read, result, Access::Write);
     if (result.numel() > 0) {
       const at::Tensor dense = tangent.to(compute_dtype(result)).contiguous();
-      regions.turns() ? oriented::box_tangent(regions, maps, dense, result)
-                      : engines::box_tangent({regions.name, maps[0]}, call.pooling, dense.const_data_ptr());
+      regions.turns()
+          ? oriented::box_tangent(regions, maps, dense, result)
+          : engines::run(engines::box_tangent, {regions.name, maps[0]}, call.pooling, dense.const_data_ptr());
     }
   }
   return result;

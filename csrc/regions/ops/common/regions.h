@@ -16,7 +16,8 @@ struct Regions {
   at::Tensor boxes;
   OptionalTensor levels;
   c10::SmallVector<PerAxis<double>, kMaxMaps> scales;
-  c10::SmallVector<double, kMaxMaps> smallest_sides = {0};
+  double canonical_size = 1;  // the side of a box that belongs to canonical_level, in a pyramid
+  int64_t canonical_level = 0;
   OptionalTensor offsets;
   double offset_scale = 0;
   OptionalTensor argmax;    // written by Max if given, and read by GivenArgmax
@@ -29,12 +30,18 @@ struct Regions {
 // Checks that the maps are (N, C, H, W) and agree in all but H and W, or that there is one (N, C, D, H, W).
 void check_maps(at::TensorList maps, int rank = 4);
 
-// For two axes.
-void set_output_size(Regions& regions, c10::SymIntArrayRef output_size);
+// These start the description of a call on one map of two axes, or on a pyramid.
+Regions regions_on(const char* name, BinKind kind, const at::Tensor& input, const at::Tensor& boxes,
+                   c10::SymIntArrayRef output_size, double spatial_scale, std::optional<BoxForm> form = std::nullopt);
+Regions regions_on_pyramid(const char* name, BinKind kind, at::TensorList maps, const at::Tensor& boxes,
+                           const OptionalTensor& levels, c10::SymIntArrayRef output_size, at::ArrayRef<double> scales,
+                           double canonical_size, int64_t canonical_level);
 
-// Sets the scale of each of `maps` maps, and the sizes of the boxes that it gets. `along_x` makes `scales` those of y.
-void set_pyramid(Regions& regions, size_t maps, at::ArrayRef<double> scales,
-                 std::optional<at::ArrayRef<double>> along_x, double canonical_size, int64_t canonical_level);
+// The scale of one of `maps` maps.
+double checked_scale(at::ArrayRef<double> scales, size_t index, size_t maps, const char* name);
+
+// Makes a call position-sensitive. `reason` says where the number of planes comes from.
+void split_into_planes(Regions& regions, PerAxis<int> groups, const at::Tensor& input, std::string_view reason);
 
 // Zero or less stands for an adaptive grid, and gives 0.
 PerAxis<int> checked_sampling_ratio(at::IntArrayRef sampling_ratio);
@@ -59,13 +66,13 @@ at::MemoryFormat result_format(std::optional<at::MemoryFormat> memory_format, co
 // whether each map is channels_last.
 void append_map_arguments(std::vector<c10::IValue>& arguments, at::TensorList maps);
 std::vector<at::Tensor> allocate_map_gradients(const at::Tensor& gradient, c10::SymIntArrayRef shapes,
-                                               const c10::List<bool>& channels_last, int rank = 4);
+                                               const c10::List<bool>& channels_last, int rank);
 
 // These compute nothing on meta tensors.
-at::Tensor pool(const Regions& regions, at::TensorList maps, at::MemoryFormat format);
+at::Tensor pool(const Regions& regions, at::TensorList maps, std::optional<at::MemoryFormat> format);
 // Also returns the argmax that max mode finds, or else an empty tensor.
-std::tuple<at::Tensor, at::Tensor> pool_with_argmax(Regions regions, at::TensorList maps, at::MemoryFormat format,
-                                                    at::MemoryFormat argmax_format);
+std::tuple<at::Tensor, at::Tensor> pool_with_argmax(Regions regions, at::TensorList maps,
+                                                    std::optional<at::MemoryFormat> format);
 void pool_transposed(const Regions& regions, at::TensorList map_gradients, const at::Tensor& gradient);
 
 // The parameters are the offsets if there are any, or else the boxes.

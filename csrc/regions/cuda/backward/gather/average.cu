@@ -11,10 +11,6 @@ void gather_average(const Pooling& pooling, const select::CudaBackwardPlan& plan
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     using Bin = AverageTileBin<Compute<S>>;
-    if (pooling.has_curves()) {
-      return gather<Accumulator::FewChannels, FewChannelAccumulator<S, false>, CurvedTileBin<Compute<S>>>(pooling,
-                                                                                                          plan);
-    }
     switch (plan.accumulator) {
       case Accumulator::OneChannel:
         return gather<Accumulator::OneChannel, FewChannelAccumulator<S, false, 1>, Bin>(pooling, plan);

@@ -46,7 +46,8 @@ struct ListAccumulator : Inner {
   static constexpr int kTiles = Tiles;
   static constexpr int kBlocksAtOnce = 16 / Tiles;
   static constexpr int kPack = 16 / sizeof(T);
-  // An average's weights are known before the list has room for them, and must be kept meanwhile.
+  // The weights of an average are worked out before it is known whether the list is full. If it is, they wait in local
+  // memory while the list is summed.
   static constexpr bool kSpillsContribution = !Inner::kMax;
 
   struct WarpShared {
@@ -54,8 +55,8 @@ struct ListAccumulator : Inner {
     typename Inner::Shared inner;
   };
   using Shared = WarpShared[Tiles];
-  // When the list is full, the sums so far wait in local memory, which leaves the registers to the search for bins.
-  // Blocked summation (core/blocked_sum.h) works on that copy, since registers have no room for it.
+  // When the list is full, it is summed and emptied. The sums then wait in local memory, since the search for more bins
+  // needs the registers. The float64 totals of blocked summation (core/blocked_sum.h) are kept there too.
   struct Spill {
     static constexpr int kPacks = Inner::kValues / kPack;
 
@@ -95,7 +96,8 @@ struct ListAccumulator : Inner {
         contributions(of_warp(shared).contributions),
         spill(opaque_pointer(&own)) {}
 
-  // Returns whether the bins must be searched, which they need not if the list of the previous slice is complete.
+  // Returns whether the bins must be searched. They need not be if the list still holds all of them, from the last
+  // slice.
   __device__ bool start(Range own_channels, int channels_ahead) {
     channels = own_channels;
     ahead = channels_ahead;

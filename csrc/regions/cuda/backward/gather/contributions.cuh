@@ -6,8 +6,8 @@
 
 namespace roi_ops::cuda {
 
-// The `quads` of a batch of contributions, the first in the lowest bits. As they come from a vote, the compiler knows
-// that the warp branches on them as one, and no branch waits for a load.
+// The `quads` of a batch of contributions in one word, the first in the lowest bits. The word comes from a warp vote,
+// so the compiler knows that all lanes branch on it alike, and no branch has to wait for a load.
 template <int Batch, class Contribution>
 __device__ __forceinline__ unsigned quads_of_batch(const Contribution* contributions, int count) {
   static_assert(Batch * kTileQuads <= kWarp);

@@ -1,16 +1,16 @@
-// The gradient of the feature maps on CUDA, as a gather: no floating-point atomics, and no clearing of the result
-// first.
+// The gradient of the feature maps on CUDA. Instead of scattering each bin to its pixels with atomics, it gathers, for
+// each pixel, the bins that touch it. So the result need not be cleared first, and it repeats bit for bit, because the
+// order of every sum follows from the boxes alone.
 //
-// A warp owns a tile of pixels (regions/geometry/tiles.h) and a slice or two of channels. It finds the bins that touch
-// its tile (tile_search.cuh), accumulates their contributions in registers (*_accumulator.cuh), and writes each element
-// once. A tile with much work is split among several blocks (schedule.cu), and the last to finish adds their partial
-// sums in order. The order of every sum follows from the boxes alone, so the result repeats bit for bit.
+// A warp owns a tile of 2 × 8 pixels, for one or two slices of the channels. It
+// 1. finds the boxes that touch the tile (schedule.h), and their bins that do (tile_search.cuh),
+// 2. adds the gradient of each bin, times its weight on each pixel, to sums in registers (*_accumulator.cuh), and
+// 3. writes each sum once.
+// A tile with much work is split among several blocks, and the last of them to finish adds up their partial sums.
 //
-// For each slice, an Accumulator gets start(), add() with a bin in each lane, finish() and write(). It takes kChannels
-// at a time, leaves kValues sums in each lane, and wants kTiles warps in a block.
+// For each slice, an Accumulator gets start(), then add() with a bin in each lane, then finish() and write(). It takes
+// kChannels at a time, leaves kValues sums in each lane, and wants kTiles warps in a block.
 #pragma once
-
-#include <algorithm>
 
 #include "core/cuda/dependent_launch.cuh"
 #include "core/cuda/transpose.h"
@@ -34,7 +34,6 @@ __device__ bool reduce_splits(const Schedule<T>& schedule, const BlockTile& bloc
   }
   __threadfence();
   __syncthreads();
-  // The count wraps to zero, ready for the next launch.
   const unsigned last = block_tile.splits - 1;
   unsigned* arrivals = schedule.arrivals + int64_t{block_tile.first_split} * schedule.slices + slice;
   if (__syncthreads_or(threadIdx.x == 0 && atomicInc(arrivals, last) == last) == 0) {
@@ -78,14 +77,21 @@ __device__ TileTarget<typename Accumulator::Stored> target_of(const Pooling& poo
           packed};
 }
 
+__device__ inline BlockTile tile_with_all_boxes(const Pooling& pooling, const TileGrid& grid, int index) {
+  BlockTile tile = grid.locate(pooling, index);
+  tile.boxes = {0, pooling.boxes.count};
+  tile.box_count = pooling.boxes.count;
+  return tile;
+}
+
 struct GatherTask {
   BlockTile block_tile;
   TileSplit split;
   int end_channel;
 };
 
-// With SharedTask a warp keeps its task in shared memory. That stops the wide averages from spilling, whose reloads
-// would wait behind the stores. The other kernels spill more with it.
+// With SharedTask, a warp keeps its task in shared memory rather than in registers. The wide averages would otherwise
+// spill it, and reloading it would wait behind their stores. The other kernels spill less without.
 template <class Accumulator, class Bin, bool SharedTask, class T = typename Accumulator::T>
 __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtOnce) void gather_gradient(
     const __grid_constant__ Pooling pooling, const __grid_constant__ Schedule<T> schedule, select::Slicing slicing,
@@ -108,11 +114,11 @@ __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtO
     return;
   }
   const TileSplit split = is_split ? schedule.splits[item] : TileSplit{item, 0};
-  if (Accumulator::kChannels >= kWarp && schedule.box_lists != nullptr) {
+  if (Accumulator::kChannels >= kWarp && schedule.box_list_size > 0) {
     prefetch<Cache::L1>(schedule.box_lists + int64_t{split.block_tile} * schedule.box_list_size + lane_id());
   }
-  const BlockTile block_tile = ROI_OPS_RARELY(schedule.block_tiles == nullptr)
-                                   ? schedule.unplanned_tile(pooling, split.block_tile)
+  const BlockTile block_tile = ROI_OPS_RARELY(schedule.kind == ScheduleKind::Direct)
+                                   ? tile_with_all_boxes(pooling, schedule.grid, split.block_tile)
                                    : schedule.block_tiles[split.block_tile];
   if (!is_split && block_tile.splits > 0) {
     return;
@@ -163,29 +169,27 @@ __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtO
 
 // `Kind` names the accumulator that the plan has chosen.
 template <select::Accumulator Kind, class Accumulator, class Bin>
-void gather(const Pooling& whole, const select::CudaBackwardPlan& plan) {
+void gather(Pooling pooling, const select::CudaBackwardPlan& plan) {
   using S = typename Accumulator::Stored;
   constexpr select::AccumulatorShape kShape = shape_of(Kind, sizeof(S));
   static_assert(kShape.warps == Accumulator::kTiles && kShape.channels == Accumulator::kChannels &&
                 kShape.lane_sums() == Accumulator::kValues && kShape.lane_channels % Accumulator::kLaneChannels == 0);
   constexpr bool kSharedTask = Kind == select::Accumulator::Wide && !Accumulator::kMax;
   Schedule<typename Accumulator::T> schedule;
-  const auto memory = make_schedule(whole, plan, schedule);
-  const bool follows_schedule = schedule.exists();
-  for (int first = 0; first < whole.channels; first += plan.batch_channels) {
-    Pooling pooling = narrowed<S>(whole, {first, std::min(first + plan.batch_channels, whole.channels)});
-    const auto copy = [&](Strided& tensor, int element_size) {
-      return copy_to_channels_last(tensor, pooling.boxes.count, pooling.channels, pooling.sampling.bins, element_size,
-                                   follows_schedule && first == 0);
-    };
-    const c10::DataPtr gradient = plan.copies_gradient ? copy(pooling.pooled, sizeof(S)) : c10::DataPtr();
-    const c10::DataPtr argmax = plan.copies_argmax ? copy(pooling.argmax, sizeof(int)) : c10::DataPtr();
-    const bool packed_gradient = pooling.class_channels() % kShape.lane_channels == 0 &&
-                                 holds_packs(pooling.pooled, kShape.lane_channels, sizeof(S)) &&
-                                 (!Accumulator::kMax || holds_packs(pooling.argmax, kShape.lane_channels, sizeof(int)));
-    launch_dependent<gather_gradient<Accumulator, Bin, kSharedTask>>(
-        follows_schedule, plan.blocks, kShape.warps * kWarp, pooling, schedule, plan.slicing, packed_gradient);
-  }
+  const auto memory = make_schedule(pooling, plan, kShape.lane_sums() * kShape.warps * kWarp, schedule);
+  // What follows the kernels of a schedule may start while they run.
+  const bool dependent = schedule.kind != ScheduleKind::Direct;
+  const auto copy = [&](Strided& tensor, int element_size) {
+    return copy_to_channels_last(tensor, pooling.boxes.count, pooling.channels, pooling.sampling.bins, element_size,
+                                 dependent);
+  };
+  const Memory gradient = plan.copies_gradient ? copy(pooling.pooled, sizeof(S)) : Memory();
+  const Memory argmax = plan.copies_argmax ? copy(pooling.argmax, sizeof(int)) : Memory();
+  const bool packed_gradient = pooling.class_channels() % kShape.lane_channels == 0 &&
+                               holds_packs(pooling.pooled, kShape.lane_channels, sizeof(S)) &&
+                               (!Accumulator::kMax || holds_packs(pooling.argmax, kShape.lane_channels, sizeof(int)));
+  launch_dependent<gather_gradient<Accumulator, Bin, kSharedTask>>(dependent, plan.blocks, kShape.warps * kWarp,
+                                                                   pooling, schedule, plan.slicing, packed_gradient);
 }
 
 }  // namespace roi_ops::cuda

@@ -55,8 +55,8 @@ struct RotatedOr3dTileBin : TileBin<T> {
     return bins_reaching(pooling, box, tile.section.bins, tile.pixels);
   }
 
-  // A range of stacked rows starts and ends with the rows that matter in each of its slices, and the others are
-  // skipped.
+  // The rows of bins of a volume are numbered slice after slice. In each slice, only the rows from that of the range's
+  // first bin to that of its last can touch the tile, so the others are skipped.
   __device__ static PerAxis<int> counts(const Pooling& pooling, PerAxis<Range> near) {
     const int height = slice_height(pooling);
     const int slices = (near.y.end - 1) / height - near.y.begin / height + 1;

@@ -1,6 +1,5 @@
-// The schedule is filled in two steps. The first sorts the boxes by image and map, keeping the order of their rows, or
-// for a large call lists them by tile. The second estimates each block tile's work, and splits those with much. Atomics
-// only count, and allocate entries in the list of splits; no sum depends on their order.
+// The kernels that prepare the sorted and the binned schedule (schedule.h). Atomics only count, and hand out entries in
+// the list of splits, so no sum depends on their order.
 #include "core/cuda/dependent_launch.cuh"
 #include "core/cuda/warp.cuh"
 #include "regions/cuda/backward/gather/schedule.h"
@@ -43,7 +42,7 @@ __device__ float contributions_on_tile(PerAxis<int> bins, const Footprint& footp
   return along_axis(bins.y, footprint.pixels.y, shared.y) * along_axis(bins.x, footprint.pixels.x, shared.x);
 }
 
-// A bound on the sum of that over all block tiles.
+// An upper bound on the sum of those estimates over all block tiles.
 __device__ float contributions_of_box(PerAxis<int> bins, const Footprint& footprint, int tile_width) {
   const auto along_axis = [](int count, Range whole, int side) {
     const auto all = static_cast<float>(count);
@@ -102,11 +101,7 @@ __global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant
     const bool own = exists && box.pooled() && box.image == image && box.map == map;
     const int place = ranks.next(own, next);
     if (own) {
-      if (schedule.boxes != nullptr) {
-        schedule.boxes[place] = box;
-      } else {
-        schedule.rows[place] = box.row;
-      }
+      schedule.boxes[place] = box;
       const Footprint footprint = {pixels_reached(pooling, box)};
       schedule.footprints[place] = footprint;
       contributions += contributions_of_box(pooling.sampling.bins, footprint, schedule.grid.size.x);
@@ -130,7 +125,7 @@ __device__ PerAxis<int> bins_of_item(const Pooling& pooling, Items items) {
   return items.parts == 0 ? bins : PerAxis<int>{ceil_div(bins.y, parts.y), ceil_div(bins.x, parts.x)};
 }
 
-// What sort_boxes records, for listed items. A thread takes one.
+// Records the footprint of each binned item, and adds up their work. A thread takes one item.
 template <class T>
 __global__ __launch_bounds__(kPlanThreads) void measure_items(const __grid_constant__ Pooling pooling,
                                                               const __grid_constant__ Schedule<T> schedule) {
@@ -176,7 +171,8 @@ struct TilePlanner {
     tile.box_count += __popc(votes);
   }
 
-  // Tiles that have `all_work` between them share a `part` of the list of splits, which therefore cannot overflow.
+  // Decides how often the tile is split. It belongs to a set of tiles that have `all_work` between them, and that may
+  // use the fraction `part` of the list of splits. Each gets at most its share of that, so the list cannot overflow.
   __device__ void finish(float least_contributions, float all_work, float part) {
     constexpr float kRoundingMargin = 0.9F;
     sum_across_lanes<1, Lanes>(&work);
@@ -198,9 +194,9 @@ struct TilePlanner {
   }
 };
 
-// A warp takes a block tile.
+// The last step of the binned schedule. A warp takes a block tile.
 template <class T>
-__global__ __launch_bounds__(kPlanThreads) void plan_listed_tiles(const __grid_constant__ Pooling pooling,
+__global__ __launch_bounds__(kPlanThreads) void plan_binned_tiles(const __grid_constant__ Pooling pooling,
                                                                   const __grid_constant__ Schedule<T> schedule,
                                                                   float least_contributions) {
   constexpr int kDepth = 4;
@@ -209,10 +205,12 @@ __global__ __launch_bounds__(kPlanThreads) void plan_listed_tiles(const __grid_c
   if (index >= schedule.grid.total(pooling)) {
     return;
   }
-  TilePlanner<kWarp, T> planner = {schedule, schedule.unplanned_tile(pooling, index), static_cast<int>(index), true,
-                                   bins_of_item(pooling, schedule.lists.items)};
-  planner.tile.box_count = 0;
-  const Range places = planner.tile.boxes;
+  const TileLists& lists = schedule.lists;
+  BlockTile tile = schedule.grid.locate(pooling, index);
+  const Range places = lists.places(lists.grid.index_of(pooling, tile.image(), tile.map(), {tile.top, tile.left}));
+  tile.boxes = places;
+  TilePlanner<kWarp, T> planner = {schedule, tile, static_cast<int>(index), true, bins_of_item(pooling, lists.items)};
+  // A tile whose list has overflowed goes through the items of all images and maps.
   const auto is_on_map = [&](int place) {
     const Box<T> box = decode_box<T>(pooling, schedule.item_at(place).row);
     return box.image == planner.tile.image() && box.map == planner.tile.map();
@@ -236,12 +234,12 @@ ROI_OPS_INLINE int plan_blocks(const TileGrid& grid, const Map& map) {
   return static_cast<int>(ceil_div<int64_t>(grid.count(map), kTilesPerBlock));
 }
 
-// Eight lanes take a block tile, and a block takes neighbouring ones on one map. It first filters the boxes by the rows
-// of its tiles, so that each tile tests only those.
+// The last step of the sorted schedule. Eight lanes take a block tile, and a block takes neighbouring ones on one map.
+// It first keeps the boxes that reach the rows of its tiles, so that each tile tests only those.
 template <class T>
-__global__ __launch_bounds__(kPlanThreads) void plan_tiles(const __grid_constant__ Pooling pooling,
-                                                           const __grid_constant__ Schedule<T> schedule,
-                                                           int blocks_per_image, float least_contributions) {
+__global__ __launch_bounds__(kPlanThreads) void plan_sorted_tiles(const __grid_constant__ Pooling pooling,
+                                                                  const __grid_constant__ Schedule<T> schedule,
+                                                                  int blocks_per_image, float least_contributions) {
   constexpr int kDepth = 2;
   __shared__ Ranks<kPlanThreads> ranks;
   __shared__ Footprint footprints[kDepth * kPlanThreads];
@@ -299,70 +297,69 @@ __global__ __launch_bounds__(kPlanThreads) void plan_tiles(const __grid_constant
 }
 
 template <class T>
-void sort_and_plan(const Pooling& pooling, const select::CudaBackwardPlan& plan, const Schedule<T>& schedule) {
-  sort_boxes<<<grid_of(int64_t{pooling.images} * pooling.map_count), kSortThreads, 0, current_stream()>>>(pooling,
-                                                                                                          schedule);
+void sort_and_plan(const Pooling& pooling, const Schedule<T>& schedule, float least_contributions) {
+  const unsigned groups = grid_of(int64_t{pooling.images} * pooling.map_count);
+  sort_boxes<<<groups, kSortThreads, 0, current_stream()>>>(pooling, schedule);
   check_launch();
-  if (schedule.block_tiles != nullptr) {
-    int blocks_per_image = 0;
-    for (int map = 0; map < pooling.map_count; ++map) {
-      blocks_per_image += plan_blocks(plan.grid, pooling.maps[map]);
-    }
-    launch_dependent<plan_tiles<T>>(true, grid_of(int64_t{blocks_per_image} * pooling.images), kPlanThreads, pooling,
-                                    schedule, blocks_per_image, plan.contributions_per_split);
+  int blocks_per_image = 0;
+  for (int map = 0; map < pooling.map_count; ++map) {
+    blocks_per_image += plan_blocks(schedule.grid, pooling.maps[map]);
   }
+  launch_dependent<plan_sorted_tiles<T>>(true, grid_of(int64_t{blocks_per_image} * pooling.images), kPlanThreads,
+                                         pooling, schedule, blocks_per_image, least_contributions);
 }
 
 template <class T>
-void measure_and_plan(const Pooling& pooling, const select::CudaBackwardPlan& plan, const Schedule<T>& schedule) {
+void measure_and_plan(const Pooling& pooling, const Schedule<T>& schedule, float least_contributions) {
   cudaStream_t stream = current_stream();
   check_status(cudaMemsetAsync(schedule.totals, 0, sizeof(ScheduleTotals), stream));
-  measure_items<<<ceil_div(plan.lists.items.count, kPlanThreads), kPlanThreads, 0, stream>>>(pooling, schedule);
+  measure_items<<<ceil_div(schedule.lists.items.count, kPlanThreads), kPlanThreads, 0, stream>>>(pooling, schedule);
   check_launch();
-  if (schedule.block_tiles != nullptr) {
-    const int64_t tiles = plan.grid.total(pooling);
-    plan_listed_tiles<<<grid_of(ceil_div<int64_t>(tiles, kPlanThreads / kWarp)), kPlanThreads, 0, stream>>>(
-        pooling, schedule, plan.contributions_per_split);
-    check_launch();
-  }
+  const unsigned blocks = grid_of(ceil_div<int64_t>(schedule.grid.total(pooling), kPlanThreads / kWarp));
+  plan_binned_tiles<<<blocks, kPlanThreads, 0, stream>>>(pooling, schedule, least_contributions);
+  check_launch();
 }
 
 }  // namespace
 
 template <class T>
-std::array<c10::DataPtr, 2> make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan,
-                                          Schedule<T>& schedule) {
-  schedule = {plan.grid};
-  schedule.box_list_size = plan.box_list_size;
-  schedule.max_splits = plan.max_splits;
-  schedule.slices = plan.slices;
-  const select::ScheduleLayout& layout = plan.layout;
-  c10::DataPtr lists = make_tile_lists<T>(pooling, plan.lists, schedule.lists);
-  if (layout.bytes == 0) {
-    return {c10::DataPtr(), std::move(lists)};
+std::vector<Memory> make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan, int sums_of_block,
+                                  Schedule<T>& schedule) {
+  const select::SchedulePlan& sizes = plan.schedule;
+  schedule = {sizes.kind, plan.grid, sizes.box_list_size, sizes.max_splits, plan.slices};
+  if (sizes.kind == ScheduleKind::Direct) {
+    return {};
   }
-  c10::DataPtr memory = allocate(layout.bytes);
-  const auto point = [start = static_cast<char*>(memory.get())](auto*& array, int64_t offset) {
-    if (offset != select::ScheduleLayout::kAbsent) {
-      array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(start + offset);
-    }
+  const bool sorted = sizes.kind == ScheduleKind::Sorted;
+  const int64_t tiles = plan.grid.total(pooling);
+  const int64_t split_blocks = int64_t{sizes.max_splits} * plan.slices;
+  // The arrays share one allocation. Returns its size.
+  const auto lay_out = [&](uintptr_t start) {
+    constexpr int64_t kAlignment = 128;
+    int64_t bytes = 0;
+    const auto place = [&](auto*& array, int64_t count) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the first pass only measures, from the address 0
+      array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(start + bytes);
+      bytes += ceil_div(count * int64_t{sizeof(*array)}, kAlignment) * kAlignment;
+    };
+    place(schedule.boxes, sorted ? pooling.boxes.count : 0);
+    place(schedule.groups, sorted ? int64_t{pooling.images} * pooling.map_count : 0);
+    place(schedule.footprints, sorted ? pooling.boxes.count : sizes.lists.items.count);
+    place(schedule.block_tiles, tiles);
+    place(schedule.box_lists, tiles * sizes.box_list_size);
+    place(schedule.totals, 1);
+    place(schedule.splits, sizes.max_splits);
+    place(schedule.arrivals, split_blocks);
+    place(schedule.partial_sums, split_blocks * sums_of_block);
+    return bytes;
   };
-  point(schedule.boxes, layout.boxes);
-  point(schedule.rows, layout.rows);
-  point(schedule.footprints, layout.footprints);
-  point(schedule.groups, layout.groups);
-  point(schedule.block_tiles, layout.block_tiles);
-  point(schedule.box_lists, layout.box_lists);
-  point(schedule.splits, layout.splits);
-  point(schedule.totals, layout.totals);
-  point(schedule.arrivals, layout.arrivals);
-  point(schedule.partial_sums, layout.partial_sums);
-
-  schedule.listed() ? measure_and_plan(pooling, plan, schedule) : sort_and_plan(pooling, plan, schedule);
-  return {std::move(memory), std::move(lists)};
+  std::vector<Memory> memory = {make_tile_lists<T>(pooling, sizes.lists, schedule.lists), allocate(lay_out(0))};
+  lay_out(reinterpret_cast<uintptr_t>(memory.back().get()));
+  (sorted ? sort_and_plan<T> : measure_and_plan<T>)(pooling, schedule, sizes.contributions_per_split);
+  return memory;
 }
 
-template std::array<c10::DataPtr, 2> make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<float>&);
-template std::array<c10::DataPtr, 2> make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<double>&);
+template std::vector<Memory> make_schedule(const Pooling&, const select::CudaBackwardPlan&, int, Schedule<float>&);
+template std::vector<Memory> make_schedule(const Pooling&, const select::CudaBackwardPlan&, int, Schedule<double>&);
 
 }  // namespace roi_ops::cuda

@@ -7,7 +7,7 @@
 
 namespace roi_ops::cuda {
 
-// The blocks of a split tile share out its boxes. Blocks that have the same boxes take batches of 32 bins in turn.
+// Splits of a tile that go through the same boxes take batches of 32 of their bins in turn.
 struct RoundRobin {
   int wait;  // batches until this split's next turn
   int splits;
@@ -20,7 +20,9 @@ __device__ __forceinline__ Box<T> pooled_box(Box<T> box) {
   return box;
 }
 
-// Each lane that `has_box` has put one in `boxes`. A prefix sum deals their bins near the tile out to the lanes.
+// Adds the bins of up to 32 boxes. Each lane that `has_box` has put one in `boxes`, and counts its bins near the tile.
+// A prefix sum then numbers the bins of all boxes, so that each lane can take one bin at a time, whichever box it is
+// of.
 template <class Bin, class T, class Accumulator>
 __device__ __forceinline__ void add_boxes(const Pooling& pooling, const Tile& tile, const Box<T>* boxes, bool has_box,
                                           int part, RoundRobin& turns, Accumulator& accumulator) {
@@ -62,10 +64,10 @@ constexpr int kScanDepth = 2;
 template <class T>
 struct BoxQueue {
   Box<T> boxes[kWarp];
-  int places[greater(kWarp * (kScanDepth + 1), select::kLongBoxList)];
+  int places[greater(kWarp * (kScanDepth + 1), select::kMaxBoxListSize)];
 };
 
-// Tests every `step`-th sorted box from `places.begin` on, until 32 that meet the tile are queued, or none is left.
+// Tests the footprint at every `step`-th of `places`, until 32 boxes that meet the tile are queued, or none is left.
 template <class T>
 __device__ __forceinline__ void scan_boxes(const Schedule<T>& schedule, const Tile& tile, Range& places, int step,
                                            BoxQueue<T>& queue, int& queued) {
@@ -75,7 +77,7 @@ __device__ __forceinline__ void scan_boxes(const Schedule<T>& schedule, const Ti
     for (int k = 0; k < kScanDepth; ++k) {
       indices[k] = lesser(places.begin + (k * kWarp + lane_id()) * step, places.end - 1);
     }
-    if (ROI_OPS_RARELY(schedule.listed())) {
+    if (ROI_OPS_RARELY(schedule.kind == ScheduleKind::Binned)) {
 #pragma unroll
       for (int& index : indices) {
         index = schedule.lists.index_at(index);
@@ -106,6 +108,7 @@ __device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<
                                          BoxQueue<T>& queue, Accumulator& accumulator) {
   RoundRobin turns = {split.split, greater(block_tile.splits, 1)};
   Range places = block_tile.boxes;
+  // The splits of a tile with many boxes divide those among them, each taking every `shares`-th.
   const int shares = clamped(block_tile.box_count / select::kMinBoxesPerShare, 1, turns.splits);
   if (ROI_OPS_RARELY(shares > 1)) {
     const int share = split.split % shares;
@@ -113,7 +116,8 @@ __device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<
     places.begin += share;
   }
   int queued = 0;
-  if (Accumulator::kChannels >= kWarp && block_tile.box_count <= schedule.box_list_size) {  // which spares the scan
+  // If the schedule has recorded all boxes of this tile, none is left to test.
+  if (Accumulator::kChannels >= kWarp && block_tile.box_count <= schedule.box_list_size) {
     queued = block_tile.box_count;
     places.begin = places.end;
 #pragma unroll 1
@@ -124,7 +128,7 @@ __device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<
   do {
     int place = places.begin + lane_id();
     int count = places.size();
-    if (ROI_OPS_RARELY(!schedule.exists())) {
+    if (ROI_OPS_RARELY(schedule.kind == ScheduleKind::Direct)) {
       places.begin += kWarp;
     } else {
       scan_boxes(schedule, tile, places, shares, queue, queued);
@@ -134,7 +138,7 @@ __device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<
     }
     bool has_box = lane_id() < count;
     int part = kWholeBox;
-    if (has_box && ROI_OPS_RARELY(schedule.boxes == nullptr)) {
+    if (has_box && ROI_OPS_RARELY(schedule.kind != ScheduleKind::Sorted)) {
       const Item item = schedule.item_at(place);
       const Box<T> box = decode_box<T>(pooling, item.row);
       part = item.part;

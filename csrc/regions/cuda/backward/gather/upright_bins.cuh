@@ -51,7 +51,7 @@ struct TileBin {
 };
 
 // A bin of upright samples, which with Sections may be deformable or position-sensitive.
-template <class T, bool Sections, bool WithCurves = false>
+template <class T, bool Sections>
 struct SampledTileBin : TileBin<T> {
   using Weights = TileWeights<T>;
   using TileBin<T>::tile_axis;
@@ -59,14 +59,13 @@ struct SampledTileBin : TileBin<T> {
 
   __device__ static PerAxis<Range> bins_near(const Pooling& pooling, const Tile& tile, const Box<T>& box, int part) {
     return Sections && ROI_OPS_RARELY(part != kWholeBox)
-               ? part_bins_reaching<WithCurves>(pooling, box, part, tile.section, tile.pixels)
+               ? part_bins_reaching(pooling, box, part, tile.section, tile.pixels)
                : TileBin<T>::bins_near(pooling, tile, box, part);
   }
 
   __device__ Samples<T> samples(Dim dim) const {
     __builtin_assume(Sections || this->pooling.sampling.kind == BinKind::Upright);
-    return bin_samples<false, WithCurves>(this->pooling, this->box, this->tile.section.offset_class, this->i, this->j,
-                                          dim);
+    return bin_samples<false>(this->pooling, this->box, this->tile.section.offset_class, this->i, this->j, dim);
   }
 
   // Returns whether the bin exists and lands on the tile.
@@ -99,8 +98,6 @@ struct SampledTileBin : TileBin<T> {
 
 template <class T>
 using AverageTileBin = SampledTileBin<T, true>;
-template <class T>
-using CurvedTileBin = SampledTileBin<T, true, true>;
 template <class T>
 using MaxTileBin = SampledTileBin<T, false>;
 

@@ -62,7 +62,7 @@ struct SampledWeights {
     Samples<float> samples =
         axis_samples<false>(pooling.sampling, axis, bin, 0.0F, map_limits<float>(pooling.sampling, own.map_size));
     if (samples.on_map.size() > 2 && samples.span > 0) {
-      // A guess that errs on the wide side is quicker than a search.
+      // Estimating which samples are near the tile, with a margin, is quicker than searching for them.
       const float rate = __fdividef(samples.parts, samples.span);
       const float reach = 1 + 2 * rounding_margin(axis);
       const auto sample_at = [&](float distance) {
@@ -73,7 +73,7 @@ struct SampledWeights {
           rate < kMaxExactSamples ? samples.on_map & Range{sample_at(-reach), sample_at(reach)} : samples.on_map;
     }
     float weight[1];
-    // A short range skips the search in mean_weights, which the guess has made needless.
+    // After that estimate, a short range needs none of the searching in mean_weights.
     ROI_OPS_RARELY(samples.on_map.size() > kSamplesInBlock)
     ? own.mean_weights(samples, weight) : own.axis_weights(samples, samples.on_map, samples.scale, weight);
     return weight[0];
@@ -150,7 +150,7 @@ struct AverageBins : Weights {
           weights[v] = k + v < columns.size() ? sums.memory.weights.columns[k + v][lane_id()] : 0;
 #pragma unroll
           for (int bin = 0; bin < kRowBins; ++bin) {
-            // Loading the first bin instead is cheaper than a branch.
+            // A bin of weight 0 must not be read. Loading bin 0 in its place, unused, is cheaper than a branch.
             gradient[v][bin] = reader.read(offsets[bin] + (weights[v] != 0 ? columns.begin + k + v : 0) *
                                                               static_cast<int>(incoming.column));
           }

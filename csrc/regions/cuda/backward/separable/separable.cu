@@ -101,8 +101,8 @@ __device__ __forceinline__ int fill_queue(const Pooling& pooling, const TileList
   return queued;
 }
 
-// The splits of a tile take its boxes in turn, but share one that has many rows of bins there. Returns whether the
-// footprint of any box meets the tile.
+// Adds the queued boxes to one tile. Warps that split the tile take the boxes in turn, but divide the rows of a box
+// that has many rows of bins there. Returns whether the footprint of any box meets the tile.
 template <class Bins, int Channels>
 __device__ __forceinline__ bool add_queue(ColumnSums<Channels>& sums, const QueuedBox* queue, int queued, int split,
                                           int splits) {
@@ -278,7 +278,7 @@ auto* kernel_for(const Pooling& pooling) {
 
 void gather_separable(const Pooling& pooling, const select::SeparablePlan& plan) {
   TileLists lists;
-  const c10::DataPtr memory = make_tile_lists<float>(pooling, plan.lists, lists);
+  const Memory memory = make_tile_lists<float>(pooling, plan.lists, lists);
   kernel_for(pooling)<<<plan.blocks, plan.threads, plan.shared_bytes, current_stream()>>>(pooling, lists, plan.tiling);
   check_launch();
 }

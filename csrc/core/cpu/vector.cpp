@@ -1,0 +1,8 @@
+// Tells the planners the width of this instruction set's vectors.
+#include "core/cpu/vector.h"
+
+namespace roi_ops::cpu::CPU_CAPABILITY {
+
+extern const int kVectorBytes = kLanes<float> * sizeof(float);
+
+}  // namespace roi_ops::cpu::CPU_CAPABILITY
