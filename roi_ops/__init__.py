@@ -1,26 +1,29 @@
 """Fast, repeatable region and window operators for PyTorch."""
 
-from roi_ops import _batching, _decomposition, _fake, _public, compat  # noqa: F401 (rules for vmap and the compilers)
-from roi_ops._accelerate import accelerate
-from roi_ops._align import MultiScaleRoIAlign, RoIAlign, multiscale_roi_align, roi_align
-from roi_ops._bezier import BezierAlign, bezier_align
-from roi_ops._deform import DeformPSRoIPool, DeformPSRoIPoolPack, DeformRoIPool, deform_ps_roi_pool, deform_roi_pool
+from roi_ops import _public, compat  # noqa: F401 (rules for vmap and the compilers)
+from roi_ops._torch import batching  # noqa: F401 (rules for vmap and the compilers)
+from roi_ops._torch import decomposition  # noqa: F401 (rules for vmap and the compilers)
+from roi_ops._torch import fake  # noqa: F401 (rules for vmap and the compilers)
+from roi_ops.compat._accelerate import accelerate
+from roi_ops.regions.align import MultiScaleRoIAlign, RoIAlign, multiscale_roi_align, roi_align
+from roi_ops.regions.bezier import BezierAlign, bezier_align
+from roi_ops.regions.deform import DeformPSRoIPool, DeformPSRoIPoolPack, DeformRoIPool, deform_ps_roi_pool, deform_roi_pool
 from roi_ops._iou import BoxIoU, box_iou
 from roi_ops._library import build_info
-from roi_ops._nms import NMS, PaddedNMS, nms, padded_nms
-from roi_ops._paste import PasteMasks, paste_masks
-from roi_ops._pool import PreciseRoIPool, RoIPool, precise_roi_pool, roi_pool
-from roi_ops._position_sensitive import PSRoIAlign, PSRoIPool, ps_roi_align, ps_roi_pool
-from roi_ops._rotated import (
+from roi_ops.boxes import NMS, PaddedNMS, nms, padded_nms
+from roi_ops.masks import PasteMasks, paste_masks
+from roi_ops.regions.pool import PreciseRoIPool, RoIPool, precise_roi_pool, roi_pool
+from roi_ops.regions.position_sensitive import PSRoIAlign, PSRoIPool, ps_roi_align, ps_roi_pool
+from roi_ops.regions.rotated import (
     MultiScaleRoIAlignRotated,
     RoIAlignRotated,
     multiscale_roi_align_rotated,
     roi_align_rotated,
 )
-from roi_ops._scores import RoIScorePool, RoIScoreReshape, roi_score_pool, roi_score_reshape
+from roi_ops.scores import RoIScorePool, RoIScoreReshape, roi_score_pool, roi_score_reshape
 from roi_ops._version import __version__
-from roi_ops._volume import RoIAlign3d, roi_align_3d
-from roi_ops._windows import (
+from roi_ops.regions.volume import RoIAlign3d, roi_align_3d
+from roi_ops.windows import (
     Fold,
     Images2Neibs,
     SlidingWindow,

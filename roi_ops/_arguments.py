@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from torch import Tensor
 
-from roi_ops import _tracing
+from roi_ops._torch import tracing
 from roi_ops._library import MAX_COUNT
 
 if TYPE_CHECKING:
@@ -85,8 +85,8 @@ def memory_format(value: torch.memory_format) -> torch.memory_format:
 def integer(value: int, name: str) -> int:
     if type(value) is int and -(2**63) < value < 2**63:
         return value
-    if _tracing.is_size(value):
-        return _tracing.Size.of(value)
+    if tracing.is_size(value):
+        return tracing.Size.of(value)
     value = plain(value)
     if not isinstance(value, _INTEGERS):
         raise _wrong_type(name, "an int", value)
@@ -155,7 +155,7 @@ def entries(value: Any) -> Any:
     """As `plain`, but the sizes in a trace stay tensors."""
     if type(value) in _PYTHON:
         return value
-    if isinstance(value, Tensor) and _tracing.is_tracing() and value.dtype == torch.int64 and value.dim() <= 1:
+    if isinstance(value, Tensor) and tracing.is_tracing() and value.dtype == torch.int64 and value.dim() <= 1:
         return value.unbind() if value.dim() == 1 else value
     return plain(value)
 
@@ -168,7 +168,7 @@ def per_axis(value: PerAxis, name: str, axes: int = 2) -> list[int]:
         return [integer(value, name)] * axes  # type: ignore[arg-type]
     if len(value) != axes:
         raise ValueError(f"{name} must be an int or {axes} ints, one for each axis, but is {value}")
-    return _tracing.alike([integer(entry, name) for entry in value])
+    return tracing.alike([integer(entry, name) for entry in value])
 
 
 def shape_text(tensor: Tensor) -> str:
@@ -207,7 +207,7 @@ def angle_options(
 ) -> tuple[bool, bool]:
     """`degrees` and `clockwise` as NMS and IoU take them, after checking that they suit the boxes."""
     has_options = degrees is not None or clockwise is not None
-    _tracing.untraced(box_columns, boxes, name, flag(rotated, "rotated"), has_options)
+    tracing.untraced(box_columns, boxes, name, flag(rotated, "rotated"), has_options)
     return degrees is not None and flag(degrees, "degrees"), clockwise is not None and flag(clockwise, "clockwise")
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from roi_ops import _arguments as check
-from roi_ops import _scripting
+from roi_ops._torch import scripting
 from roi_ops._arguments import PerAxis
 
 _T = TypeVar("_T")
@@ -46,7 +46,7 @@ class ScriptableModule(OperatorModule):
 
     @property
     def _operands(self) -> tuple[Any, ...]:
-        return _scripting.operands(self._operator, self._operator_keywords())
+        return scripting.operands(self._operator, self._operator_keywords())
 
     def _operator_keywords(self) -> dict[str, Any]:
         """The settings, under the names that the operator's schema has for them."""
@@ -63,7 +63,7 @@ class PoolingModule(ScriptableModule):
 
     def _operator_keywords(self) -> dict[str, Any]:
         keywords = self._keywords()
-        return keywords | _scripting.by_axis("spatial_scale", check.scale(keywords["spatial_scale"]))
+        return keywords | scripting.by_axis("spatial_scale", check.scale(keywords["spatial_scale"]))
 
     # Kept by name, because torch.save cannot pickle a memory format.
     @property

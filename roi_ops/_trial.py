@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from roi_ops import _tracing
+from roi_ops._torch import tracing
 
 Shape = tuple[int, ...]
 
@@ -57,7 +57,7 @@ def check_settings(
 
     For the settings in `optional`, None is a value.
     """
-    if torch.compiler.is_compiling() or _tracing.is_tracing():  # the trial would land in the graph
+    if torch.compiler.is_compiling() or tracing.is_tracing():  # the trial would land in the graph
         return
     if type(module).__module__.partition(".")[0] != "roi_ops":  # a subclass may give settings a meaning of its own
         return

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops import _tracing
+from roi_ops._torch import tracing
 from roi_ops._arguments import PerAxis
 
 Padding = PerAxis | Sequence[int | Sequence[int]] | Literal["same", "valid"]
@@ -33,7 +33,7 @@ def padding_pairs(padding: Any) -> tuple[list[int], list[int]] | None:
         if _is_sequence(sides) and len(sides) != 2:
             raise ValueError(f"padding must have an int or a (before, after) pair for each axis, but is {padding}")
         pairs.append(check.per_axis(sides, "padding"))
-    return _tracing.alike([pair[0] for pair in pairs]), _tracing.alike([pair[1] for pair in pairs])
+    return tracing.alike([pair[0] for pair in pairs]), tracing.alike([pair[1] for pair in pairs])
 
 
 def operands(

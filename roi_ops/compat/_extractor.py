@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from roi_ops import _arguments as check
-from roi_ops import _fallback
+from roi_ops.compat import _fallback
 from roi_ops._module import OperatorModule
 from roi_ops.compat import _boxes, _maps, _rows, _swapped
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from roi_ops import _align
+import roi_ops
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis
 from roi_ops.compat import _boxes
@@ -19,7 +19,7 @@ def crop(masks: Tensor, boxes: Tensor, indices: Tensor, output_size: PerAxis, *,
     table = torch.cat([indices.to(wide).unsqueeze(1), wide], 1)
     if masks.dtype not in (torch.uint8, torch.bool):
         masks = masks.to(wide.dtype)
-    crops = _align.roi_align(
+    crops = roi_ops.roi_align(
         masks.to(boxes.device).unsqueeze(1), table, output_size, aligned=aligned, memory_format=torch.contiguous_format
     )
     return crops.squeeze(1).to(wide.dtype)

@@ -7,16 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from roi_ops import _fallback, _tracing
+from roi_ops.compat import _fallback
+from roi_ops._torch import tracing
 from roi_ops.compat import _boxes
 
 
 def _is_table(boxes: object, least_columns: int) -> bool:
-    return isinstance(boxes, Tensor) and boxes.dim() == 2 and _tracing.untraced(lambda: boxes.shape[1]) >= least_columns
+    return isinstance(boxes, Tensor) and boxes.dim() == 2 and tracing.untraced(lambda: boxes.shape[1]) >= least_columns
 
 
 def _is_captured() -> bool:
-    return _tracing.is_tracing() or torch.compiler.is_compiling()
+    return tracing.is_tracing() or torch.compiler.is_compiling()
 
 
 def _table_of(boxes: Any, images: int) -> Tensor | None:

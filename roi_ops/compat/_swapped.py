@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from roi_ops import _arguments as check
-from roi_ops import _fallback, _trial
+from roi_ops import _trial
+from roi_ops.compat import _fallback
 from roi_ops._module import OperatorModule
 from roi_ops.compat import _rows
 

@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from roi_ops import _align, _deform, _pool, _trial, _windows
+from roi_ops import _trial
+import roi_ops
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis
 from roi_ops._module import OperatorModule
@@ -24,16 +25,16 @@ __all__ = [
 ]
 
 _of_regions = partial(_names.renaming, input="inp", boxes="rois", output_size="output_shape")
-_roi_align = _of_regions(_align.roi_align, sampling_ratio="sample_points")
-_roi_pool = _of_regions(_pool.roi_pool, spatial_scale="scale")
+_roi_align = _of_regions(roi_ops.roi_align, sampling_ratio="sample_points")
+_roi_pool = _of_regions(roi_ops.roi_pool, spatial_scale="scale")
 _deform_ps_roi_pool = _of_regions(
-    _deform.deform_ps_roi_pool,
+    roi_ops.deform_ps_roi_pool,
     offsets="trans",
     output_size="pooled_h and pooled_w",
     sampling_ratio="sample_per_part",
     offset_scale="trans_std",
 )
-_images2neibs = _names.renaming(_windows.images2neibs, input="inp")
+_images2neibs = _names.renaming(roi_ops.images2neibs, input="inp")
 
 
 def _mode(mode: str) -> str:
@@ -140,7 +141,7 @@ def sliding_window_transpose(
             f"inp must have shape (N, C, OH, OW, kh, kw) with the kernel_size {kernel}, "
             f"but has shape {tuple(inp.shape)}"
         )
-    return _windows.sliding_window_transpose(inp, output_size, padding=padding, stride=stride, dilation=dilation)
+    return roi_ops.sliding_window_transpose(inp, output_size, padding=padding, stride=stride, dilation=dilation)
 
 
 def _checked_name(name: str | None) -> str | None:
@@ -180,7 +181,7 @@ class DeformablePSROIPooling(OperatorModule):
         return deformable_psroi_pooling(inp, rois, trans, **self._keywords())
 
 
-class SlidingWindow(_windows._TakesWindows):
+class SlidingWindow(roi_ops._TakesWindows):
     """``megengine.module.SlidingWindow``."""
 
     name: str | None = None
@@ -201,10 +202,10 @@ class SlidingWindow(_windows._TakesWindows):
         return sliding_window(inp, **self._keywords())
 
 
-class SlidingWindowTranspose(_windows._TakesWindows):
+class SlidingWindowTranspose(roi_ops._TakesWindows):
     """``megengine.module.SlidingWindowTranspose``."""
 
-    _settings = ("output_size", *_windows._TakesWindows._settings)
+    _settings = ("output_size", *roi_ops._TakesWindows._settings)
     name: str | None = None
 
     def __init__(
@@ -220,7 +221,7 @@ class SlidingWindowTranspose(_windows._TakesWindows):
         super().__init__(kernel_size, padding=padding, stride=stride, dilation=dilation)
         self.output_size = output_size
         self.name = _checked_name(name)
-        self._check_settings(partial(_windows.sliding_window_transpose, output_size=output_size), 6)
+        self._check_settings(partial(roi_ops.sliding_window_transpose, output_size=output_size), 6)
 
     def forward(self, inp: Tensor) -> Tensor:
         return sliding_window_transpose(inp, **self._keywords())

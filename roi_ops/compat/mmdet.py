@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from roi_ops import _align
+import roi_ops
 from roi_ops import _arguments as check
 from roi_ops.compat import _boxes, _extractor, _masks, _names, mmcv
 from roi_ops.compat._settings import whole
 
 __all__ = ["SingleRoIExtractor", "crop_and_resize"]
 
-_pyramid = _names.renaming(_align.multiscale_roi_align, features="feats", boxes="rois", mode="pool_mode")
+_pyramid = _names.renaming(roi_ops.multiscale_roi_align, features="feats", boxes="rois", mode="pool_mode")
 _crop = _names.renaming(_masks.crop, boxes="bboxes", indices="inds", output_size="out_shape")
 
 

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from roi_ops import _rotated, _trial
+from roi_ops import _trial
+import roi_ops
 from roi_ops.compat import _extractor, _names, mmcv
 from roi_ops.compat._settings import whole
 
 __all__ = ["RotatedSingleRoIExtractor"]
 
-_pyramid = _names.renaming(_rotated.multiscale_roi_align_rotated, features="feats", boxes="rois")
+_pyramid = _names.renaming(roi_ops.multiscale_roi_align_rotated, features="feats", boxes="rois")
 
 
 class RotatedSingleRoIExtractor(_extractor.Extractor):

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from roi_ops import _fallback
+from roi_ops.compat import _fallback
 
 
 @pytest.fixture

@@ -20,7 +20,8 @@ from torch.utils._pytree import tree_map_only
 from torchvision import ops, tv_tensors
 
 import roi_ops
-from roi_ops import _fallback, _library, compat
+from roi_ops import _library, compat
+from roi_ops.compat import _fallback
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*quantize", "ignore:.*legacy")
 
@@ -368,7 +369,7 @@ def install(monkeypatch):
     return install
 
 
-PEERS = [name for name in roi_ops._accelerate._REPLACEMENTS if name.startswith(("mmcv", "detectron2.layers"))]
+PEERS = [name for name in roi_ops.compat._accelerate._REPLACEMENTS if name.startswith(("mmcv", "detectron2.layers"))]
 SETTINGS = {
     **{"output_size": (2, 2), "spatial_scale": 1.0, "sampling_ratio": 2.0, "aligned": True, "clockwise": False},
     **{"pool_mode": "avg", "use_torchvision": False, "gamma": 0.1, "output_channels": 4, "deform_fc_channels": 3},

@@ -22,7 +22,8 @@ from torchvision import ops
 from torchvision.models.detection import roi_heads, rpn, transform
 
 import roi_ops
-from roi_ops import _patches, compat
+from roi_ops import compat
+from roi_ops.compat import _patches
 
 IMAGE = torch.arange(4 * 8 * 8.0).view(1, 4, 8, 8).sin()
 ROIS = torch.tensor([[0, 1, 1, 6, 5.0], [0, 0, 2, 3, 4]])

@@ -19,7 +19,7 @@ from torchvision.models.detection import _utils as parts
 from torchvision.ops import boxes as box_ops
 
 import roi_ops
-from roi_ops import _fallback
+from roi_ops.compat import _fallback
 
 FILTERS = ["filter_proposals", "postprocess_detections"]
 each_stage = pytest.mark.parametrize("name", STAGES)

@@ -10,8 +10,8 @@ from torch import nn
 
 import roi_ops
 from roi_ops import _arguments as check
-from roi_ops import _patches
-from roi_ops._fallback import full_name
+from roi_ops.compat import _patches
+from roi_ops.compat._fallback import full_name
 from roi_ops.compat._extractor import Extractor
 from roi_ops.compat._swapped import is_customised
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops import _tracing, _trial
+from roi_ops import _trial
+from roi_ops._torch import tracing
 from roi_ops._arguments import Boxes, Tensors, is_scripting
 from roi_ops._module import OperatorModule, ScriptableModule
 
@@ -68,7 +69,7 @@ def _most_boxes(boxes: Tensor, num_images: int) -> int:
     if is_scripting():
         return int(most)
     else:  # int() would fix the number in a graph, and so would item() under torch.jit.trace
-        return check.integer(cast(int, most), "max_boxes") if _tracing.is_tracing() else cast(int, most.item())
+        return check.integer(cast(int, most), "max_boxes") if tracing.is_tracing() else cast(int, most.item())
 
 
 class RoIScorePool(ScriptableModule):

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from roi_ops import _fallback, _patches
+from roi_ops.compat import _fallback
+from roi_ops.compat import _patches
 
 # The parts of a module whose work a stage does in its own way, with what torchvision has there.
 DECODING = {"box_coder": "BoxCoder.decode"}

@@ -3,26 +3,26 @@
 import torch
 from torch import Tensor
 
-from roi_ops import _align, _bezier, _deform, _pool, _rotated
+import roi_ops
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis
 from roi_ops.compat import _boxes, _maps, _names
 from roi_ops.compat._settings import whole
 
-_roi_align = _names.renaming(_align.roi_align, boxes="rois")
-_roi_pool = _names.renaming(_pool.roi_pool, boxes="rois")
-_roi_align_rotated = _names.renaming(_rotated.roi_align_rotated, boxes="rois")
+_roi_align = _names.renaming(roi_ops.roi_align, boxes="rois")
+_roi_pool = _names.renaming(roi_ops.roi_pool, boxes="rois")
+_roi_align_rotated = _names.renaming(roi_ops.roi_align_rotated, boxes="rois")
 _riroi_align_rotated = _names.renaming(
-    _rotated.roi_align_rotated,
+    roi_ops.roi_align_rotated,
     input="features",
     boxes="rois",
     output_size="out_size",
     sampling_ratio="num_samples",
     orientations="num_orientations",
 )
-_bezier_align = _names.renaming(_bezier.bezier_align, curves="beziers")
-_deform_roi_pool = _names.renaming(_deform.deform_roi_pool, boxes="rois", offsets="offset", offset_scale="gamma")
-_precise_roi_pool = _names.renaming(_pool.precise_roi_pool, input="features", boxes="rois")
+_bezier_align = _names.renaming(roi_ops.bezier_align, curves="beziers")
+_deform_roi_pool = _names.renaming(roi_ops.deform_roi_pool, boxes="rois", offsets="offset", offset_scale="gamma")
+_precise_roi_pool = _names.renaming(roi_ops.precise_roi_pool, input="features", boxes="rois")
 
 
 def roi_align(

@@ -17,14 +17,16 @@ from torchvision.ops.poolers import LevelMapper
 
 import roi_ops
 from roi_ops import _arguments as check
-from roi_ops import _fallback, _public, _tracing, _trial
+from roi_ops import _public, _trial
+from roi_ops.compat import _fallback
+from roi_ops._torch import tracing
 from roi_ops._arguments import Boxes, PerAxis, is_scripting
 from roi_ops.compat import _boxes, _maps, _names, _rows
-from roi_ops.compat._rcnn.roi_heads import RoIHeads
-from roi_ops.compat._rcnn.rpn import RegionProposalNetwork
-from roi_ops.compat._rcnn.transform import GeneralizedRCNNTransform
+from roi_ops.compat.torchvision.roi_heads import RoIHeads
+from roi_ops.compat.torchvision.rpn import RegionProposalNetwork
+from roi_ops.compat.torchvision.transform import GeneralizedRCNNTransform
 from roi_ops.compat._settings import whole
-from roi_ops.compat._torchvision_detections import (
+from roi_ops.compat.torchvision.detections import (
     batched_nms,
     box_iou,
     nms,
@@ -458,7 +460,7 @@ class MultiScaleRoIAlign(_fallback.Swappable, _originals.MultiScaleRoIAlign):  #
             if is_scripting():
                 found = _inferred_levels(maps, image_shapes)
             else:
-                found = _tracing.untraced(_inferred_levels, maps, image_shapes)
+                found = tracing.untraced(_inferred_levels, maps, image_shapes)
             scales = [2.0**-own for own in found]
             self.scales = scales
             self.map_levels = LevelMapper(found[0], found[-1], self.canonical_scale, level)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from roi_ops import _iou
+import roi_ops
 
 
 def match(matcher: Any, truth: Tensor, truth_labels: Tensor | None, boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -17,7 +17,7 @@ def match(matcher: Any, truth: Tensor, truth_labels: Tensor | None, boxes: Tenso
     if truth.numel() == 0:
         rows = boxes.new_zeros(len(boxes), dtype=torch.int64)
         return rows, torch.zeros_like(rows)
-    overlaps = _iou.box_iou(truth.detach(), boxes.detach())
+    overlaps = roi_ops.box_iou(truth.detach(), boxes.detach())
     best, rows = overlaps.max(0)
     background = best < matcher.low_threshold
     unmatched = best < max(matcher.low_threshold, matcher.high_threshold)

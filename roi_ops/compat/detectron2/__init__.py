@@ -13,12 +13,15 @@ import torch
 from torch import Tensor, nn
 
 import roi_ops
-from roi_ops import _align, _fallback, _patches, _pool, _public, _rotated, _trial
+from roi_ops import _public, _trial
+import roi_ops
+from roi_ops.compat import _fallback
+from roi_ops.compat import _patches
 from roi_ops import _arguments as check
 from roi_ops._arguments import PerAxis, Tensors, is_scripting
 from roi_ops._module import OperatorModule, ScriptableModule
 from roi_ops.compat import _boxes, _maps, _swapped
-from roi_ops.compat._detectron2_detections import (
+from roi_ops.compat.detectron2.detections import (
     batched_nms,
     batched_nms_rotated,
     crop_and_resize,
@@ -93,7 +96,7 @@ class ROIAlign(_Level):
     """``detectron2.layers.ROIAlign``. As there, a quantized input is dequantized."""
 
     _settings = (*_Level._settings, "sampling_ratio", "aligned")
-    _counterpart = _align.RoIAlign
+    _counterpart = roi_ops.RoIAlign
 
     def __init__(self, output_size: PerAxis, spatial_scale: float, sampling_ratio: int, aligned: bool = True) -> None:
         super().__init__(output_size, spatial_scale)
@@ -124,7 +127,7 @@ class ROIAlignRotated(_Level):
     """``detectron2.layers.ROIAlignRotated``. Rois are (image, cx, cy, w, h, angle in degrees)."""
 
     _settings = (*_Level._settings, "sampling_ratio")
-    _counterpart = staticmethod(partial(_rotated.RoIAlignRotated, degrees=True))
+    _counterpart = staticmethod(partial(roi_ops.RoIAlignRotated, degrees=True))
 
     def __init__(self, output_size: PerAxis, spatial_scale: float, sampling_ratio: int) -> None:
         super().__init__(output_size, spatial_scale)
@@ -153,7 +156,7 @@ class ROIAlignRotated(_Level):
 class _RoIPool(_Level):
     """Stands in for the module that detectron2 takes from torchvision. Pickles hold this name."""
 
-    _counterpart = _pool.RoIPool
+    _counterpart = roi_ops.RoIPool
 
     def __init__(self, output_size: PerAxis, spatial_scale: float) -> None:
         super().__init__(output_size, spatial_scale)

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from roi_ops import _arguments as check
 from roi_ops import _public, _trial
 from roi_ops._arguments import PerAxis
-from roi_ops._deform import _predictor
+from roi_ops.regions.deform import _predictor
 from roi_ops.compat import _names, _swapped
-from roi_ops.compat._mmcv_detections import batched_nms, box_iou_rotated, nms, nms_rotated
-from roi_ops.compat._mmcv_pooling import (
+from roi_ops.compat.mmcv.detections import batched_nms, box_iou_rotated, nms, nms_rotated
+from roi_ops.compat.mmcv.pooling import (
     bezier_align,
     deform_roi_pool,
     prroi_pool,

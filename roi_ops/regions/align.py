@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops import _scripting, _trial
+from roi_ops import _trial
+from roi_ops._torch import scripting
 from roi_ops._arguments import Boxes, PerAxis, Scale, Tensors, is_scripting
 from roi_ops._module import SamplingModule
 
@@ -245,7 +246,7 @@ class RoIAlign(_AlignModule):
 
     def _operator_keywords(self) -> dict[str, Any]:
         _check_indices(self.return_indices, self.mode)
-        scales = _scripting.by_axis("spatial_scales", check.pyramid_scales([self.spatial_scale], "spatial_scale"))
+        scales = scripting.by_axis("spatial_scales", check.pyramid_scales([self.spatial_scale], "spatial_scale"))
         one_map = {"canonical_size": 224, "canonical_level": 4}
         return self._keywords() | scales | one_map | {"offset": _shift(self.aligned, self.offset)}
 
@@ -287,7 +288,7 @@ class MultiScaleRoIAlign(_AlignModule):
         _trial.check_settings(self, self.forward, _trial.pyramid(spatial_scales), _trial.BOXES)
 
     def _operator_keywords(self) -> dict[str, Any]:
-        scales = _scripting.by_axis("spatial_scales", check.pyramid_scales(self.spatial_scales))
+        scales = scripting.by_axis("spatial_scales", check.pyramid_scales(self.spatial_scales))
         return self._keywords() | scales | {"offset": _shift(self.aligned, None)}
 
     def forward(self, features: Tensors, boxes: Boxes, levels: Tensor | None = None) -> Tensor:

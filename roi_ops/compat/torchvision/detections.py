@@ -18,16 +18,18 @@ from torchvision.ops import box_iou as _their_box_iou
 from torchvision.ops import nms as _their_nms
 
 from roi_ops import _arguments as check
-from roi_ops import _fallback, _iou, _nms, _paste, _tracing
+from roi_ops.compat import _fallback
+import roi_ops
+from roi_ops._torch import tracing
 from roi_ops._arguments import is_scripting
 from roi_ops._library import MAX_MASK_SIDE
 from roi_ops.compat import _boxes, _masks, _names, _rows
 
 _COLUMNS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "cxcywhr": 5, "xywhr": 5, "xyxyxyxy": 8}
 
-_grouped_nms = _names.renaming(_nms.nms, groups="idxs")
+_grouped_nms = _names.renaming(roi_ops.nms, groups="idxs")
 _crop = _names.renaming(_masks.crop, masks="gt_masks", indices="matched_idxs", output_size="M")
-_paste_masks = _names.renaming(_paste.paste_masks, image_size="img_shape")
+_paste_masks = _names.renaming(roi_ops.paste_masks, image_size="img_shape")
 
 
 def _obstacle(input: object) -> str | None:
@@ -41,7 +43,7 @@ def _nms_obstacle(boxes: object, iou_threshold: object) -> str | None:
 
 
 def _is_traced(*tensors: object) -> bool:
-    return _tracing.is_tracing() and all(isinstance(own, Tensor) and not own.is_quantized for own in tensors)
+    return tracing.is_tracing() and all(isinstance(own, Tensor) and not own.is_quantized for own in tensors)
 
 
 def _for_a_graph(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,7 +57,7 @@ def _for_a_graph(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _our_nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    return _nms.nms(_boxes.checked(boxes, 4, "boxes"), scores, iou_threshold)
+    return roi_ops.nms(_boxes.checked(boxes, 4, "boxes"), scores, iou_threshold)
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
@@ -142,7 +144,7 @@ def _our_box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
     if check.instance(fmt, str, "fmt") not in _COLUMNS:
         raise ValueError(f"fmt must be one of {list(_COLUMNS)}, but is {fmt!r}")
     first, second = _converted(boxes1, fmt, "boxes1"), _converted(boxes2, fmt, "boxes2")
-    overlaps = _iou.box_iou(first, second, degrees=_COLUMNS[fmt] > 4)
+    overlaps = roi_ops.box_iou(first, second, degrees=_COLUMNS[fmt] > 4)
     return overlaps if torch.float64 in (boxes1.dtype, boxes2.dtype) else overlaps.float()
 
 

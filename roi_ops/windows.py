@@ -8,7 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from roi_ops import _arguments as check
-from roi_ops import _fallback, _scripting, _tracing, _trial
+from roi_ops import _trial
+from roi_ops.compat import _fallback
+from roi_ops._torch import scripting
+from roi_ops._torch import tracing
 from roi_ops import _window_settings as settings
 from roi_ops._arguments import PerAxis, is_scripting
 from roi_ops._module import OperatorModule
@@ -97,7 +100,7 @@ def sliding_window_transpose(
     """
     rank = _rank(windows, "windows", (4, 6, 7, 8), "(N, C, *windows, *kernel_size) or packed")
     axes = (rank - 2) // 2
-    kernel_size = [size if _tracing.is_tracing() else int(size) for size in windows.shape[2 + axes : 2 + 2 * axes]]
+    kernel_size = [size if tracing.is_tracing() else int(size) for size in windows.shape[2 + axes : 2 + 2 * axes]]
     geometry, options = settings.operands(axes, kernel_size, padding, stride, dilation, weight=weight)
     image: Tensor = torch.ops.roi_ops.windows_transpose.default(
         windows,
@@ -217,11 +220,11 @@ class _WindowModule(OperatorModule):
             before = (
                 settings.named_padding(padding, axes)
                 if isinstance(padding, str)
-                else _scripting.per_axis(padding, axes)
+                else scripting.per_axis(padding, axes)
             )
         else:
             before = list(self._padding_pairs[0])
-        return kernel, before, _scripting.per_axis(self.stride, axes), _scripting.per_axis(self.dilation, axes)
+        return kernel, before, scripting.per_axis(self.stride, axes), scripting.per_axis(self.dilation, axes)
 
     def _scripted_padding_after(self) -> list[int] | None:
         return None if self._padding_pairs is None else list(self._padding_pairs[1])
@@ -260,7 +263,7 @@ class _AddsWindows(_WindowModule):
             *self._scripted_geometry(kernel),
             layout,
             settings.is_mean(self.reduce),
-            _scripting.per_axis(self.output_size, len(kernel)),
+            scripting.per_axis(self.output_size, len(kernel)),
             self._scripted_padding_after(),
             "zeros",
             self.weight if hasattr(self, "weight") else None,
@@ -303,7 +306,7 @@ class SlidingWindow(_TakesWindows):
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
             return self._call(sliding_window, input)
-        return self._scripted_windows(input, _scripting.per_axis(self.kernel_size, input.dim() - 2), "windows")
+        return self._scripted_windows(input, scripting.per_axis(self.kernel_size, input.dim() - 2), "windows")
 
 
 class Images2Neibs(_TakesWindows):
@@ -313,7 +316,7 @@ class Images2Neibs(_TakesWindows):
         if not is_scripting():
             return self._call(images2neibs, input)
         layout = "packed" if input.dim() == 5 else "windows"
-        return self._scripted_windows(input, _scripting.per_axis(self.kernel_size, 2), layout)
+        return self._scripted_windows(input, scripting.per_axis(self.kernel_size, 2), layout)
 
 
 class Unfold(_WindowModule, _fallback.Swappable, nn.Unfold):
@@ -338,7 +341,7 @@ class Unfold(_WindowModule, _fallback.Swappable, nn.Unfold):
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
             return self._call_or_fall_back(unfold, input)
-        kernel = _scripting.per_axis(self.kernel_size, 3 if input.dim() == 5 else 2)
+        kernel = scripting.per_axis(self.kernel_size, 3 if input.dim() == 5 else 2)
         batched = input.dim() != len(kernel) + 1
         columns = self._scripted_windows(input if batched else input[None], kernel, "columns")
         return columns if batched else columns.squeeze(0)
@@ -407,7 +410,7 @@ class Fold(_AddsWindows, _fallback.Swappable, nn.Fold):
         if not is_scripting():
             # torch's Fold can only sum.
             return self._call_or_fall_back(fold, input) if self.reduce == "sum" else self._call(fold, input)
-        kernel = _scripting.per_axis(self.kernel_size, len(_scripting.per_axis(self.output_size, 2)))
+        kernel = scripting.per_axis(self.kernel_size, len(scripting.per_axis(self.output_size, 2)))
         batched = input.dim() != 2
         columns = input if batched else input[None]
         image = self._scripted_transpose(columns, kernel, "columns")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from roi_ops import _nms
+import roi_ops
 
 
 def upload(values: Sequence[Any], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -54,7 +54,7 @@ def select(
     starts, ends = boxes.chunk(2, 2)
     wide, tall = (ends - starts >= min_size).unbind(2)
     candidates = scores.masked_fill(~(eligible & wide & tall), -math.inf)
-    kept, counts = _nms.padded_nms(boxes, candidates, iou_threshold, min(max_kept, boxes.shape[1]), groups=groups)
+    kept, counts = roi_ops.padded_nms(boxes, candidates, iou_threshold, min(max_kept, boxes.shape[1]), groups=groups)
     kept = kept.clamp(min=0)
     return counts, *pick(boxes, scores, kept), groups.gather(1, kept)
 

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops import _iou, _nms
+import roi_ops
 from roi_ops.compat import _boxes, _names
 from roi_ops.compat._settings import whole
 
-_grouped_nms = _names.renaming(_nms.nms, groups="idxs", max_kept="max_num")
-_labelled_nms = _names.renaming(_nms.nms, boxes="dets", groups="labels")
-_box_iou = _names.renaming(_iou.box_iou, boxes1="bboxes1", boxes2="bboxes2")
+_grouped_nms = _names.renaming(roi_ops.nms, groups="idxs", max_kept="max_num")
+_labelled_nms = _names.renaming(roi_ops.nms, boxes="dets", groups="labels")
+_box_iou = _names.renaming(roi_ops.box_iou, boxes1="bboxes1", boxes2="bboxes2")
 _with_old_keywords = _names.with_old_keywords(iou_thr="iou_threshold")
 
 

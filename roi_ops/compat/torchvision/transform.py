@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torchvision.models.detection import transform
 
-from roi_ops.compat._rcnn.boxes import upload
-from roi_ops.compat._rcnn.stage import Staged, stage
-from roi_ops.compat._torchvision_detections import paste_masks_in_image
+from roi_ops.compat.torchvision._selection import upload
+from roi_ops.compat.torchvision._stage import Staged, stage
+from roi_ops.compat.torchvision.detections import paste_masks_in_image
 
 
 def _scaled(values: Tensor, factors: list[float]) -> Tensor:

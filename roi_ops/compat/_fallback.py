@@ -15,7 +15,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from roi_ops import _library, _patches, _tracing
+from roi_ops import _library
+from roi_ops.compat import _patches
+from roi_ops._torch import tracing
 from roi_ops._library import MAX_BINS, MAX_COUNT, MAX_MAP_SIDE, MAX_MAPS, MAX_SAMPLING_RATIO
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -84,7 +86,7 @@ def _has_kernels(device: torch.device) -> bool:
 
 def obstacle(input: object) -> str | None:
     """Why no operator of ours should be tried on this input, if there is a reason."""
-    if _tracing.is_tracing() and torch.onnx.is_in_onnx_export():
+    if tracing.is_tracing() and torch.onnx.is_in_onnx_export():
         return "the ONNX exporter with dynamo=False knows no operator of roi_ops"
     if not isinstance(input, Tensor):
         return None
@@ -105,7 +107,7 @@ def is_exporting() -> bool:
 
 def trace_obstacle() -> str | None:
     """For NMS, IoU and pasting, of which torchvision has versions made for traces and the older ONNX exporter."""
-    if not _tracing.is_tracing():
+    if not tracing.is_tracing():
         return None
     return "the model is being exported to ONNX" if torch.onnx.is_in_onnx_export() else "torch.jit is tracing the model"
 
@@ -117,7 +119,7 @@ def _has_no_rows(boxes: Any) -> bool:
 
 def _map_obstacle(input: object, boxes: object, reads_empty_maps: bool) -> str | None:
     # Asking for a traced size would constrain it.
-    if type(input) is not Tensor or torch.compiler.is_compiling() or _tracing.is_tracing():
+    if type(input) is not Tensor or torch.compiler.is_compiling() or tracing.is_tracing():
         return None
     if 0 < input.numel() <= MAX_MAP_SIDE or input.dim() != 4 or input.is_nested:
         return None

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.models.detection import rpn
 
-from roi_ops.compat._rcnn.boxes import pick, select, trimmed, upload
-from roi_ops.compat._rcnn.stage import MATCHING, SAMPLING, Staged, stage
-from roi_ops.compat._rcnn.targets import match, sample
+from roi_ops.compat.torchvision._selection import pick, select, trimmed, upload
+from roi_ops.compat.torchvision._stage import MATCHING, SAMPLING, Staged, stage
+from roi_ops.compat.torchvision._targets import match, sample
 
 
 class RegionProposalNetwork(Staged, rpn.RegionProposalNetwork):  # type: ignore[misc]

@@ -5,9 +5,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.models.detection import roi_heads
 
-from roi_ops.compat._rcnn.boxes import decode, of_similar_length, select, trimmed
-from roi_ops.compat._rcnn.stage import DECODING, MATCHING, SAMPLING, Staged, stage
-from roi_ops.compat._rcnn.targets import match, sample
+from roi_ops.compat.torchvision._selection import decode, of_similar_length, select, trimmed
+from roi_ops.compat.torchvision._stage import DECODING, MATCHING, SAMPLING, Staged, stage
+from roi_ops.compat.torchvision._targets import match, sample
 
 _MIN_SIZE = 1e-2  # torchvision has no setting for it
 

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops import _iou, _nms, _paste
+import roi_ops
 from roi_ops._arguments import is_scripting
 from roi_ops.compat import _boxes, _masks, _names
 
-_grouped_nms = _names.renaming(_nms.nms, groups="idxs")
+_grouped_nms = _names.renaming(roi_ops.nms, groups="idxs")
 _crop = _names.renaming(_masks.crop, output_size="mask_size")
-_paste_masks = _names.renaming(_paste.paste_masks, image_size="image_shape")
+_paste_masks = _names.renaming(roi_ops.paste_masks, image_size="image_shape")
 
 
 def _keep(boxes: Tensor, scores: Tensor, iou_threshold: float, groups: Tensor | None) -> Tensor:
@@ -45,7 +45,7 @@ def pairwise_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     """``detectron2.layers.rotated_boxes.pairwise_iou_rotated``. The result is a constant."""
     first, second = _boxes.rotated(boxes1, "boxes1").detach(), _boxes.rotated(boxes2, "boxes2").detach()
     if not is_scripting():
-        return _iou.box_iou(first, second, degrees=True)
+        return roi_ops.box_iou(first, second, degrees=True)
     overlaps: Tensor = torch.ops.roi_ops.box_iou(first, second, "iou", False, True)
     return overlaps
 

@@ -1,0 +1,1 @@
+"""What makes the operators work under vmap, the compilers, TorchScript and torch.jit.trace."""

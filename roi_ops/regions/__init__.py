@@ -1,0 +1,1 @@
+"""The operators that pool boxes from feature maps."""
