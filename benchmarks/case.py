@@ -54,11 +54,11 @@ class Case:
     """One row of the table, ready to run."""
 
     ours: Contender
-    peers: Sequence[Contender]  # the fastest is reported; a name that starts with "own" marks a call of ours
+    peers: Sequence[Contender]  # the fastest is reported
     bytes_read: int  # of the inputs, by a forward pass that reads nothing twice
     comparable: bool = True  # the peers compute the same function
     same_gradients: bool = True  # of a comparable peer; otherwise only the results are compared
-    close: bool = False  # the peer is about as fast, so the two take turns, as calls of ours do
+    close: bool = False  # the peer is about as fast, as another call of ours is, so the two are timed in turns
     compared_as: Callable[[Any], torch.Tensor] = torch.detach  # brings either side's result into one form, untimed
     floor: Callable[[Meter], Passes] | None = None  # in place of the time to move all the bytes
 

@@ -112,7 +112,7 @@ def measure(row: Row, case: Case, meter: Meter) -> Row:
     del our_values
 
     wall_time = row.timing == WALL_TIME
-    turns = meter.turns if case.close or any(peer.name.startswith("own ") for peer in case.peers) else 1
+    turns = meter.turns if case.close else 1
 
     def take_turn() -> tuple[Cost, Cost | None]:
         with _deterministic_algorithms(row.deterministic):

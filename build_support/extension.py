@@ -131,8 +131,8 @@ class Build(cpp_extension.BuildExtension):
 
     def finalize_options(self) -> None:
         super().finalize_options()
-        # Objects are kept apart for each torch, and ninja alone decides which are out of date.
-        self.build_temp = f"{self.build_temp}-torch{FACTS['torch']}"
+        # Objects are kept, also under pip, and apart for each torch. ninja alone decides which are out of date.
+        self.build_temp = str(ROOT / f"build/torch{FACTS['torch']}")
         self.force = True
         self.parallel = None  # the module links to the library, so it has to wait for it
 

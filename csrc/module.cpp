@@ -9,6 +9,8 @@
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.def("cpu_capability", roi_ops::instruction_set_in_use);
   module.def("cpu_capabilities", roi_ops::built_instruction_sets);
+  module.def("window_settings_error", roi_ops::window_settings_error);
+  module.attr("FAR_AWAY") = roi_ops::kFarAway;
   module.attr("MAX_BINS") = roi_ops::kMaxBins;
   module.attr("MAX_COUNT") = roi_ops::kMaxCount;
   module.attr("MAX_MAPS") = roi_ops::kMaxMaps;

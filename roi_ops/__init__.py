@@ -1,17 +1,21 @@
 """Fast, repeatable region and window operators for PyTorch."""
 
-from roi_ops import _public, compat  # noqa: F401 (rules for vmap and the compilers)
-from roi_ops._torch import batching  # noqa: F401 (rules for vmap and the compilers)
-from roi_ops._torch import decomposition  # noqa: F401 (rules for vmap and the compilers)
-from roi_ops._torch import fake  # noqa: F401 (rules for vmap and the compilers)
-from roi_ops.compat._accelerate import accelerate
+from roi_ops._library import build_info
+from roi_ops._torch import batching as _batching  # noqa: F401 (these three register rules with torch)
+from roi_ops._torch import decomposition as _decomposition  # noqa: F401
+from roi_ops._torch import fake as _fake  # noqa: F401
+from roi_ops._version import __version__
+from roi_ops.boxes import NMS, BoxIoU, PaddedNMS, box_iou, nms, padded_nms
+from roi_ops.masks import PasteMasks, paste_masks
 from roi_ops.regions.align import MultiScaleRoIAlign, RoIAlign, multiscale_roi_align, roi_align
 from roi_ops.regions.bezier import BezierAlign, bezier_align
-from roi_ops.regions.deform import DeformPSRoIPool, DeformPSRoIPoolPack, DeformRoIPool, deform_ps_roi_pool, deform_roi_pool
-from roi_ops._iou import BoxIoU, box_iou
-from roi_ops._library import build_info
-from roi_ops.boxes import NMS, PaddedNMS, nms, padded_nms
-from roi_ops.masks import PasteMasks, paste_masks
+from roi_ops.regions.deform import (
+    DeformPSRoIPool,
+    DeformPSRoIPoolPack,
+    DeformRoIPool,
+    deform_ps_roi_pool,
+    deform_roi_pool,
+)
 from roi_ops.regions.pool import PreciseRoIPool, RoIPool, precise_roi_pool, roi_pool
 from roi_ops.regions.position_sensitive import PSRoIAlign, PSRoIPool, ps_roi_align, ps_roi_pool
 from roi_ops.regions.rotated import (
@@ -20,9 +24,8 @@ from roi_ops.regions.rotated import (
     multiscale_roi_align_rotated,
     roi_align_rotated,
 )
-from roi_ops.scores import RoIScorePool, RoIScoreReshape, roi_score_pool, roi_score_reshape
-from roi_ops._version import __version__
 from roi_ops.regions.volume import RoIAlign3d, roi_align_3d
+from roi_ops.scores import RoIScorePool, RoIScoreReshape, roi_score_pool, roi_score_reshape
 from roi_ops.windows import (
     Fold,
     Images2Neibs,
@@ -35,6 +38,11 @@ from roi_ops.windows import (
     sliding_window_transpose,
     unfold,
 )
+
+# isort: split
+# These are built on the above.
+from roi_ops import compat
+from roi_ops.compat.swap import accelerate
 
 __all__ = [
     "NMS",
@@ -89,7 +97,3 @@ __all__ = [
     "sliding_window_transpose",
     "unfold",
 ]
-
-for _name in __all__:
-    if callable(globals()[_name]):
-        _public.publish(globals()[_name], __name__)

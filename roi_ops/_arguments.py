@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from torch import Tensor
 
-from roi_ops._torch import tracing
 from roi_ops._library import MAX_COUNT
+from roi_ops._torch import tracing
 
 if TYPE_CHECKING:
     Tensors = Sequence[Tensor]

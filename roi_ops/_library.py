@@ -91,6 +91,8 @@ MAX_MAPS: int = _extension.MAX_MAPS
 MAX_MAP_SIDE: int = _extension.MAX_MAP_SIDE
 MAX_MASK_SIDE: int = _extension.MAX_MASK_SIDE
 MAX_SAMPLING_RATIO: int = _extension.MAX_SAMPLING_RATIO
+FAR_AWAY: float = _extension.FAR_AWAY
+window_settings_error = _extension.window_settings_error
 
 
 def build_info() -> dict[str, Any]:

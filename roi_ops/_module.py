@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from roi_ops import _arguments as check
-from roi_ops._torch import scripting
 from roi_ops._arguments import PerAxis
+from roi_ops._torch import scripting
 
 _T = TypeVar("_T")
 

@@ -1,6 +1,5 @@
 """Checks a new module's settings by a call on empty meta tensors, so that only the operators state what is valid."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,11 +14,6 @@ MAP: Shape = (0, 0, 1, 1)
 BOXES: Shape = (0, 5)
 ROTATED_BOXES: Shape = (0, 6)
 CURVES: Shape = (0, 17)
-
-# Whether windows fit depends on the real input, or on an output_size that is assigned for each one.
-WINDOWS_DO_NOT_FIT = r"\b(inp|input|windows?)\b"
-# The other libraries' constructors and kernels take these.
-PAST_OUR_LIMITS = r"must be at most|scale must be positive"
 
 _OPTIONAL = ("offset", "max_boxes")
 
@@ -46,25 +40,18 @@ def _stand_in(shape: Shape | list[Shape]) -> Tensor | list[Tensor]:
     return torch.empty(shape, device="meta")
 
 
-def check_settings(
-    module: Any,
-    call: Callable[..., Any],
-    *shapes: Shape | list[Shape],
-    allow: str = "",
-    optional: tuple[str, ...] = _OPTIONAL,
-) -> None:
-    """Raises what `call` raises for tensors of these shapes, unless the message matches `allow`.
-
-    For the settings in `optional`, None is a value.
-    """
+def is_due(module: Any, optional: tuple[str, ...] = _OPTIONAL) -> bool:
+    """Whether a constructor should check the settings. For those in `optional`, None is a value."""
     if torch.compiler.is_compiling() or tracing.is_tracing():  # the trial would land in the graph
-        return
+        return False
     if type(module).__module__.partition(".")[0] != "roi_ops":  # a subclass may give settings a meaning of its own
-        return
-    if any(_is_unfinished(getattr(module, name, 0), name in optional) for name in module._settings):
-        return
-    try:
+        return False
+    return not any(_is_unfinished(getattr(module, name, 0), name in optional) for name in module._settings)
+
+
+def check_settings(
+    module: Any, call: Callable[..., Any], *shapes: Shape | list[Shape], optional: tuple[str, ...] = _OPTIONAL
+) -> None:
+    """Raises what `call` raises for tensors of these shapes."""
+    if is_due(module, optional):
         call(*map(_stand_in, shapes))
-    except ValueError as error:
-        if not (allow and re.search(allow, str(error))):
-            raise

@@ -6,8 +6,9 @@ from typing import Any, Literal
 from torch import Tensor
 
 from roi_ops import _arguments as check
-from roi_ops._torch import tracing
+from roi_ops import _library
 from roi_ops._arguments import PerAxis
+from roi_ops._torch import tracing
 
 Padding = PerAxis | Sequence[int | Sequence[int]] | Literal["same", "valid"]
 Geometry = tuple[list[int], list[int] | None, list[int], list[int]]
@@ -79,3 +80,25 @@ def is_mean(reduce: str) -> bool:
     if reduce not in ("sum", "mean"):
         raise ValueError(f"reduce must be 'sum' or 'mean', but is '{reduce}'")
     return reduce == "mean"
+
+
+def check_all(
+    axes: int,
+    *,
+    kernel_size: PerAxis | None = None,
+    output_size: PerAxis = 1,
+    reduce: str = "sum",
+    weight: Tensor | None = None,
+    **others: Any,
+) -> None:
+    """Raises for the settings of a module that no input would suit. Without a `kernel_size`, the input gives it."""
+    is_mean(reduce)
+    for side in check.per_axis(output_size, "output_size", axes):
+        check.positive(side, "output_size")
+    geometry, options = operands(axes, 1 if kernel_size is None else kernel_size, **others)
+    if error := _library.window_settings_error(*geometry, *options[:2] or (None, "zeros")):
+        raise ValueError(error)
+    if weight is not None and weight.is_complex():
+        raise TypeError(f"weight must have a real dtype, but has {weight.dtype}")
+    if weight is not None and kernel_size is not None and list(weight.shape) != geometry[0]:
+        raise ValueError(f"weight must have the kernel's shape {geometry[0]}, but has shape {list(weight.shape)}")

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from roi_ops import _arguments as check
 from roi_ops import _trial
-from roi_ops._torch import tracing
 from roi_ops._arguments import Boxes, Tensors, is_scripting
 from roi_ops._module import OperatorModule, ScriptableModule
+from roi_ops._torch import tracing
 
 
 def roi_score_pool(inputs: Tensor | Sequence[Tensor], num_classes: int) -> Tensor:

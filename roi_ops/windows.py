@@ -1,7 +1,5 @@
 """Sliding windows and their transposes."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -9,12 +7,10 @@ from torch import Tensor, nn
 
 from roi_ops import _arguments as check
 from roi_ops import _trial
-from roi_ops.compat import _fallback
-from roi_ops._torch import scripting
-from roi_ops._torch import tracing
 from roi_ops import _window_settings as settings
 from roi_ops._arguments import PerAxis, is_scripting
 from roi_ops._module import OperatorModule
+from roi_ops._torch import scripting, tracing
 from roi_ops._window_settings import Padding
 
 
@@ -201,26 +197,17 @@ class _WindowModule(OperatorModule):
                 return axes
         return default
 
-    def _check_settings(self, call: Callable[[Tensor], Tensor], rank: int) -> None:
-        _trial.check_settings(self, call, (0, 0) + (1,) * (rank - 2), allow=_trial.WINDOWS_DO_NOT_FIT)
-
-    def _call_or_fall_back(self, function: Callable[..., Tensor], input: Tensor) -> Tensor:
-        if not getattr(self, "_original", "") or self._options():
-            return self._call(function, input)
-        cause = _fallback.obstacle(input)
-        if isinstance(input, torch.fx.Proxy):
-            cause = "a graph of torch.fx would lose this fallback, and could not be scripted"
-        ours = partial(self._call, function)
-        return _fallback.serve_swapped(self, ours, cause, input, refusals=_fallback.WINDOW_REFUSALS)
+    def _check_settings(self, axes: int) -> None:
+        """Whether the windows fit depends on the input, so only the settings themselves are checked."""
+        if _trial.is_due(self):
+            settings.check_all(axes, **{name: getattr(self, name, 1) for name in self._settings} | self._options())
 
     def _scripted_geometry(self, kernel: list[int]) -> tuple[list[int], list[int] | None, list[int], list[int]]:
         axes = len(kernel)
         if self._padding_pairs is None:
             padding = self.padding
             before = (
-                settings.named_padding(padding, axes)
-                if isinstance(padding, str)
-                else scripting.per_axis(padding, axes)
+                settings.named_padding(padding, axes) if isinstance(padding, str) else scripting.per_axis(padding, axes)
             )
         else:
             before = list(self._padding_pairs[0])
@@ -287,21 +274,11 @@ class _TakesWindows(_WindowModule):
         self.kernel_size = kernel_size
         self.padding, self.stride, self.dilation = padding, stride, dilation
         self.padding_mode = padding_mode
-        function, rank = self._function_and_rank()
-        call = partial(
-            function, kernel_size=kernel_size, padding=padding, stride=stride, dilation=dilation, **self._options()
-        )
-        self._check_settings(call, rank)
-
-    def _function_and_rank(self) -> tuple[Callable[..., Tensor], int]:
-        return images2neibs, 4
+        self._check_settings(self._axes(1) if isinstance(self, SlidingWindow) else 2)
 
 
 class SlidingWindow(_TakesWindows):
     """:func:`sliding_window` as a module."""
-
-    def _function_and_rank(self) -> tuple[Callable[..., Tensor], int]:
-        return sliding_window, 2 + self._axes(1)
 
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
@@ -319,7 +296,7 @@ class Images2Neibs(_TakesWindows):
         return self._scripted_windows(input, scripting.per_axis(self.kernel_size, 2), layout)
 
 
-class Unfold(_WindowModule, _fallback.Swappable, nn.Unfold):
+class Unfold(_WindowModule, nn.Unfold):
     """:func:`unfold` as a module, which is a ``torch.nn.Unfold``."""
 
     _settings = _TakesWindows._settings
@@ -336,11 +313,11 @@ class Unfold(_WindowModule, _fallback.Swappable, nn.Unfold):
     ) -> None:
         super().__init__(kernel_size, dilation, padding, stride)  # type: ignore[arg-type]
         self.padding_mode = padding_mode
-        self._check_settings(self.forward, 2 + self._axes(2))
+        self._check_settings(settings.axes_of(kernel_size, "kernel_size", max(self._axes(2), 2)))
 
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
-            return self._call_or_fall_back(unfold, input)
+            return self._call(unfold, input)
         kernel = scripting.per_axis(self.kernel_size, 3 if input.dim() == 5 else 2)
         batched = input.dim() != len(kernel) + 1
         columns = self._scripted_windows(input if batched else input[None], kernel, "columns")
@@ -366,8 +343,8 @@ class SlidingWindowTranspose(_AddsWindows):
         self.output_size = output_size
         self.padding, self.stride, self.dilation = padding, stride, dilation
         self.reduce = reduce
-        self._check_settings(self.forward, 2 + 2 * self._axes(1))
-        self._keep_weight(weight)  # only the input tells its shape
+        self._keep_weight(weight)
+        self._check_settings(self._axes(1))
 
     def forward(self, windows: Tensor) -> Tensor:
         if not is_scripting():
@@ -378,7 +355,7 @@ class SlidingWindowTranspose(_AddsWindows):
         return self._scripted_transpose(windows, kernel, layout)
 
 
-class Fold(_AddsWindows, _fallback.Swappable, nn.Fold):
+class Fold(_AddsWindows, nn.Fold):
     """:func:`fold` as a module, which is a ``torch.nn.Fold``."""
 
     _settings = ("output_size", "kernel_size", "dilation", "padding", "stride", "reduce")
@@ -398,18 +375,13 @@ class Fold(_AddsWindows, _fallback.Swappable, nn.Fold):
         super().__init__(output_size, kernel_size, dilation, padding, stride)  # type: ignore[arg-type]
         self.reduce = reduce
         self._keep_weight(weight)
-        self._check_settings(self._on_meta_tensors, 3)
-
-    def _on_meta_tensors(self, input: Tensor) -> Tensor:
-        keywords = self._keywords()
-        if (weight := keywords.get("weight")) is not None:
-            keywords["weight"] = input.new_empty(weight.shape, dtype=weight.dtype)
-        return fold(input, **keywords)
+        self._check_settings(
+            settings.axes_of(output_size, "output_size", settings.axes_of(kernel_size, "kernel_size", 2))
+        )
 
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
-            # torch's Fold can only sum.
-            return self._call_or_fall_back(fold, input) if self.reduce == "sum" else self._call(fold, input)
+            return self._call(fold, input)
         kernel = scripting.per_axis(self.kernel_size, len(scripting.per_axis(self.output_size, 2)))
         batched = input.dim() != 2
         columns = input if batched else input[None]

@@ -42,6 +42,7 @@ def device(request):
 @pytest.fixture(autouse=True)
 def default_environment(monkeypatch):
     monkeypatch.delenv("ROI_OPS_CHECK", raising=False)
+    monkeypatch.delenv("ROI_OPS_FORCE", raising=False)
     monkeypatch.delenv("ROI_OPS_LOG", raising=False)
     torch.manual_seed(0)
 

@@ -43,4 +43,6 @@ def orientations(load_and_count: tuple[Workload, int], setting: Setting) -> Case
         inputs.ours(roi_ops.roi_align_rotated, boxes, sampling_ratio=load.sampling_ratio, aligned=False, orientations=n)
         for n in (count, 1)
     )
-    return Case(ours, [replace(plain, name="own single orientation")], ours.reached_bytes(), comparable=False)
+    return Case(
+        ours, [replace(plain, name="own single orientation")], ours.reached_bytes(), comparable=False, close=True
+    )

@@ -43,7 +43,12 @@ def of_bytes(function_and_load: tuple[str, Workload], setting: Setting, dtype: t
     ]
     boxes = setting.coordinates(workloads.rois(load))
     plain = _contender("own float32", function, load, [level.float() for level in maps], boxes)
-    return Case(_contender("roi_ops", function, load, maps, boxes), [plain], _bytes_read(function, load, maps, boxes))
+    return Case(
+        _contender("roi_ops", function, load, maps, boxes),
+        [plain],
+        _bytes_read(function, load, maps, boxes),
+        close=True,
+    )
 
 
 def pair_of_scales(function_and_load: tuple[str, Workload], setting: Setting) -> Case:
@@ -52,4 +57,4 @@ def pair_of_scales(function_and_load: tuple[str, Workload], setting: Setting) ->
     boxes = setting.coordinates(workloads.rois(load))
     ours = _contender("roi_ops", function, load, maps, boxes, stretch=2)
     plain = _contender("own single scale", function, load, maps, boxes)
-    return Case(ours, [plain], _bytes_read(function, load, maps, boxes))
+    return Case(ours, [plain], _bytes_read(function, load, maps, boxes), close=True)

@@ -43,8 +43,8 @@ class _Inputs:
             pool = partial(module, named_maps, boxes, [workloads.IMAGE] * self.load.images)
         return Contender("torchvision", pool, self.maps, needs_autocast=True)
 
-    def case(self, ours: Contender, peer: Contender, *, comparable: bool = True) -> Case:
-        return Case(ours, [peer], touched_bytes(self.load, self.setting.dtype), comparable)
+    def case(self, ours: Contender, peer: Contender, *, comparable: bool = True, close: bool = True) -> Case:
+        return Case(ours, [peer], touched_bytes(self.load, self.setting.dtype), comparable, close=close)
 
 
 @cache
@@ -61,7 +61,7 @@ def touched_bytes(load: Workload, dtype: torch.dtype) -> int:
 
 def average(load: Workload, setting: Setting) -> Case:
     inputs = _Inputs(load, setting)
-    return inputs.case(inputs.ours(), inputs.torchvision())
+    return inputs.case(inputs.ours(), inputs.torchvision(), close=False)
 
 
 def maximum(load: Workload, setting: Setting) -> Case:

@@ -69,7 +69,7 @@ def padded(load: Windows, setting: Setting, take: Way, padding_mode: str) -> Cas
     input = setting.leaf(torch.randn(shape, device=setting.device))
     plain = partial(take, input, kernel, stride=stride, padding=padding)
     ours = Contender("roi_ops", partial(plain, padding_mode=padding_mode), [input])
-    return Case(ours, [Contender("own zeros", plain, [input])], input.nbytes, comparable=False)
+    return Case(ours, [Contender("own zeros", plain, [input])], input.nbytes, comparable=False, close=True)
 
 
 def blended(load: Windows, setting: Setting, *, columns: bool, weighted: bool) -> Case:
@@ -82,7 +82,7 @@ def blended(load: Windows, setting: Setting, *, columns: bool, weighted: bool) -
     weight = setting.coordinates(bell.outer(bell)) if weighted else None
     plain = partial(add, windows, shape[2:], stride=stride, padding=padding)
     ours = Contender("roi_ops", partial(plain, reduce="mean", weight=weight), [windows])
-    return Case(ours, [Contender("own sum", plain, [windows])], windows.nbytes, comparable=False)
+    return Case(ours, [Contender("own sum", plain, [windows])], windows.nbytes, comparable=False, close=True)
 
 
 OPTIONS: dict[str, Callable[[Windows, Setting], Case]] = {

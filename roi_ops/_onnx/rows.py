@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-_FAR_AWAY = 2.0**100  # as in csrc/regions/geometry/box.h
+from roi_ops._library import FAR_AWAY
 
 
 def compute_dtype(values: Tensor) -> torch.dtype:
@@ -27,9 +27,9 @@ def as_float32(value: float) -> float:
 
 def constant(value: float, like: Tensor) -> Tensor:
     """The exporter rounds Python numbers to float32, so a float64 is added up from parts that survive that."""
-    head = as_float32(max(min(value, _FAR_AWAY), -_FAR_AWAY))
+    head = as_float32(max(min(value, FAR_AWAY), -FAR_AWAY))
     part = like.new_full((1,), head)
-    exact = like.dtype != torch.float64 or head == value or abs(head) in (0, _FAR_AWAY)
+    exact = like.dtype != torch.float64 or head == value or abs(head) in (0, FAR_AWAY)
     return part if exact else part + constant(value - head, like)
 
 
@@ -41,7 +41,7 @@ def constants(values: Sequence[float], like: Tensor) -> Tensor:
 def threshold_for(value: float, values: Tensor) -> Tensor:
     """As the dtype of `values` would hold it, in the dtype that they are computed in."""
     like = values.new_empty(0, dtype=compute_dtype(values))
-    if abs(value) <= _FAR_AWAY:
+    if abs(value) <= FAR_AWAY:
         held = constant(value, like)
     else:
         held = like.new_full((1,), value if abs(value) <= torch.finfo(torch.float32).max else value * math.inf)
@@ -54,7 +54,7 @@ def all_finite(values: Tensor, dim: int) -> Tensor:
 
 
 def saturated(coordinates: Tensor) -> Tensor:
-    return coordinates.clamp(-_FAR_AWAY, _FAR_AWAY)
+    return coordinates.clamp(-FAR_AWAY, FAR_AWAY)
 
 
 def for_bins(of_boxes: Tensor) -> Tensor:

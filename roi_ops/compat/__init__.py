@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from roi_ops.compat import detectron2, megengine, mmcv, mmdet, mmrotate
+from roi_ops.compat import nn as nn
 
 __all__ = ["detectron2", "megengine", "mmcv", "mmdet", "mmrotate"]
 

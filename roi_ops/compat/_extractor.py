@@ -8,9 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from roi_ops import _arguments as check
-from roi_ops.compat import _fallback
 from roi_ops._module import OperatorModule
-from roi_ops.compat import _boxes, _maps, _rows, _swapped
+from roi_ops.compat import _boxes, _fallback, _maps, _rows, _swapped
 
 # The original is Python around its layers, which make their own checks, so no value crashes it.
 _REFUSALS = (*_fallback.SAFE_REFUSALS, ValueError)

@@ -16,9 +16,10 @@ import torch
 from torch import Tensor
 
 from roi_ops import _library
-from roi_ops.compat import _patches
-from roi_ops._torch import tracing
 from roi_ops._library import MAX_BINS, MAX_COUNT, MAX_MAP_SIDE, MAX_MAPS, MAX_SAMPLING_RATIO
+from roi_ops._torch import tracing
+from roi_ops.compat import _patches
+from roi_ops.compat._settings import whole
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Result = TypeVar("_Result")
@@ -30,7 +31,6 @@ _reported: set[tuple[str, str]] = set()
 
 # Every library checks these for itself: types, dtypes, and whether it has a kernel.
 SAFE_REFUSALS: _Errors = (TypeError, NotImplementedError)
-WINDOW_REFUSALS: _Errors = (TypeError, NotImplementedError, ValueError)  # torch checks values too
 _THEIR_REFUSALS: _Errors = (
     TypeError,
     ValueError,
@@ -158,6 +158,15 @@ def region_obstacle(
             return cause
     if len(maps) > MAX_MAPS:
         return f"the pyramid has more than {MAX_MAPS} maps"
+    return _settings_obstacle(output_size, spatial_scale, sampling_ratio, divides_by_bins)
+
+
+def is_past_limits(output_size: Any, spatial_scale: Any, sampling_ratio: Any) -> bool:
+    """Whether only roi_ops refuses these. A constructor then accepts them, as the other libraries' do."""
+    return _settings_obstacle(whole(output_size), spatial_scale, sampling_ratio, divides_by_bins=True) is not None
+
+
+def _settings_obstacle(output_size: Any, spatial_scale: Any, sampling_ratio: Any, divides_by_bins: bool) -> str | None:
     bins, scale, ratio = _number(output_size), _number(spatial_scale), _number(sampling_ratio)
     sides = bins if isinstance(bins, (list, tuple)) else (bins,)
     unusual = len(sides) > 2  # torchvision reads the first two

@@ -77,7 +77,6 @@ class _Search:
     def __init__(self, library: str) -> None:
         self._libraries = {library, *_DEPENDENCIES.get(library, ())} - {"torch"}
         self._trusted = {*self._libraries, "torch", "packaging", *sys.stdlib_module_names}
-        self._ours = {"roi_ops", *(f"roi_ops.compat.{name}" for name in self._libraries)}
         self._seen: set[tuple[int, str]] = set()
         self._holders: list[Any] = []
         self._names: list[str] = []
@@ -96,6 +95,11 @@ class _Search:
             self._values.append(value)
         return value
 
+    def _stands_in(self, value: Any) -> bool:
+        """Whether a function of roi_ops is one of the core, or one made for these libraries."""
+        package, submodule, library, *_ = f"{value.__module__}..".split(".")
+        return package == "roi_ops" and (submodule != "compat" or library in self._libraries)
+
     def is_stock(self, value: Any, name: str) -> bool:
         """`name` may be qualified, as in "Matcher.__call__"."""
         if not callable(value):
@@ -110,7 +114,7 @@ class _Search:
             return False
         for layer in _layers(value):
             home = _home(layer)
-            is_ours = _package(home) == "roi_ops" and str(value.__module__) in self._ours
+            is_ours = _package(home) == "roi_ops" and self._stands_in(value)
             if home.startswith(_WRAPPERS_WITH_EFFECT) or not (is_ours or _package(home) in self._trusted):
                 return False
         return True

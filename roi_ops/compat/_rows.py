@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from roi_ops.compat import _fallback
 from roi_ops._torch import tracing
-from roi_ops.compat import _boxes
+from roi_ops.compat import _boxes, _fallback
 
 
 def _is_table(boxes: object, least_columns: int) -> bool:

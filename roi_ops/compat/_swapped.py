@@ -7,16 +7,16 @@ from torch import Tensor, nn
 
 from roi_ops import _arguments as check
 from roi_ops import _trial
-from roi_ops.compat import _fallback
 from roi_ops._module import OperatorModule
-from roi_ops.compat import _rows
+from roi_ops.compat import _fallback, _rows
 
 
 class RegionModule(OperatorModule, _fallback.Swappable):
     """A module on one map, which falls back if `accelerate` made it from another."""
 
     def _check_settings(self, pool: Callable[..., Tensor], boxes: _trial.Shape = _trial.BOXES) -> None:
-        _trial.check_settings(self, pool, _trial.MAP, boxes, allow=_trial.PAST_OUR_LIMITS)
+        if not _fallback.is_past_limits(self.output_size, self.spatial_scale, getattr(self, "sampling_ratio", 0)):
+            _trial.check_settings(self, pool, _trial.MAP, boxes)
 
     def _serve(self, pool: Callable[..., Tensor], input: Tensor, rois: Tensor, *others: Any) -> Tensor:
         if not self._original:

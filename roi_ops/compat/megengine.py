@@ -5,13 +5,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from roi_ops import _trial
 import roi_ops
 from roi_ops import _arguments as check
+from roi_ops import _trial
 from roi_ops._arguments import PerAxis
 from roi_ops._module import OperatorModule
-from roi_ops.compat import _boxes, _maps, _names
+from roi_ops.compat import _boxes, _fallback, _maps, _names
 from roi_ops.compat._settings import whole
+from roi_ops.windows import _TakesWindows
 
 __all__ = [
     "DeformablePSROIPooling",
@@ -170,7 +171,8 @@ class DeformablePSROIPooling(OperatorModule):
         values = (no_trans, part_size, pooled_h, pooled_w, sample_per_part, spatial_scale, trans_std)
         vars(self).update(zip(self._settings, values, strict=True))
         self.name = _checked_name(name)
-        _trial.check_settings(self, self._undeformed, _trial.MAP, _trial.BOXES, allow=_trial.PAST_OUR_LIMITS)
+        if not _fallback.is_past_limits((pooled_h, pooled_w), spatial_scale, sample_per_part):
+            _trial.check_settings(self, self._undeformed, _trial.MAP, _trial.BOXES)
 
     def _undeformed(self, inp: Tensor, rois: Tensor) -> Tensor:
         if not self.no_trans:
@@ -181,7 +183,7 @@ class DeformablePSROIPooling(OperatorModule):
         return deformable_psroi_pooling(inp, rois, trans, **self._keywords())
 
 
-class SlidingWindow(roi_ops._TakesWindows):
+class SlidingWindow(_TakesWindows):
     """``megengine.module.SlidingWindow``."""
 
     name: str | None = None
@@ -202,10 +204,10 @@ class SlidingWindow(roi_ops._TakesWindows):
         return sliding_window(inp, **self._keywords())
 
 
-class SlidingWindowTranspose(roi_ops._TakesWindows):
+class SlidingWindowTranspose(_TakesWindows):
     """``megengine.module.SlidingWindowTranspose``."""
 
-    _settings = ("output_size", *roi_ops._TakesWindows._settings)
+    _settings = ("output_size", *_TakesWindows._settings)
     name: str | None = None
 
     def __init__(
@@ -221,7 +223,7 @@ class SlidingWindowTranspose(roi_ops._TakesWindows):
         super().__init__(kernel_size, padding=padding, stride=stride, dilation=dilation)
         self.output_size = output_size
         self.name = _checked_name(name)
-        self._check_settings(partial(roi_ops.sliding_window_transpose, output_size=output_size), 6)
+        self._check_settings(2)
 
     def forward(self, inp: Tensor) -> Tensor:
         return sliding_window_transpose(inp, **self._keywords())

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from roi_ops import _trial
 import roi_ops
+from roi_ops import _trial
 from roi_ops.compat import _extractor, _names, mmcv
 from roi_ops.compat._settings import whole
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from roi_ops import _arguments as check
 from roi_ops import _trial
-from roi_ops._torch import scripting
 from roi_ops._arguments import Boxes, PerAxis, Scale, Tensors, is_scripting
 from roi_ops._module import SamplingModule
+from roi_ops._torch import scripting
 
 
 def _shift(aligned: bool, offset: float | None) -> float:

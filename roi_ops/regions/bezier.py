@@ -25,7 +25,7 @@ def bezier_align(
         curves: (K, 17) rows of the image and eight (x, y) control points, or one (L, 16) tensor for each image. The
             points go along the top curve from left to right, then back along the bottom one. They get no gradient.
         sampling_ratio: Samples in a bin, as an int or (height, width). Zero or less counts them from how far apart the
-            ends of the curves are along each axis, which leaves no sample, and gives zeros, for exactly level text.
+            ends of the curves are along each axis.
 
     The other arguments are those of :func:`roi_align`.
     """

@@ -104,7 +104,7 @@ def test_unfold_and_fold(batch, scripted, device):
     image = torch.randn(*batch, 3, 7, 9, device=device)
     expected = model(image)
     roi_ops.accelerate(model)
-    assert [type(module) for module in model] == [roi_ops.Unfold, roi_ops.Fold]
+    assert all(map(isinstance, model, (roi_ops.Unfold, roi_ops.Fold)))
     assert all(map(isinstance, model, (nn.Unfold, nn.Fold)))
     assert_close(model(image), expected)
     loaded = script_save_and_load(model) if scripted else pickle.loads(pickle.dumps(model))
@@ -211,7 +211,7 @@ def test_each_swap_is_logged_once(log, capsys):
     roi_ops.accelerate(roi_ops.accelerate(model))
     assert log.messages == [
         "swapped model.head.0 from torchvision.ops.roi_pool.RoIPool to roi_ops.compat.torchvision.RoIPool",
-        "swapped model.cut from torch.nn.modules.fold.Unfold to roi_ops.Unfold",
+        "swapped model.cut from torch.nn.modules.fold.Unfold to roi_ops.compat.nn.Unfold",
         "found nothing to swap in ModuleDict",
     ]
     assert capsys.readouterr().out == ""

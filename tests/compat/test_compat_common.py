@@ -166,7 +166,9 @@ def test_pickles_and_copies(name):
 
 @each_library
 def test_all_that_is_public_is_listed(library):
-    own = [name for name, value in vars(library).items() if getattr(value, "__module__", None) == library.__name__]
+    own = [
+        name for name, value in vars(library).items() if getattr(value, "__module__", "").startswith(library.__name__)
+    ]
     assert sorted(name for name in own if not name.startswith("_")) == sorted(library.__all__)
 
 

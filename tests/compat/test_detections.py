@@ -61,8 +61,10 @@ CALLS = {
 
 
 def each_function(*libraries):
-    chosen = [function for library in libraries for function in CALLS if function.__module__ == library.__name__]
-    return pytest.mark.parametrize("function", chosen, ids=lambda f: f"{f.__module__.split('.')[-1]}.{f.__name__}")
+    chosen = [
+        function for library in libraries for function in CALLS if function.__module__.startswith(library.__name__)
+    ]
+    return pytest.mark.parametrize("function", chosen, ids=lambda f: f"{f.__module__.split('.')[2]}.{f.__name__}")
 
 
 def original(function):

@@ -14,8 +14,7 @@ from harness.inputs import noise_like
 from torch import nn
 
 import roi_ops
-from roi_ops.compat import _fallback
-from roi_ops.compat import mmcv, mmdet, mmrotate
+from roi_ops.compat import _fallback, mmcv, mmdet, mmrotate
 
 UPRIGHT = "mmdet.models.roi_heads.roi_extractors.single_level_roi_extractor.SingleRoIExtractor"
 ROTATED = "mmrotate.models.roi_heads.roi_extractors.rotate_single_level_roi_extractor.RotatedSingleRoIExtractor"
@@ -94,7 +93,7 @@ def original(monkeypatch):
         settings = LAYERS[layer] | changes
         ours = getattr(mmcv, settings.pop("type"))
         name = next(
-            name for name in roi_ops.compat._accelerate._REPLACEMENTS if name.endswith(f".{ours.__name__}") and "mmcv" in name
+            name for name in roi_ops.compat.swap._REPLACEMENTS if name.endswith(f".{ours.__name__}") and "mmcv" in name
         )
         theirs, kind = install(name, LAYER_SOURCE), install(ROTATED if is_rotated(layer) else UPRIGHT, source)
         extractor = kind()

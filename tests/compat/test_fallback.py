@@ -239,7 +239,9 @@ def test_empty_lists_after_the_last_image():
     ],
 )
 def test_what_would_crash_the_original_is_still_refused(function, arguments, error, name, monkeypatch):
-    monkeypatch.setitem(compat.torchvision._ORIGINALS, function, lambda *_: pytest.fail("torchvision was called"))
+    monkeypatch.setitem(
+        compat.torchvision.pooling._ORIGINALS, function, lambda *_: pytest.fail("torchvision was called")
+    )
     with pytest.raises(error, match=name):
         getattr(compat.torchvision, function)(*arguments)
 
@@ -369,7 +371,7 @@ def install(monkeypatch):
     return install
 
 
-PEERS = [name for name in roi_ops.compat._accelerate._REPLACEMENTS if name.startswith(("mmcv", "detectron2.layers"))]
+PEERS = [name for name in roi_ops.compat.swap._REPLACEMENTS if name.startswith(("mmcv", "detectron2.layers"))]
 SETTINGS = {
     **{"output_size": (2, 2), "spatial_scale": 1.0, "sampling_ratio": 2.0, "aligned": True, "clockwise": False},
     **{"pool_mode": "avg", "use_torchvision": False, "gamma": 0.1, "output_channels": 4, "deform_fc_channels": 3},
@@ -417,7 +419,9 @@ def test_detectron2s_pooler_falls_back_as_a_whole(install):
 def test_padding_rows_never_reach_the_original_of_a_level(install, monkeypatch):
     pooler = pooler_of(install, lambda scale: ops.RoIPool(2, scale))
     del pooler._original  # as in a pickle of an earlier release
-    monkeypatch.setitem(compat.torchvision._ORIGINALS, "roi_pool", lambda *_: pytest.fail("torchvision was called"))
+    monkeypatch.setitem(
+        compat.torchvision.pooling._ORIGINALS, "roi_pool", lambda *_: pytest.fail("torchvision was called")
+    )
     pooler.level_poolers[1].spatial_scale = 0.0
     with pytest.raises(ValueError, match="spatial_scale"):
         pooler([IMAGE, IMAGE], [SimpleNamespace(tensor=ROIS[:, 1:])])
@@ -430,3 +434,14 @@ def test_a_swapped_module_of_mmcv_compiles_either_way(install):
     assert_identical(compiled(IMAGE, ROIS), module(IMAGE, ROIS))
     module.sampling_ratio = 1025
     assert compiled(IMAGE, ROIS)[0] is module
+
+
+@pytest.mark.parametrize("name", ["Unfold", "Fold"])
+def test_swapped_windows_that_an_earlier_release_pickled_keep_the_fallback(name):
+    module, arguments, expected = prepare(name)
+    kind, module.__class__ = type(module), getattr(roi_ops, name)
+    loaded = pickle.loads(pickle.dumps(module))
+    assert type(loaded) is kind
+    assert_close(loaded(*arguments), expected)
+    del module._original
+    assert type(pickle.loads(pickle.dumps(module))) is getattr(roi_ops, name)

@@ -1,4 +1,5 @@
-"""Which kernel serves a call, as ROI_OPS_LOG prints it. Every variant has a row, and each row meets the reference."""
+"""Which kernel serves a call, as ROI_OPS_LOG prints it. Every variant has a row, and each row meets the reference,
+also with any other variant that ROI_OPS_FORCE accepts for it."""
 
 import re
 from pathlib import Path
@@ -10,23 +11,24 @@ from harness.calls import Call, as_function_of, incoming_gradient
 from harness.checks import assert_close, assert_results_close
 from harness.inputs import channels_last, exact_values
 
-import roi_ops
-
 pytestmark = pytest.mark.kernels
 
 LINE = re.compile(r"roi_ops: (\w+) (\w+) (cpu|cuda) (\S+): \w.+")
+ROOT = Path(__file__).parents[2]
 POOLING = ("forward", "backward", "box_gradient", "box_tangent")
 
 
 class Row:
-    """`cpu` and `cuda` hold a variant for each of `directions`."""
+    """`cpu` and `cuda` hold a variant for each of `directions`. `schedule` is that of the backward pass on CUDA."""
 
-    def __init__(self, call, cpu, cuda, directions=POOLING, dtype=torch.float32):
+    def __init__(self, call, cpu, cuda, directions=POOLING, dtype=torch.float32, schedule="sorted"):
         self.call = call.to("cpu", dtype)
         self.variants = {
             device: {f"{direction} {device} {name}" for direction, name in zip(directions, names.split(), strict=False)}
             for device, names in {"cpu": cpu, "cuda": cuda}.items()
         }
+        if "backward" in directions:
+            self.variants["cuda"].add(f"schedule cuda {schedule}")
 
 
 def few(sample, **options):
@@ -67,23 +69,27 @@ ROWS = {
     "one channel": Row(
         samples.roi_align(channels=1),
         "gathered tiles panels panels",
-        "average/one_channel average/one_channel average/table_strided average",
+        "average/one_channel average/one_channel table/strided elements",
+        schedule="direct",
     ),
     "few channels": Row(
         few(samples.roi_align, **ADAPTIVE),
         PANELS,
-        "average/strided average/few_channels average/direct_strided average",
+        "average/strided average/few_channels direct/strided elements",
     ),
     "16 channels last": Row(
         last(samples.roi_align(channels=16, count=40)),
         IN_PLACE,
-        "average/packed average/narrow average/table_packed average",
+        "average/packed average/narrow table/packed elements",
     ),
     "one box": Row(
-        samples.roi_align(channels=64, count=1), PANELS, "average/strided average/narrow average/table_strided average"
+        samples.roi_align(channels=64, count=1),
+        PANELS,
+        "average/strided average/narrow table/strided elements",
+        schedule="direct",
     ),
     "many channels": Row(
-        many(samples.roi_align, **ADAPTIVE), PANELS, "average/packed average/wide average/direct_packed average"
+        many(samples.roi_align, **ADAPTIVE), PANELS, "average/packed average/wide direct/packed elements"
     ),
     "many channels of bfloat16": Row(
         many(samples.roi_align).with_fixed_boxes(),
@@ -97,86 +103,119 @@ ROWS = {
         "average/packed average/tensor_core",
         dtype=torch.bfloat16,
     ),
-    "a large map": Row(large(samples.roi_align), "gathered tiles", "average/strided average/separable"),
-    "large bins": Row(large(samples.roi_align, **ADAPTIVE), "gathered tiles", "large_bins/strided average/separable"),
-    "roi_pool, large map": Row(large(samples.roi_pool), "gathered argmax", "pixel_max/strided pixel_max/separable"),
+    "a large map": Row(
+        large(samples.roi_align), "gathered tiles", "average/strided average/separable", schedule="direct"
+    ),
+    "large bins": Row(
+        large(samples.roi_align, **ADAPTIVE), "gathered tiles", "large_bins average/separable", schedule="direct"
+    ),
+    "roi_pool, large map": Row(
+        large(samples.roi_pool), "gathered argmax", "pixel_max/strided pixel_max/separable", schedule="direct"
+    ),
     "precise, large map": Row(
-        large(samples.precise_roi_pool), "gathered tiles", "large_bins/strided pixel_average/separable"
+        large(samples.precise_roi_pool), "gathered tiles", "large_bins pixel_average/separable", schedule="direct"
     ),
-    "max": Row(few(samples.roi_align, **MAX), PANELS, "max/strided max/few_channels max/table_strided max"),
+    "many images": Row(
+        few(samples.roi_align, images=600, size=(5, 6)).with_fixed_boxes(),
+        "panels tiles",
+        "average/strided average/few_channels",
+        schedule="binned",
+    ),
+    "many tiles": Row(
+        last(samples.roi_align(images=1, channels=256, count=40, size=(360, 370))).with_fixed_boxes(),
+        "in_place tiles",
+        "average/packed average/wide/paired_slices",
+    ),
+    "max": Row(few(samples.roi_align, **MAX), PANELS, "max/strided max/few_channels table/strided elements"),
     "max adaptive": Row(
-        few(samples.roi_align, **MAX, **ADAPTIVE), PANELS, "max/strided max/few_channels max/direct_strided max"
+        few(samples.roi_align, **MAX, **ADAPTIVE), PANELS, "max/strided max/few_channels direct/strided elements"
     ),
-    "max, many channels": Row(many(samples.roi_align, **MAX), PANELS, "max/packed max/wide max/table_packed max"),
+    "max, many channels": Row(many(samples.roi_align, **MAX), PANELS, "max/packed max/wide table/packed elements"),
     "max adaptive, many channels": Row(
-        last(many(samples.roi_align, **MAX, **ADAPTIVE)), IN_PLACE, "max/packed max/wide max/direct_packed max"
+        last(many(samples.roi_align, **MAX, **ADAPTIVE)), IN_PLACE, "max/packed max/wide direct/packed elements"
     ),
     "rotated": rotated(
-        few(samples.roi_align_rotated), "rotated/strided rotated_or_3d/few_channels rotated/table_strided rotated"
+        few(samples.roi_align_rotated), "rotated/strided rotated_or_3d/few_channels table/strided elements"
     ),
     "rotated adaptive": rotated(
         few(samples.roi_align_rotated, **ADAPTIVE),
-        "rotated/strided rotated_or_3d/few_channels rotated/direct_strided rotated",
+        "rotated/strided rotated_or_3d/few_channels direct/strided elements",
     ),
     "rotated, many channels": rotated(
-        many(samples.roi_align_rotated), "rotated/packed rotated_or_3d/wide rotated/table_packed rotated"
+        many(samples.roi_align_rotated), "rotated/packed rotated_or_3d/wide table/packed elements"
     ),
     "rotated adaptive, many channels": rotated(
-        many(samples.roi_align_rotated, **ADAPTIVE), "rotated/packed rotated_or_3d/wide rotated/direct_packed rotated"
+        many(samples.roi_align_rotated, **ADAPTIVE), "rotated/packed rotated_or_3d/wide direct/packed elements"
     ),
     "orientations": Row(
         samples.roi_align_rotated(channels=1, count=40, orientations=3),
         f"{PANELS} shifts rows",
-        "rotated/strided rotated_or_3d/few_channels rotated/table_strided rotated shifts thread",
+        "rotated/strided rotated_or_3d/few_channels table/strided elements shifts thread",
         (*POOLING, "turn", "sum"),
         torch.float64,
     ),
-    "curves": Row(many(samples.bezier_align), "panels tiles", "general_average/packed average/wide"),
+    "curves": Row(
+        many(samples.bezier_align),
+        "columns panels tiles",
+        "columns general_average/packed average/wide",
+        ("curves", *POOLING),
+        schedule="binned",
+    ),
     "3d": Row(
-        few(samples.roi_align_3d), PANELS, "general_average/strided rotated_or_3d/few_channels 3d/direct_strided 3d"
+        few(samples.roi_align_3d), PANELS, "general_average/strided rotated_or_3d/few_channels direct/strided elements"
     ),
     "3d, many channels": Row(
-        many(samples.roi_align_3d), PANELS, "general_average/packed rotated_or_3d/wide 3d/direct_packed 3d"
+        many(samples.roi_align_3d), PANELS, "general_average/packed rotated_or_3d/wide direct/packed elements"
     ),
     "precise": Row(
         few(samples.precise_roi_pool),
         PANELS,
-        "general_average/strided pixel_average/few_channels precise/direct_strided precise",
+        "general_average/strided pixel_average/few_channels direct/strided elements",
     ),
     "precise, many channels": Row(
         many(samples.precise_roi_pool),
         PANELS,
-        "general_average/packed pixel_average/wide precise/direct_packed precise",
+        "general_average/packed pixel_average/wide direct/packed elements",
     ),
     "deformable": Row(
-        many(samples.deform_roi_pool), PANELS, "general_average/packed average/wide average/merged_packed average"
+        many(samples.deform_roi_pool),
+        PANELS,
+        "general_average/packed average/wide merged/packed elements",
+        schedule="binned",
     ),
     "deformable, few channels": Row(
         few(samples.deform_roi_pool),
         PANELS,
-        "general_average/strided average/few_channels average/merged_strided average",
+        "general_average/strided average/few_channels merged/strided elements",
+        schedule="binned",
     ),
     "roi_pool": Row(few(samples.roi_pool), "panels argmax", "pixel_max/strided pixel_max/few_channels"),
     "roi_pool, many channels": Row(many(samples.roi_pool), "panels tiles", "pixel_max/packed pixel_max/wide"),
-    "ps_roi_align": Row(
-        few(samples.ps_roi_align), PANELS, "shared_planes/strided average/few_channels average/table_strided average"
-    ),
+    "ps_roi_align": Row(few(samples.ps_roi_align), PANELS, "shared_planes average/few_channels table/strided elements"),
     "ps_roi_align, channels last": Row(
         last(few(samples.ps_roi_align, output_size=4)),
         "copied_panels copied_tiles copied_panels copied_panels",
-        "general_average/strided average/few_channels average/table_strided average",
+        "general_average/strided average/few_channels table/strided elements",
     ),
-    "ps_roi_pool": Row(
-        few(samples.ps_roi_pool), "panels tiles", "shared_pixel_planes/strided pixel_average/few_channels"
+    "ps_roi_align, large and channels last": Row(
+        last(samples.ps_roi_align(channels=16, count=80, size=(23, 25), output_size=4)).with_fixed_boxes(),
+        "copied_panels copied_tiles",
+        "copied_planes/shared_planes average/copied_planes/narrow",
     ),
+    "ps_roi_pool": Row(few(samples.ps_roi_pool), "panels tiles", "shared_pixel_planes pixel_average/few_channels"),
     "ps_roi_pool, 8 channels": Row(
-        samples.ps_roi_pool(channels=8, count=40), "panels tiles", "shared_pixel_planes/strided pixel_average/narrow"
+        samples.ps_roi_pool(channels=8, count=40), "panels tiles", "shared_pixel_planes pixel_average/narrow"
     ),
-    "overlapping windows": windows("lines lines", "int32_2d/vector int32_2d/dense", (10, 10), kernel_size=3),
-    "patches": windows("table table", "int32_2d/scalar int32_2d/sparse", (9, 9), channels=8, kernel_size=3, stride=3),
-    "overlapping cubes": windows("lines lines", "int32_3d/vector int64/dense", (3, 5, 5), kernel_size=2),
-    "patches of a volume": windows(
-        "lines lines", "int32_3d/scalar int32_3d/sparse", (4, 6, 6), kernel_size=2, stride=2
+    "overlapping windows": windows("lines lines", "int32_2d/scalar int32_2d/dense", (10, 10), kernel_size=3),
+    "patches": windows("table table", "int32_2d/scalar int32_2d/dense", (9, 9), channels=8, kernel_size=3, stride=3),
+    "overlapping cubes": windows("lines lines", "int32_3d/scalar int32_3d/dense", (3, 5, 5), kernel_size=2),
+    "repeated edges": windows(
+        "lines float64_lines",
+        "int32_2d/scalar edges/int32_2d/dense",
+        (4, 5),
+        kernel_size=9,
+        padding=8,
+        padding_mode="replicate",
     ),
     "many windows": windows("lines lines", "int32_2d/taps int32_2d/dense", (19, 22), kernel_size=3, padding=1),
     "many planes": windows(
@@ -189,11 +228,11 @@ ROWS = {
         ("unfold", "fold"),
     ),
     "a huge stride": windows("lines lines", "int64/scalar int64/dense", (5, 5), kernel_size=3, stride=2**30),
-    "long sums": windows("lines float64_lines", "int32_2d/vector int64/float64", (36, 36), channels=1, kernel_size=17),
+    "long sums": windows("lines float64_lines", "int32_2d/scalar int64/float64", (36, 36), channels=1, kernel_size=17),
     "a mean of windows": Row(
         samples.transposed_windows("unfold", "mean", size=(10, 10), kernel_size=3),
         "lines lines lines",
-        "int32_2d/dense pixels int32_2d/vector",
+        "int32_2d/dense int32_2d int32_2d/scalar",
         ("fold", "normalize", "unfold"),
     ),
     "scores of many classes": Row(
@@ -247,15 +286,62 @@ def test_the_variants_that_cuda_would_run(row, monkeypatch, capfd):
     assert logged_variants(capfd) == row.variants["cuda"]
 
 
+def names_in(variants):
+    """{(direction, name)}, with a pair for each part of a variant."""
+    parts = (variant.replace("schedule", "backward").split() for variant in variants)
+    return {(direction, name) for direction, _, names in parts for name in names.split("/")}
+
+
+PINNED = {
+    device: names_in(variant for row in ROWS.values() for variant in row.variants[device]) for device in ("cpu", "cuda")
+}
+
+
+@each_row
+def test_any_variant_that_can_be_forced_gives_the_reference(row, device, monkeypatch):
+    expected, own = row.call.expected(), names_in(row.variants[device])
+    call, accepted = row.call.to(device), set()
+    for direction, name in sorted(PINNED[device]):
+        if direction in dict(own):
+            monkeypatch.setenv("ROI_OPS_FORCE", f"{direction}:{name}")
+            try:
+                results = call.results()
+            except ValueError as refusal:
+                if "no valid variant" not in str(refusal):
+                    raise
+                continue
+            accepted.add((direction, name))
+            assert_results_close(results, expected, f"{direction}:{name}")
+    assert accepted >= own
+
+
+def test_forced_variants_are_the_ones_that_run(monkeypatch, capfd):
+    monkeypatch.setenv("ROI_OPS_LOG", "cuda")
+    monkeypatch.setenv("ROI_OPS_FORCE", "forward:general_average/strided,backward:narrow/binned")
+    many(samples.roi_align).with_fixed_boxes().results()
+    expected = {"forward cuda general_average/strided", "backward cuda average/narrow", "schedule cuda binned"}
+    assert logged_variants(capfd) == expected
+
+
+@pytest.mark.parametrize("setting", ["forward:max", "forward:panel", "panels"])
+def test_a_variant_that_cannot_be_forced_is_refused(setting, monkeypatch):
+    monkeypatch.setenv("ROI_OPS_FORCE", setting)
+    with pytest.raises(ValueError, match="ROI_OPS_FORCE"):
+        samples.roi_align().forward()
+
+
+def variants_in_the_planners():
+    sources = [*ROOT.glob("csrc/*/plan.cpp"), *ROOT.glob("csrc/*/plan/*.cpp")]
+    return {name for source in sources for name in re.findall(r'"(\w+)"', source.read_text())} - {"schedule"}
+
+
 def test_every_variant_has_a_row():
-    pinned = {variant for row in ROWS.values() for variants in row.variants.values() for variant in variants}
-    assert pinned == set(roi_ops._C.kernel_variants())
+    assert {name for pairs in PINNED.values() for _, name in pairs} == variants_in_the_planners()
 
 
 def test_every_variant_is_in_the_manual():
-    page = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
-    names = {name for variant in roi_ops._C.kernel_variants() for name in variant.split()[2].split("/")}
-    assert {name for name in names if f"`{name}`" not in page} == set()
+    page = (ROOT / "docs/kernels.md").read_text()
+    assert {name for name in variants_in_the_planners() if f"`{name}`" not in page} == set()
 
 
 @pytest.mark.parametrize("name", ["roi_align", "deform_ps_roi_pool", "roi_score_pool", "roi_score_reshape"])

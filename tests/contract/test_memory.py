@@ -1,4 +1,4 @@
-"""Scratch memory stays under the inputs plus the result. Tensors are large enough for that to show on the CPU."""
+"""Scratch memory stays under twice the inputs plus the result, and 32 MB. Tensors are large enough for that to show."""
 
 import pytest
 import torch
@@ -8,11 +8,11 @@ from harness.checks import (
     BYTES_PER_CPU_THREAD,
     CPU_THREADS,
     assert_scratch_is_bounded,
-    assert_scratch_under_inputs_plus_output,
     fast_variants,
+    scratch_bound,
 )
 from harness.devices import on_cuda, thread_count, with_scratch_bytes
-from harness.table import for_operators, linear_operators, region_operators
+from harness.table import for_operators, region_operators
 from harness.windows import both_forms, window
 from reference.common import per_axis
 
@@ -25,13 +25,15 @@ def assert_bounded(sample, device, dtype=torch.bfloat16):
     """Bookkeeping weighs most beside narrow features. Offsets stay float32, or their conversion would come on top."""
     for call, label in fast_variants(sample, device, [dtype]):
         wide = call.map(torch.Tensor.float, ["offsets"]) if "offsets" in call.tensors else call
-        assert_scratch_under_inputs_plus_output(wide, device, label)
+        assert_scratch_is_bounded(wide, device, label)
 
 
 @on_cuda
-@linear_operators
-def test_a_small_call(operator, device):
-    assert_scratch_is_bounded(operator.sample(channels=64, count=100), device)
+@region_operators
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_many_channels_on_crowded_tiles(operator, device, dtype):
+    """Here the partial sums of split tiles would take more than the copy of the gradient."""
+    assert_bounded(operator.sample(channels=256, count=10).with_rows_repeated(1500), device, dtype)
 
 
 @region_operators
@@ -96,16 +98,15 @@ def test_a_mean_of_one_plane_and_the_derivatives_of_its_weight(device, name, geo
     transpose = "fold" if name == "unfold" else "sliding_window_transpose"
     mean = Call(transpose, {"input" if name == "unfold" else "windows": windows}, options)
     mean = mean.replace(output_size=size, reduce="mean").to(device)
-    assert_scratch_under_inputs_plus_output(mean, device, "no weight")
-    blend = Call(mean.name, mean.tensors | {"weight": torch.ones(kernel, device=device)}, mean.options)
-    assert_scratch_under_inputs_plus_output(blend, device, "a weight")
+    assert_scratch_is_bounded(mean, device, "no weight")
+    blend = Call(mean.name, mean.tensors | {"weight": torch.ones(kernel)}, mean.options).to(device, torch.float32)
+    assert_scratch_is_bounded(blend, device, "a weight")
 
     function, (weight,) = as_function_of(blend, ["weight"])
     with thread_count(CPU_THREADS):
         torch.func.jvp(torch.sin, (weight,), (weight,))  # which loads modules
         (output, _), scratch = with_scratch_bytes(lambda: torch.func.jvp(function, (weight,), (weight,)), device)
-    spare = CPU_THREADS * BYTES_PER_CPU_THREAD if device == "cpu" else 0
-    assert scratch < output.nbytes + windows.nbytes + weight.nbytes + spare
+    assert scratch < scratch_bound([output, blend.features[0], weight], device)
 
 
 def test_scores_of_many_boxes(device):

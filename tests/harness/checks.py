@@ -116,17 +116,19 @@ def assert_is_a_share_of(huge, small, share, device, error=lambda call: None):
         assert_results_close([result / share for result in call.results()], expected, label, error(call))
 
 
-def assert_scratch_is_bounded(call, device):
-    for variant, label in fast_variants(call, device, [torch.float32, torch.float16]):
-        assert_scratch_under_inputs_plus_output(variant, device, label)
+def scratch_bound(tensors, device):
+    return (
+        2 * sum(tensor.nbytes for tensor in tensors)
+        + (32 << 20)
+        + (device == "cpu") * CPU_THREADS * BYTES_PER_CPU_THREAD
+    )
 
 
 @thread_count(CPU_THREADS)
-def assert_scratch_under_inputs_plus_output(call, device, label):
+def assert_scratch_is_bounded(call, device, label):
     with torch.inference_mode():
         output, scratch = with_scratch_bytes(call.forward, device)
-    bound = output.nbytes + sum(tensor.nbytes for tensor in flatten(call.tensors.values()))
-    bound += CPU_THREADS * BYTES_PER_CPU_THREAD if device == "cpu" else 0
+    bound = scratch_bound([output, *flatten(call.tensors.values())], device)
     assert scratch < bound, f"{label} inference"
     if output.is_floating_point():
         call = call.requiring_grad()

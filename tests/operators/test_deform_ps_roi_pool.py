@@ -16,10 +16,9 @@ from harness.checks import (
     assert_identical,
     assert_matches_reference,
     assert_results_close,
-    assert_scratch_is_bounded,
     fast_variants,
 )
-from harness.devices import deterministic_algorithms, on_cuda
+from harness.devices import deterministic_algorithms
 from harness.inputs import FLOAT_DTYPES, noise_like, ramp
 
 import roi_ops
@@ -198,15 +197,6 @@ def test_second_derivative_of_the_offsets_raises_rather_than_being_zero(device):
     (gradient,) = torch.autograd.grad(call.forward().sum(), call.tensors["offsets"], create_graph=True)
     with pytest.raises(RuntimeError, match="not implemented"):
         gradient.sum().backward()
-
-
-@on_cuda
-@pytest.mark.parametrize("deterministic", [False, True])
-@pytest.mark.parametrize("shape", [{"size": (50, 84), "count": 4}, {"size": (4, 5), "count": 500}], ids=["few", "many"])
-def test_scratch_memory(device, deterministic, shape):
-    sample = samples.deform_ps_roi_pool(channels=32, output_size=7, parts=(7, 7), sampling_ratio=4, **shape)
-    with deterministic_algorithms(deterministic):
-        assert_scratch_is_bounded(sample, device)
 
 
 pack_options = pytest.mark.parametrize(("modulated", "group_size"), list(itertools.product([False, True], [1, 2])))

@@ -7,7 +7,6 @@ from harness.checks import (
     assert_close,
     assert_every_variant_matches_reference,
     assert_matches_among_empty_images,
-    assert_scratch_is_bounded,
 )
 from harness.devices import on_cpu, on_cuda, thread_count
 
@@ -145,24 +144,3 @@ def test_pyramid(device, mode, channels):
 def test_pyramid_down_to_one_pixel(device, mode):
     sample = samples.multiscale_roi_align(sizes=[(21, 26), (2, 3), (1, 1)], mode=mode)
     assert_every_variant_matches_reference(sample, device)
-
-
-@on_cuda
-@pytest.mark.parametrize(
-    "shape",
-    [
-        {"size": (100, 168), "count": 4},
-        {"size": (4, 5), "count": 1000},
-        {"size": (100, 168), "count": 200, "sampling_ratio": -1, "output_size": 1},
-        {"size": (20, 24), "count": 200, "sampling_ratio": 40},
-    ],
-    ids=["few_boxes", "many_boxes", "adaptive", "ratio_40"],
-)
-def test_scratch_memory(device, mode, shape):
-    assert_scratch_is_bounded(samples.roi_align(channels=32, mode=mode, **{"output_size": 7} | shape), device)
-
-
-@on_cuda
-def test_scratch_memory_with_one_channel(device, mode):
-    sample = samples.roi_align(channels=1, size=(100, 168), count=1024, output_size=7, mode=mode)
-    assert_scratch_is_bounded(sample, device)

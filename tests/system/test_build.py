@@ -2,10 +2,12 @@
 
 import importlib.metadata
 import platform
+import re
 import runpy
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -127,3 +129,19 @@ def test_an_isolated_build_names_the_command_that_works(tmp_path):
     assert run.returncode == 1
     assert "pip install --no-build-isolation" in run.stderr
     assert "Traceback" not in run.stderr
+
+
+@pytest.mark.slow
+def test_only_ops_and_binding_link_to_libtorch():
+    """On the objects of the build in this checkout. The engines may use torch's headers, but none of its symbols."""
+    of_torch = re.compile(r" (_Z(?:T[ISV])?NK?(?:3c10|2at|5torch|6caffe2)\w+|(?:aoti_)?torch_\w+)")
+    needs = defaultdict(set)
+    folder = ROOT / f"build/torch{torch.__version__}"
+    for path in folder.rglob("*.o"):
+        job, *_ = path.relative_to(folder).parts
+        needs[job].update(of_torch.findall(subprocess.check_output(["nm", "--undefined-only", path], text=True)))
+    assert needs.pop("ops")
+    assert needs.pop("binding")
+    info = roi_ops.build_info()
+    assert needs.keys() >= {"host", *info["cpu_capabilities"], *(["cuda"] if info["cuda"] else [])}
+    assert {job: symbols for job, symbols in needs.items() if symbols} == {}

@@ -70,11 +70,21 @@ def test_the_source_of_everything_public_is_found(namespace):
 
 
 @pytest.mark.parametrize("protocol", range(2, pickle.HIGHEST_PROTOCOL + 1))
-def test_pickles_name_the_public_module(protocol):
-    public = [value for name in roi_ops.__all__ if callable(value := getattr(roi_ops, name))]
+@pytest.mark.parametrize("namespace", NAMESPACES)
+def test_pickles_name_no_private_file(namespace, protocol):
+    module = importlib.import_module(namespace)
+    public = [value for name in module.__all__ if callable(value := getattr(module, name)) and name != "build_info"]
     stored = pickle.dumps(public, protocol)
-    assert b"roi_ops._" not in stored
+    assert b"._" not in stored
     assert pickle.loads(stored) == public
+
+
+def test_the_core_imports_nothing_of_compat():
+    package = Path(roi_ops.__file__).parent
+    importers = {
+        path for path in package.rglob("*.py") if re.search(r"^\s*(from|import) .*\bcompat\b", path.read_text(), re.M)
+    }
+    assert {path for path in importers if package / "compat" not in path.parents} == {package / "__init__.py"}
 
 
 def test_a_module_loads_with_weights_only():

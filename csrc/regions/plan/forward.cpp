@@ -248,6 +248,7 @@ CudaForwardPlan cuda_forward(const Pooling& call, c10::ScalarType dtype, const C
     plan.tiling.slices = ceil_div(pooling.class_channels(), kStridedChannels);
     plan.blocks = grid_of(int64_t{plan.tiling.slices} * pooling.sections() * pooling.images);
     plan.threads = kForwardThreads;
+    plan.max_shared_bytes = device.max_shared_bytes;
     plan.shared_bytes = static_cast<int>(shared_plane_bytes(pooling, size));
   } else if (plan.kernel == ForwardKernel::LargeBins) {
     tile_large_bins(pooling, size, device, plan);

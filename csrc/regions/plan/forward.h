@@ -51,7 +51,8 @@ struct CudaForwardPlan {
   unsigned blocks;
   int threads;
   int shared_bytes;
-  int splits;  // of each large bin, among blocks
+  int max_shared_bytes;  // of the device, for planes in shared memory
+  int splits;            // of each large bin, among blocks
 };
 
 }  // namespace roi_ops::select

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "binding/checks.h"
+#include "binding/library.h"
 
 namespace roi_ops {
 namespace {
@@ -96,6 +97,21 @@ WindowShape WindowShape::with_layout(const WindowOptions& options) {
     shape.axes_.push_back({0, 0, 0, options.kernel_size[axis], options.stride[axis], options.dilation[axis]});
   }
   return shape;
+}
+
+std::string window_settings_error(const Ints& kernel_size, const std::optional<Ints>& padding, const Ints& stride,
+                                  const Ints& dilation, const std::optional<Ints>& padding_after,
+                                  const std::string& padding_mode) {
+  const auto view = [](const std::optional<Ints>& ints) {
+    return ints ? at::OptionalIntArrayRef(*ints) : std::nullopt;
+  };
+  try {
+    WindowShape::with_layout(
+        {kernel_size, view(padding), stride, dilation, "windows", view(padding_after), padding_mode});
+    return "";
+  } catch (const c10::ValueError& error) {
+    return error.msg();
+  }
 }
 
 void WindowShape::check_padding(const c10::SymInt& padding, const c10::SymInt& size, std::string_view size_name) const {

@@ -13,14 +13,12 @@ import torch
 from torch import Tensor, nn
 
 import roi_ops
-from roi_ops import _public, _trial
-import roi_ops
-from roi_ops.compat import _fallback
-from roi_ops.compat import _patches
 from roi_ops import _arguments as check
+from roi_ops import _trial
 from roi_ops._arguments import PerAxis, Tensors, is_scripting
 from roi_ops._module import OperatorModule, ScriptableModule
-from roi_ops.compat import _boxes, _maps, _swapped
+from roi_ops.compat import _boxes, _fallback, _maps, _patches, _swapped
+from roi_ops.compat._settings import whole
 from roi_ops.compat.detectron2.detections import (
     batched_nms,
     batched_nms_rotated,
@@ -29,7 +27,6 @@ from roi_ops.compat.detectron2.detections import (
     pairwise_iou_rotated,
     paste_masks_in_image,
 )
-from roi_ops.compat._settings import whole
 
 __all__ = [
     "ROIAlign",
@@ -42,10 +39,6 @@ __all__ = [
     "pairwise_iou_rotated",
     "paste_masks_in_image",
 ]
-
-for _name in __all__:
-    if _name in globals():  # so far, those from other files
-        _public.publish(globals()[_name], __name__)
 
 
 class _HasTensor(Protocol):

@@ -9,10 +9,10 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from roi_ops import _arguments as check
-from roi_ops import _public, _trial
+from roi_ops import _trial
 from roi_ops._arguments import PerAxis
-from roi_ops.regions.deform import _predictor
 from roi_ops.compat import _names, _swapped
+from roi_ops.compat._settings import whole
 from roi_ops.compat.mmcv.detections import batched_nms, box_iou_rotated, nms, nms_rotated
 from roi_ops.compat.mmcv.pooling import (
     bezier_align,
@@ -23,7 +23,7 @@ from roi_ops.compat.mmcv.pooling import (
     roi_align_rotated,
     roi_pool,
 )
-from roi_ops.compat._settings import whole
+from roi_ops.regions.deform import _predictor
 
 __all__ = [
     "BezierAlign",
@@ -47,10 +47,6 @@ __all__ = [
     "roi_align_rotated",
     "roi_pool",
 ]
-
-for _name in __all__:
-    if _name in globals():  # so far, those from other files
-        _public.publish(globals()[_name], __name__)
 
 _with_old_keywords = _names.with_old_keywords(out_size="output_size", sample_num="sampling_ratio")
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from roi_ops import _arguments as check
 import roi_ops
+from roi_ops import _arguments as check
 from roi_ops.compat import _boxes, _names
 from roi_ops.compat._settings import whole
 

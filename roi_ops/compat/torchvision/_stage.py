@@ -1,4 +1,7 @@
-"""Overrides a method of torchvision, and leaves it the calls that roi_ops cannot serve."""
+"""Overrides a method of torchvision, and leaves it the calls that roi_ops cannot serve.
+
+On a GPU their time is the host's, so each stage makes few calls of torch, and waits for the device at most once.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,8 +9,7 @@ from typing import Any
 
 import torch
 
-from roi_ops.compat import _fallback
-from roi_ops.compat import _patches
+from roi_ops.compat import _fallback, _patches
 
 # The parts of a module whose work a stage does in its own way, with what torchvision has there.
 DECODING = {"box_coder": "BoxCoder.decode"}

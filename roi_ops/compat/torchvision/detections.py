@@ -17,13 +17,12 @@ from torchvision.ops import box_convert
 from torchvision.ops import box_iou as _their_box_iou
 from torchvision.ops import nms as _their_nms
 
-from roi_ops import _arguments as check
-from roi_ops.compat import _fallback
 import roi_ops
-from roi_ops._torch import tracing
+from roi_ops import _arguments as check
 from roi_ops._arguments import is_scripting
 from roi_ops._library import MAX_MASK_SIDE
-from roi_ops.compat import _boxes, _masks, _names, _rows
+from roi_ops._torch import tracing
+from roi_ops.compat import _boxes, _fallback, _masks, _names, _rows
 
 _COLUMNS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "cxcywhr": 5, "xywhr": 5, "xyxyxyxy": 8}
 

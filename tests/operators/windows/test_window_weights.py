@@ -75,8 +75,8 @@ def test_weights_and_their_gradient_in_every_dtype(device, name, reduce, geometr
         assert_results_close(sample.to(device, dtype).results(), expected, dtype)
 
 
-# On the CPU, only a call of about a megabyte is cut into pieces.
-IN_PIECES = {
+# Large enough for threads, and for sums over the taps in several parts.
+LARGE = {
     "planes": window((60, 70), 3, padding=1, images=2, channels=4),
     "tiles": window((300, 350), (100, 150), stride=(75, 130), padding=((15, 125), (0, 7)), images=1, channels=1),
     "gaps": window((500, 570), (4, 3), stride=(150, 197), dilation=(33, 137), padding=(5, 3), images=1, channels=1),
@@ -87,9 +87,9 @@ IN_PIECES = {
 @pytest.mark.slow
 @every_layout
 @sum_and_mean
-@pytest.mark.parametrize("geometry", IN_PIECES)
-def test_calls_that_run_in_pieces(device, name, reduce, geometry):
-    sample = weighted(name, reduce, **IN_PIECES[geometry])
+@pytest.mark.parametrize("geometry", LARGE)
+def test_large_calls(device, name, reduce, geometry):
+    sample = weighted(name, reduce, **LARGE[geometry])
     expected = sample.expected()
     for dtype in (torch.float32, torch.bfloat16):
         assert_results_close(sample.to(device, dtype).results(), expected, dtype)

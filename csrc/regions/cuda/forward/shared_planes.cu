@@ -91,7 +91,7 @@ void pool_shared_planes(const Pooling& pooling, const select::CudaForwardPlan& p
     const auto kernel = plan.kernel == select::ForwardKernel::SharedPixelPlanes ? pool_planes_kernel<S, true>
                                                                                 : pool_planes_kernel<S, false>;
     // The limit belongs to the kernel, so calls from other threads must all set the same one.
-    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device_facts().max_shared_bytes);
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, plan.max_shared_bytes);
     kernel<<<plan.blocks, plan.threads, plan.shared_bytes, current_stream()>>>(pooling);
     check_launch();
   });

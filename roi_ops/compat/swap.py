@@ -11,8 +11,8 @@ from torch import nn
 import roi_ops
 from roi_ops import _arguments as check
 from roi_ops.compat import _patches
-from roi_ops.compat._fallback import full_name
 from roi_ops.compat._extractor import Extractor
+from roi_ops.compat._fallback import full_name
 from roi_ops.compat._swapped import is_customised
 
 _Model = TypeVar("_Model", bound=nn.Module)
@@ -21,8 +21,8 @@ _log = logging.getLogger("roi_ops")
 
 # Both sides go by name, so that no library is imported just to ask whether a model uses it.
 _REPLACEMENTS = {
-    "torch.nn.modules.fold.Fold": "Fold",
-    "torch.nn.modules.fold.Unfold": "Unfold",
+    "torch.nn.modules.fold.Fold": "compat.nn.Fold",
+    "torch.nn.modules.fold.Unfold": "compat.nn.Unfold",
     "torchvision.models.detection.roi_heads.RoIHeads": "compat.torchvision.RoIHeads",
     "torchvision.models.detection.rpn.RegionProposalNetwork": "compat.torchvision.RegionProposalNetwork",
     "torchvision.models.detection.transform.GeneralizedRCNNTransform": "compat.torchvision.GeneralizedRCNNTransform",
@@ -51,7 +51,7 @@ _REPLACEMENTS = {
     "detectron2.modeling.poolers.ROIPooler": "compat.detectron2.ROIPooler",
 }
 # Settings that a replacement has, with no default on its class, and that its original lacks.
-_ADDED_SETTINGS = {"Fold": {"reduce": "sum"}}
+_ADDED_SETTINGS = {"compat.nn.Fold": {"reduce": "sum"}}
 
 
 def _is_ours(module: nn.Module) -> bool:
@@ -70,7 +70,7 @@ def _obstacle(module: nn.Module) -> str | None:
     if target is None:
         return "it is a subclass"
     replacement = _final_class(module)
-    inherits_forward = "forward" not in vars(replacement) and issubclass(replacement, type(module))
+    inherits_forward = getattr(replacement, "forward", None) is type(module).forward
     if "forward" in vars(module) or (not inherits_forward and _patches.has_other_forward(type(module))):
         return "its forward has been replaced"
     for setting in getattr(replacement, "_settings", ()):
