@@ -101,4 +101,4 @@ def check_all(
     if weight is not None and weight.is_complex():
         raise TypeError(f"weight must have a real dtype, but has {weight.dtype}")
     if weight is not None and kernel_size is not None and list(weight.shape) != geometry[0]:
-        raise ValueError(f"weight must have the kernel's shape {geometry[0]}, but has shape {list(weight.shape)}")
+        raise ValueError(f"weight must have shape {geometry[0]}, that of the kernel, but has {list(weight.shape)}")

@@ -7,9 +7,9 @@
 
 namespace roi_ops {
 
-ROI_OPS_ENGINE(unfold, unfold, Windows<int64_t>, select::CpuWindowsPlan, select::CudaUnfoldPlan)
-ROI_OPS_ENGINE(fold, fold, Windows<int64_t>, select::CpuWindowsPlan, select::CudaFoldPlan)
+ROI_OPS_ENGINE(unfold, unfold, Windows<int64_t>, select::CpuWindowsPlan, select::CudaWindowsPlan)
+ROI_OPS_ENGINE(fold, fold, Windows<int64_t>, select::CpuWindowsPlan, select::CudaWindowsPlan)
 // Fills the table of total weights that the gradient of a mean divides by. The call is WindowTotals::table.
-ROI_OPS_ENGINE(normalize, normalize, Windows<int64_t>, select::PlainPlan, select::CudaFoldPlan, void*)
+ROI_OPS_ENGINE(normalize, normalize, Windows<int64_t>, select::PlainPlan, select::CudaWindowsPlan, void*)
 
 }  // namespace roi_ops

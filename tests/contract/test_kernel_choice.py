@@ -69,7 +69,7 @@ ROWS = {
     "one channel": Row(
         samples.roi_align(channels=1),
         "gathered tiles panels panels",
-        "average/one_channel average/one_channel table/strided elements",
+        "average/one_channel average/few_channels table/strided elements",
         schedule="direct",
     ),
     "few channels": Row(
@@ -206,33 +206,27 @@ ROWS = {
     "ps_roi_pool, 8 channels": Row(
         samples.ps_roi_pool(channels=8, count=40), "panels tiles", "shared_pixel_planes pixel_average/narrow"
     ),
-    "overlapping windows": windows("lines lines", "int32_2d/scalar int32_2d/dense", (10, 10), kernel_size=3),
-    "patches": windows("table table", "int32_2d/scalar int32_2d/dense", (9, 9), channels=8, kernel_size=3, stride=3),
-    "overlapping cubes": windows("lines lines", "int32_3d/scalar int32_3d/dense", (3, 5, 5), kernel_size=2),
-    "repeated edges": windows(
+    "overlapping windows": windows("lines lines", "int32_2d/planes int32_2d/planes", (10, 10), kernel_size=3),
+    "patches": windows("table table", "int32_2d/planes int32_2d/planes", (9, 9), channels=8, kernel_size=3, stride=3),
+    "overlapping cubes": windows("lines lines", "int32_3d/planes int32_3d/planes", (3, 5, 5), kernel_size=2),
+    "replicated corners": windows(
         "lines float64_lines",
-        "int32_2d/scalar edges/int32_2d/dense",
+        "int32_2d/planes int64/float64",
         (4, 5),
         kernel_size=9,
         padding=8,
         padding_mode="replicate",
     ),
-    "many windows": windows("lines lines", "int32_2d/taps int32_2d/dense", (19, 22), kernel_size=3, padding=1),
+    "many windows": windows("lines lines", "int32_2d/taps int32_2d/planes", (19, 22), kernel_size=3, padding=1),
     "many planes": windows(
-        "lines taps", "int32_2d/taps int32_2d/dense", (19, 22), channels=8, kernel_size=3, padding=1
+        "lines taps", "int32_2d/taps int32_2d/planes", (19, 22), channels=8, kernel_size=3, padding=1
     ),
-    "one plane": Row(
-        samples.windows("sliding_window", size=(9, 10), images=1, channels=1, kernel_size=4),
-        "lines lines",
-        "int32_2d/runs int32_2d/single",
-        ("unfold", "fold"),
-    ),
-    "a huge stride": windows("lines lines", "int64/scalar int64/dense", (5, 5), kernel_size=3, stride=2**30),
-    "long sums": windows("lines float64_lines", "int32_2d/scalar int64/float64", (36, 36), channels=1, kernel_size=17),
+    "a huge stride": windows("lines lines", "int64/planes int64/planes", (5, 5), kernel_size=3, stride=2**30),
+    "long sums": windows("lines float64_lines", "int32_2d/planes int64/float64", (36, 36), channels=1, kernel_size=17),
     "a mean of windows": Row(
         samples.transposed_windows("unfold", "mean", size=(10, 10), kernel_size=3),
         "lines lines lines",
-        "int32_2d/dense int32_2d int32_2d/scalar",
+        "int32_2d/planes int32_2d int32_2d/planes",
         ("fold", "normalize", "unfold"),
     ),
     "scores of many classes": Row(

@@ -25,6 +25,9 @@ def assert_bounded(sample, device, dtype=torch.bfloat16):
     """Bookkeeping weighs most beside narrow features. Offsets stay float32, or their conversion would come on top."""
     for call, label in fast_variants(sample, device, [dtype]):
         wide = call.map(torch.Tensor.float, ["offsets"]) if "offsets" in call.tensors else call
+        if call.options.get("orientations", 1) > 1:  # whose gradient to boxes is bounded in float32
+            assert_scratch_is_bounded(wide.to(device, torch.float32), device, label)
+            wide = wide.with_fixed_boxes()
         assert_scratch_is_bounded(wide, device, label)
 
 
@@ -100,13 +103,15 @@ def test_a_mean_of_one_plane_and_the_derivatives_of_its_weight(device, name, geo
     mean = mean.replace(output_size=size, reduce="mean").to(device)
     assert_scratch_is_bounded(mean, device, "no weight")
     blend = Call(mean.name, mean.tensors | {"weight": torch.ones(kernel)}, mean.options).to(device, torch.float32)
-    assert_scratch_is_bounded(blend, device, "a weight")
+    # Where windows skip most of the image, the copies of it that the formulas hold outweigh everything else.
+    copies = [torch.empty(size, device="meta")] * (2 if geometry == "few_taps_far_apart" else 0)
+    assert_scratch_is_bounded(blend, device, "a weight", copies)
 
     function, (weight,) = as_function_of(blend, ["weight"])
     with thread_count(CPU_THREADS):
         torch.func.jvp(torch.sin, (weight,), (weight,))  # which loads modules
         (output, _), scratch = with_scratch_bytes(lambda: torch.func.jvp(function, (weight,), (weight,)), device)
-    assert scratch < scratch_bound([output, blend.features[0], weight], device)
+    assert scratch < scratch_bound([output, blend.features[0], weight, *copies], device)
 
 
 def test_scores_of_many_boxes(device):

@@ -125,14 +125,16 @@ def scratch_bound(tensors, device):
 
 
 @thread_count(CPU_THREADS)
-def assert_scratch_is_bounded(call, device, label):
+def assert_scratch_is_bounded(call, device, label, also_counted=()):
     with torch.inference_mode():
         output, scratch = with_scratch_bytes(call.forward, device)
-    bound = scratch_bound([output, *flatten(call.tensors.values())], device)
+    bound = scratch_bound([output, *flatten(call.tensors.values()), *also_counted], device)
     assert scratch < bound, f"{label} inference"
     if output.is_floating_point():
         call = call.requiring_grad()
         output, scratch = with_scratch_bytes(call.forward, device)
         assert scratch < bound, f"{label} forward"
+        if call.options.get("mode") == "max":  # whose int32 argmax is an input of the backward pass
+            bound += 2 * 4 * output.numel()
         backward = partial(torch.autograd.grad, output, call.leaves, torch.ones_like(output), retain_graph=True)
         assert with_scratch_bytes(backward, device)[1] < bound, f"{label} backward"

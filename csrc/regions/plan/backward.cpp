@@ -5,7 +5,8 @@
 namespace roi_ops::select {
 namespace {
 
-// Each slice of channels searches for the tile's bins anew, so beyond two slices a wider accumulator is faster.
+// Each slice of channels searches for the tile's bins anew. So `few_channels` takes only one slice where there is a
+// `narrow` accumulator, and this many where the next is `wide`.
 constexpr int kMaxFewChannelSlices = 2;
 
 // A block that takes two slices searches once for both, but the launch then has half as many blocks. That pays if there
@@ -52,10 +53,11 @@ Accumulator choose_accumulator(const Pooling& pooling, c10::ScalarType dtype, co
   const bool sparse = pooling.maps[0].pixels.column == 1 && pooling.boxes.count * kSparseTilesPerBox <= tiles &&
                       pooling.pooled_elements() * kSparseMapRatio <= pooling.map_elements();
 
-  // A position-sensitive plane has few bins on a tile, so the search is most of the work and should not be repeated.
   const bool narrow = average || bins == BackwardBins::PixelAverage;
-  const int most_slices = pooling.planes() > 1 && narrow ? 1 : kMaxFewChannelSlices;
+  const int most_slices = narrow ? 1 : kMaxFewChannelSlices;
   const bool few_channels = channels <= most_slices * shape_of(Accumulator::FewChannels, size).channels;
+  // Up to 64 channels leave half of a wide warp idle, which matters where sums outweigh the writing of the maps.
+  const bool half_wide = channels <= 2 * kWarp && pooling.map_elements() <= 2 * pooling.pooled_elements();
 
   // Tensor cores load the gradient in 16-byte vectors. One whose channels lie apart is copied, and then allows that.
   const int pack = kPackBytes / size;
@@ -69,9 +71,9 @@ Accumulator choose_accumulator(const Pooling& pooling, c10::ScalarType dtype, co
   return choices.pick<Accumulator>({
       {Accumulator::Separable, "separable", separable, many_pixels, "there are few channels, and many pixels"},
       {Accumulator::Separable, "separable", separable, sparse, "there are few boxes on large contiguous maps"},
-      {Accumulator::OneChannel, "one_channel", average, channels == 1, "there is one channel"},
       {Accumulator::FewChannels, "few_channels", true, few_channels, "there are too few channels to occupy a warp"},
       {Accumulator::Narrow, "narrow", narrow, channels <= kWarp, "there are at most 32 channels"},
+      {Accumulator::Narrow, "narrow", narrow, half_wide, "there are at most 64 channels, on crowded tiles"},
       {Accumulator::Narrow, "narrow", narrow, is_tiny(pooling), "a small call gains from more, shorter blocks"},
       {Accumulator::TensorCore, "tensor_core", tensor_cores && channels_last, true, has_halves},
       {Accumulator::TensorCorePlanes, "tensor_core_planes", tensor_cores && !channels_last, true, has_halves},

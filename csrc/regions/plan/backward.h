@@ -11,8 +11,7 @@ enum class BackwardBins : int8_t { Average, Max, PixelAverage, PixelMax, Rotated
 
 // How a warp adds up the gradient that lands on its tile of pixels.
 enum class Accumulator : int8_t {
-  OneChannel,        // each lane takes a different bin
-  FewChannels,       // the same, with 16 bytes of channels in each lane
+  FewChannels,       // each lane takes a different bin, and 16 bytes of its channels
   Narrow,            // each lane takes a different channel
   Wide,              // each lane takes 16 bytes of channels
   TensorCore,        // a matrix product, for 16-bit gradients
@@ -29,14 +28,12 @@ struct AccumulatorShape {
   int channels;       // that a warp sums at once: a slice
   int lane_channels;  // that a lane loads together
 
-  constexpr int lane_sums() const { return ceil_div(channels * kTilePixels, kWarp); }
+  constexpr int lane_sums() const { return channels * kTilePixels / kWarp; }
 };
 
 constexpr AccumulatorShape shape_of(Accumulator accumulator, int element_size) {
   const int pack = kPackBytes / compute_size(element_size);
   switch (accumulator) {
-    case Accumulator::OneChannel:
-      return {4, 1, 1};
     case Accumulator::TensorCorePlanes:
       return {2, 128, kPackBytes / element_size};
     case Accumulator::FewChannels:

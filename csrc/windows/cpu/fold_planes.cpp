@@ -30,15 +30,14 @@ void sum_planes(const Windows<int64_t>& call, int64_t spare, const Add& add) {
   for_each_row<std::vector<Sum>>(call.planes, 1, 1, call.image_plane, sum_plane);
 }
 
-// `windows` is where the values come from, which it prefetches.
-template <class Value, class Sum, class S>
-ROI_OPS_INLINE void scatter(const Value* values, const uint32_t* targets, Sum* sums, int64_t count, const S* windows) {
+template <class S, class Sum>
+ROI_OPS_INLINE void scatter(const S* values, const uint32_t* targets, Sum* sums, int64_t count) {
   constexpr int kTogether = 16;
   const auto add = [&](int64_t k)
                        C10_ALWAYS_INLINE_ATTRIBUTE { sums[targets[k]] = roi_ops::added(sums[targets[k]], values[k]); };
   int64_t k = 0;
   for (; k + kTogether <= count; k += kTogether) {
-    prefetch_past(windows + k);
+    prefetch_past(values + k);
 #pragma GCC unroll 16
     for (int j = 0; j < kTogether; ++j) {
       add(k + j);
@@ -49,54 +48,26 @@ ROI_OPS_INLINE void scatter(const Value* values, const uint32_t* targets, Sum* s
   }
 }
 
-// The products pass through memory, in blocks so long that no load waits for its store.
-template <class S, class T>
-ROI_OPS_INLINE void scatter_weighted(const S* values, const T* weights, const uint32_t* targets, T* sums,
-                                     int64_t count) {
-  constexpr int64_t kBlock = 512;
-  T products[kBlock];
-  for (int64_t first = 0; first < count; first += kBlock) {
-    const int64_t length = std::min(kBlock, count - first);
-    map_run<T>(values + first, products, length,
-               [own = weights + first](int64_t k, auto value)
-                   C10_ALWAYS_INLINE_ATTRIBUTE { return weighted(own, k, value); });
-    scatter(opaque_pointer(products), targets + first, sums, length, values + first);
-  }
-}
-
 template <class S>
 void sum_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
   std::vector<uint32_t> targets = tabulate_sources(call, plan);
-  std::vector<Compute<S>> weights;
-  if (call.weight != nullptr) {
-    Windows<int64_t> undivided = call;
-    undivided.mean = false;
-    weights = tabulate_weights<Compute<S>>(undivided, plan);
-    drop_unweighted(weights, targets);
-  }
-  // They take the padding. With only one, each addition would wait for the one before.
+  // Taps in the padding go to spare sums. With only one, each addition would wait for the one before.
   constexpr uint32_t kSpareSums = 16;
   for (uint32_t k = 0; k < targets.size(); ++k) {
     targets[k] = targets[k] == 0 ? k % kSpareSums : targets[k] - 1 + kSpareSums;
   }
-  sum_planes<S>(call, kSpareSums, [&](const S* values, auto* sums) {
-    if constexpr (kIsFloat<S>) {
-      if (!weights.empty()) {
-        return scatter_weighted(values, weights.data(), targets.data(), sums, call.windows_plane);
-      }
-    }
-    scatter(values, targets.data(), sums, call.windows_plane, values);
-  });
+  sum_planes<S>(call, kSpareSums,
+                [&](const S* values, auto* sums) { scatter(values, targets.data(), sums, call.windows_plane); });
 }
 
 // The last vector overlaps the one before, so it is summed first and stored last.
-template <class S, class Sum, class Weight>
-ROI_OPS_INLINE void add_row(const S* from, Sum* sums, int64_t count, Weight weight) {
+template <class S, class Sum>
+ROI_OPS_INLINE void add_row(const S* from, Sum* sums, int64_t count) {
   if constexpr (kIsFloat<S>) {
     if (count >= kLanes<Sum>) {
       const auto sum_at = [&](int64_t k) C10_ALWAYS_INLINE_ATTRIBUTE {
         prefetch_past(from + k);
-        return load_lanes(sums + k) + weighted(weight, k, load_lanes(from + k));
+        return load_lanes(sums + k) + load_lanes(from + k);
       };
       const int64_t last = count - kLanes<Sum>;
       const Vec<Sum> last_sums = sum_at(last);
@@ -107,24 +78,23 @@ ROI_OPS_INLINE void add_row(const S* from, Sum* sums, int64_t count, Weight weig
     }
   }
   prefetch_past(from);
-  add_run(from, kOne, sums, kOne, count, weight);
+  add_run(from, kOne, sums, kOne, count, Unweighted{});
 }
 
-template <class S, class Sum, class Weight>
-ROI_OPS_INLINE void add_strided_row(const S* from, Sum* sums, int64_t stride, int64_t count, Weight weight) {
+template <class S, class Sum>
+ROI_OPS_INLINE void add_strided_row(const S* from, Sum* sums, int64_t stride, int64_t count) {
   for (int64_t k = 0; k < count; k += kLineBytes / sizeof(S)) {
     prefetch_past(from + k);
   }
 #pragma GCC unroll 4
   for (int64_t k = 0; k < count; ++k, sums += stride) {
-    *sums = added(*sums, from[k], weight, k);
+    *sums = roi_ops::added(*sums, from[k]);
   }
 }
 
 // Adds one tap of every window to a slice.
-template <class S, class Sum, class Weight>
-C10_NOINLINE void add_tap(const LineLayout& layout, const Axis& y, int64_t ty, int64_t tx, const S* values, Sum* sums,
-                          Weight weight) {
+template <class S, class Sum>
+C10_NOINLINE void add_tap(const LineLayout& layout, const Axis& y, int64_t ty, int64_t tx, const S* values, Sum* sums) {
   const Axis& x = layout.x;
   const Span columns = layout.inside(tx);
   const Span rows = {y.first_window_from(0, ty), y.first_window_from(y.size, ty)};
@@ -138,89 +108,28 @@ C10_NOINLINE void add_tap(const LineLayout& layout, const Axis& y, int64_t ty, i
   int64_t from = y.offset(rows.begin, ty) + x.offset(columns.begin, tx);
   int64_t to = y.pixel(rows.begin, ty) * y.pixel_stride + x.pixel(columns.begin, tx);
   for (int64_t row = rows.begin; row < rows.end; ++row, from += from_step, to += to_step) {
-    stride == 1 ? add_row(values + from, sums + to, count, weight)
-                : add_strided_row(values + from, sums + to, stride, count, weight);
+    stride == 1 ? add_row(values + from, sums + to, count) : add_strided_row(values + from, sums + to, stride, count);
   }
-}
-
-template <class S, class Sum, class Weights>
-void add_taps(const Windows<int64_t>& call, const LineLayout& layout, const S* values, Sum* sums, Weights weights) {
-  const Axis& z = call.axes[0];
-  const Axis& y = call.axes[1];
-  for (int64_t tap = 0, tz = 0; tz < z.kernel; ++tz) {
-    for (int64_t ty = 0; ty < y.kernel; ++ty) {
-      for (int64_t tx = 0; tx < layout.x.kernel; ++tx, ++tap) {
-        with_weight(weights, tap, [&](auto weight) {
-          for (int64_t wz = 0; wz < z.windows; ++wz) {
-            if (const int64_t pz = z.pixel(wz, tz); z.holds(pz)) {
-              add_tap(layout, y, ty, tx, values + z.offset(wz, tz), sums + pz * z.pixel_stride, weight);
-            }
-          }
-        });
-      }
-    }
-  }
-}
-
-template <class S, class Weights>
-void sum_taps(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, Weights weights) {
-  const LineLayout layout(call, plan, {0, call.axes[2].size});
-  sum_planes<S>(call, 0, [&](const S* values, auto* sums) { add_taps(call, layout, values, sums, weights); });
-}
-
-// Adds the sums of a plane with its padding to those of the pixels that they stand for.
-template <class T>
-C10_NOINLINE void add_padded(const Windows<int64_t>& call, const WindowPadding<int64_t>& padding, const T* padded,
-                             T* sums) {
-  const auto& [z, y, x] = call.axes;
-  const AxisPadding<int64_t> across = padding.axes[2];
-  const int64_t length = x.padding + across.last + 1;
-  const Span inside = {std::min(x.padding, length), std::min(x.padding + x.size, length)};
-  for (int64_t pz = -z.padding; pz <= padding.axes[0].last; ++pz) {
-    T* slice = sums + padding.axes[0].source(z, pz) * z.pixel_stride;
-    for (int64_t py = -y.padding; py <= padding.axes[1].last; ++py, padded += length) {
-      T* row = slice + padding.axes[1].source(y, py) * y.pixel_stride;
-      add_row(padded + inside.begin, row, inside.end - inside.begin, Unweighted{});
-      for (int64_t k = 0; k < inside.begin; ++k) {
-        row[across.slope * (k - x.padding) + across.before] += padded[k];
-      }
-      for (int64_t k = inside.end; k < length; ++k) {
-        row[across.slope * (k - x.padding) + across.after] += padded[k];
-      }
-    }
-  }
-}
-
-template <class S>
-void sum_padded_taps(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
-  Windows<int64_t> padded = call;
-  padded.image_plane = 1;
-  for (int a = kWindowAxes - 1; a >= 0; --a) {
-    Axis& axis = padded.axes[a];
-    axis.size = axis.padding + axis.last_position() + 1;
-    axis.padding = 0;
-    axis.pixel_stride = padded.image_plane;
-    padded.image_plane *= axis.size;
-  }
-  const LineLayout layout(padded, plan, {0, padded.axes[2].size});
-  const WindowPadding<int64_t> padding(call);
-  sum_planes<S>(call, padded.image_plane, [&](const S* values, auto* sums) {
-    add_taps(padded, layout, values, sums, Unweighted{});
-    add_padded(call, padding, sums, sums + padded.image_plane);
-  });
 }
 
 template <class S>
 void sum_by_taps(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
-  if constexpr (kIsFloat<S>) {
-    if (call.weight != nullptr) {
-      return sum_taps<S>(call, plan, static_cast<const Compute<S>*>(call.weight));
+  const LineLayout layout(call, plan, {0, call.axes[2].size});
+  const Axis& z = call.axes[0];
+  const Axis& y = call.axes[1];
+  sum_planes<S>(call, 0, [&](const S* values, auto* sums) {
+    for (int64_t tz = 0; tz < z.kernel; ++tz) {
+      for (int64_t ty = 0; ty < y.kernel; ++ty) {
+        for (int64_t tx = 0; tx < layout.x.kernel; ++tx) {
+          for (int64_t wz = 0; wz < z.windows; ++wz) {
+            if (const int64_t pz = z.pixel(wz, tz); z.holds(pz)) {
+              add_tap(layout, y, ty, tx, values + z.offset(wz, tz), sums + pz * z.pixel_stride);
+            }
+          }
+        }
+      }
     }
-    if (call.padding_mode != PaddingMode::Zeros) {
-      return sum_padded_taps<S>(call, plan);
-    }
-  }
-  sum_taps<S>(call, plan, Unweighted{});
+  });
 }
 
 }  // namespace

@@ -56,55 +56,10 @@ void weigh_lines(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
   });
 }
 
-template <class S, class T = Compute<S>>
-void weigh_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
-  std::vector<uint32_t> sources = tabulate_sources(call, plan);
-  const std::vector<T> weights = tabulate_weights<T>(call, plan);
-  drop_unweighted(weights, sources);
-  for_each_row<std::vector<T>>(
-      call.planes, 1, 1, call.windows_plane, [&](int64_t plane, int64_t, int64_t, std::vector<T>& buffer) {
-        buffer.resize(call.image_plane + 1);
-        copy_run(static_cast<const S*>(call.image) + plane * call.image_plane, buffer.data() + 1, call.image_plane);
-        const T* __restrict image = buffer.data();
-        const T* __restrict weight = weights.data();
-        const uint32_t* __restrict source = sources.data();
-        S* __restrict to = static_cast<S*>(call.windows) + plane * call.windows_plane;
-        const int64_t count = call.windows_plane;
-        int64_t k = 0;
-        for (; k + kLanes<T> <= count; k += kLanes<T>) {
-          T values[kLanes<T>];
-          for (int j = 0; j < kLanes<T>; ++j) {
-            values[j] = image[source[k + j]];
-          }
-          store_lanes(to + k, load_lanes(values) * load_lanes(weight + k));
-        }
-        for (; k < count; ++k) {
-          to[k] = image[source[k]] * weight[k];
-        }
-      });
-}
-
 }  // namespace
 
-template <class T>
-std::vector<T> tabulate_weights(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
-  std::vector<T> ones(call.image_plane, 1);
-  std::vector<T> weights(call.windows_plane);
-  call.planes = 1;
-  call.image = ones.data();
-  call.windows = weights.data();
-  weigh_lines<T>(call, plan);
-  return weights;
-}
-
-template std::vector<float> tabulate_weights(Windows<int64_t>, const select::CpuWindowsPlan&);
-template std::vector<double> tabulate_weights(Windows<int64_t>, const select::CpuWindowsPlan&);
-
 void unfold_weighted(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype) {
-  with_float_type(dtype, [&](auto stored) {
-    using S = decltype(stored);
-    plan.kernel == select::CpuWindowsKernel::Table ? weigh_by_table<S>(call, plan) : weigh_lines<S>(call, plan);
-  });
+  with_float_type(dtype, [&](auto stored) { weigh_lines<decltype(stored)>(call, plan); });
 }
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

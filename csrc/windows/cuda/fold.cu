@@ -1,26 +1,12 @@
 // Fold on CUDA, as a gather: a thread owns a pixel and adds up the windows on it in a fixed order, with no atomics.
 // All planes have the same geometry, so it works out its offsets once and uses them on several planes.
-#include "core/cuda/dependent_launch.cuh"
+#include "core/cuda/runtime.h"
 #include "windows/cuda/fold.cuh"
 #include "windows/engines.h"
 #include "windows/geometry/totals.h"
 
 namespace roi_ops::cuda {
 namespace {
-
-// A call with no weight may have a padding mode. It then leaves the edges to fold_edges.cu, which runs beside it.
-template <class Index>
-struct Unweighted {
-  bool skips_edges;
-  PixelRun<Index> edges[kWindowAxes][2] = {};
-
-  explicit Unweighted(const select::EdgePlan& plan) : skips_edges(plan.grid.blocks > 0) {
-    for (int edge = 0; edge < 2 * kWindowAxes; ++edge) {
-      const auto [first, count] = plan.pixels[edge / 2][edge % 2];
-      edges[edge / 2][edge % 2] = {static_cast<Index>(first), static_cast<Index>(count)};
-    }
-  }
-};
 
 // Between the weights of neighbouring taps, and of those through which neighbouring windows read a pixel.
 template <class Index>
@@ -36,24 +22,17 @@ struct WeightSteps {
   }
 };
 
-// The blocks that a multiprocessor should hold, which limits their registers. 0 leaves it to the compiler.
-constexpr int resident_blocks(FoldSums sums, bool weighted, size_t index_bytes, size_t value_bytes) {
-  return weighted && sums == FoldSums::Dense && index_bytes == 4 && value_bytes <= 4 ? 4 : 0;
-}
-
-// A thread adds up several planes at a time, to keep loads in flight.
-template <class S, class Index, int FirstAxis, FoldSums Sums, class Options,
-          bool Weighted = std::is_same_v<Options, WeightSteps<Index>>, int Planes = planes_at_once(Sums, Weighted)>
-__global__ __launch_bounds__(
-    kWindowThreads, resident_blocks(Sums, Weighted, sizeof(Index),
-                                    sizeof(S))) void sum_windows(const __grid_constant__ Windows<Index> call,
-                                                                 const __grid_constant__ FoldIndexing<Index> indexing,
-                                                                 const __grid_constant__ Options options) {
-  using Sum = FoldSum<S, Sums>;
-  if (!Weighted && blockIdx.x == indexing.grid.blocks) {  // an extra one, so that the call ends after its edges
-    return wait_for_previous_kernel();
-  }
-  constexpr int kTapsAtOnce = Sums == FoldSums::Single ? 8 : Weighted ? 4 : 3;
+// A thread adds up several planes at a time, to keep loads in flight. With a weight, the compiler would take too many
+// registers unless it is asked to fit four blocks on a multiprocessor; 0 leaves that to it.
+template <class S, class Index, int FirstAxis, bool InFloat64, bool Weighted,
+          int Planes = select::planes_at_once(InFloat64, Weighted),
+          int Blocks = Weighted && sizeof(Index) == 4 && sizeof(S) <= 4 ? 4 : 0>
+__global__ __launch_bounds__(kWindowThreads,
+                             Blocks) void sum_windows(const __grid_constant__ Windows<Index> call,
+                                                      const __grid_constant__ FoldIndexing<Index> indexing,
+                                                      const __grid_constant__ WeightSteps<Index> weight_steps) {
+  using Sum = FoldSum<S, InFloat64>;
+  constexpr int kTapsAtOnce = Weighted ? 4 : 3;
   const Index element = static_cast<Index>(piece_of_block(indexing.grid)) * kWindowThreads + threadIdx.x;
   const auto [first_plane, planes] = planes_of_block(indexing.grid, call.planes);
   if (element >= call.image_plane) {
@@ -69,11 +48,7 @@ __global__ __launch_bounds__(
     const Cover<Index> cover = call.axes[a].cover(pixel);
     first += call.axes[a].offset(cover.window, cover.tap);
     counts[a] = cover.count;
-    if constexpr (Weighted) {
-      first_weight += cover.tap * options.taps[a];
-    } else if (options.skips_edges && (options.edges[a][0].contains(pixel) || options.edges[a][1].contains(pixel))) {
-      return;
-    }
+    first_weight += cover.tap * weight_steps.taps[a];
   }
   const Index steps[kWindowAxes] = {call.axes[0].cover_step(), call.axes[1].cover_step(), call.axes[2].cover_step()};
 
@@ -103,7 +78,7 @@ __global__ __launch_bounds__(
             }
           }
           if constexpr (Weighted) {
-            const Index* covers = options.covers;
+            const Index* covers = weight_steps.covers;
             Compute<S> weights[kTapsAtOnce] = {};
 #pragma unroll
             for (int k = 0; k < kTapsAtOnce; ++k) {
@@ -151,32 +126,21 @@ __global__ __launch_bounds__(
 
 }  // namespace
 
-void fold(const Windows<int64_t>& call, const select::CudaFoldPlan& plan, c10::ScalarType dtype) {
-  const bool with_edges = plan.edges.grid.blocks > 0;
-  if (with_edges) {
-    fold_edges(call, plan, dtype);
-  } else if (call.padding_mode != PaddingMode::Zeros) {
+void fold(const Windows<int64_t>& call, const select::CudaWindowsPlan& plan, c10::ScalarType dtype) {
+  if (call.padding_mode != PaddingMode::Zeros) {
     return fold_with_padding(call, plan, dtype);
   }
   with_summable_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    with_fold_variant<S>(call, plan, [&](const auto& indexed, auto first_axis, auto sums) {
+    with_fold_variant<S>(call, plan, [&](const auto& indexed, auto first_axis, auto in_float64) {
       using Index = decltype(indexed.depth);
-      constexpr int kFirstAxis = decltype(first_axis)::value;
-      constexpr FoldSums kSums = decltype(sums)::value;
-      const auto launch = [&](auto options) {
-        launch_dependent<sum_windows<S, Index, kFirstAxis, kSums, decltype(options)>>(
-            with_edges, plan.grid.blocks + (with_edges ? 1 : 0), kWindowThreads, indexed,
-            FoldIndexing<Index>(indexed, plan.grid), options);
-      };
-      if constexpr (kIsFloat<S>) {
-        if (call.weight != nullptr) {
-          return launch(WeightSteps<Index>(call));
-        }
-      }
-      launch(Unweighted<Index>(plan.edges));
+      const auto kernel = call.weight != nullptr ? sum_windows<S, Index, first_axis, in_float64, kIsFloat<S>>
+                                                 : sum_windows<S, Index, first_axis, in_float64, false>;
+      kernel<<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(
+          indexed, FoldIndexing<Index>(indexed, plan.grid), WeightSteps<Index>(call));
     });
   });
+  check_launch();
 }
 
 }  // namespace roi_ops::cuda

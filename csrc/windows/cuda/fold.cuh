@@ -6,8 +6,6 @@
 
 namespace roi_ops::cuda {
 
-using select::FoldSums;
-
 template <class Index>
 struct FoldIndexing {
   FastDivmod<Index> depth;
@@ -21,32 +19,22 @@ struct FoldIndexing {
   }
 };
 
-template <FoldSums Sums>
-using FoldVariant = std::integral_constant<FoldSums, Sums>;
+template <class S, bool InFloat64>
+using FoldSum = std::conditional_t<InFloat64, double, WindowSum<S>>;
 
-template <class S, FoldSums Sums>
-using FoldSum = std::conditional_t<Sums == FoldSums::Float64, double, WindowSum<S>>;
-
-// Calls body(call in the plan's index type, first axis in use, FoldVariant).
+// Calls body(call in the plan's index type, first axis in use, whether sums are in float64).
 template <class S, class Body>
-void with_fold_variant(const Windows<int64_t>& call, const select::CudaFoldPlan& plan, const Body& body) {
+void with_fold_variant(const Windows<int64_t>& call, const select::CudaWindowsPlan& plan, const Body& body) {
   if constexpr (std::is_same_v<WindowSum<S>, float>) {
-    if (plan.variant == FoldSums::Float64) {
-      return body(call, std::integral_constant<int, 0>{}, FoldVariant<FoldSums::Float64>{});
+    if (plan.in_float64) {
+      return body(call, std::integral_constant<int, 0>{}, std::true_type{});
     }
   }
-  with_indexing(call, plan, [&](const auto& indexed, auto first_axis) {
-    if constexpr (first_axis == 1) {
-      if (plan.variant == FoldSums::Single) {
-        return body(indexed, first_axis, FoldVariant<FoldSums::Single>{});
-      }
-    }
-    body(indexed, first_axis, FoldVariant<FoldSums::Dense>{});
-  });
+  with_indexing(call, plan,
+                [&](const auto& indexed, auto first_axis) { body(indexed, first_axis, std::false_type{}); });
 }
 
-// For padding other than zeros: of all pixels, or of those that it repeats.
-void fold_with_padding(const Windows<int64_t>& call, const select::CudaFoldPlan& plan, c10::ScalarType dtype);
-void fold_edges(const Windows<int64_t>& call, const select::CudaFoldPlan& plan, c10::ScalarType dtype);
+// For padding other than zeros.
+void fold_with_padding(const Windows<int64_t>& call, const select::CudaWindowsPlan& plan, c10::ScalarType dtype);
 
 }  // namespace roi_ops::cuda

@@ -7,24 +7,15 @@
 namespace roi_ops::cuda {
 namespace {
 
-// Left alone, the compiler takes twice the registers of the plain kernel, mostly for paths that few threads follow.
-constexpr int resident_blocks(size_t index_bytes, size_t value_bytes, int first_axis, FoldSums sums) {
-  if (index_bytes == 8) {
-    return 3;
-  }
-  return value_bytes == 8 || first_axis == 0 || sums != FoldSums::Single ? 4 : resident_up_to(6);
-}
-
 // Most warps hold a pixel near the end of a row. So that the others need not wait for it, its longest run in the
 // padding is loaded together with its direct taps, and the others in pairs.
-template <class S, class Index, int FirstAxis, FoldSums Sums, int Planes = planes_at_once(Sums, /*has_options=*/true)>
-__global__ __launch_bounds__(
-    kWindowThreads,
-    resident_blocks(sizeof(Index), sizeof(S), FirstAxis,
-                    Sums)) void sum_padded_windows(const __grid_constant__ Windows<Index> call,
-                                                   const __grid_constant__ FoldIndexing<Index> indexing,
-                                                   const __grid_constant__ WindowPadding<Index> padding) {
-  constexpr int kTapsAtOnce = Sums == FoldSums::Dense && sizeof(S) < 8 ? 4 : 8 / Planes;
+// Left alone, the compiler would take twice the registers of the plain kernel, for paths that few threads follow.
+template <class S, class Index, int FirstAxis, bool InFloat64,
+          int Planes = select::planes_at_once(InFloat64, /*has_options=*/true)>
+__global__ __launch_bounds__(kWindowThreads, sizeof(Index) == 8 ? 3 : 4) void sum_padded_windows(
+    const __grid_constant__ Windows<Index> call, const __grid_constant__ FoldIndexing<Index> indexing,
+    const __grid_constant__ WindowPadding<Index> padding) {
+  constexpr int kTapsAtOnce = sizeof(S) < 8 ? 4 : 2;
   const Index element = static_cast<Index>(piece_of_block(indexing.grid)) * kWindowThreads + threadIdx.x;
   const PlaneGroup group = planes_of_block(indexing.grid, call.planes);
   if (element >= call.image_plane) {
@@ -54,7 +45,7 @@ __global__ __launch_bounds__(
       windows[p] = opaque_pointer(static_cast<const S*>(call.windows) +
                                   (group.first + lesser(done + p, group.count - 1)) * call.windows_plane + part);
     }
-    FoldSum<S, Sums> sums[Planes] = {};
+    FoldSum<S, InFloat64> sums[Planes] = {};
     const auto add_runs = [&](Index line, const TermRun<Index>& first, const TermRun<Index>& second) {
       const Index count = first.count + second.count;
 #pragma unroll 1
@@ -106,12 +97,12 @@ __global__ __launch_bounds__(
 
 }  // namespace
 
-void fold_with_padding(const Windows<int64_t>& call, const select::CudaFoldPlan& plan, c10::ScalarType dtype) {
+void fold_with_padding(const Windows<int64_t>& call, const select::CudaWindowsPlan& plan, c10::ScalarType dtype) {
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    with_fold_variant<S>(call, plan, [&](const auto& indexed, auto first_axis, auto sums) {
+    with_fold_variant<S>(call, plan, [&](const auto& indexed, auto first_axis, auto in_float64) {
       using Index = decltype(indexed.depth);
-      sum_padded_windows<S, Index, first_axis, sums><<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(
+      sum_padded_windows<S, Index, first_axis, in_float64><<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(
           indexed, FoldIndexing<Index>(indexed, plan.grid), WindowPadding<Index>(call));
       check_launch();
     });

@@ -16,17 +16,6 @@ namespace roi_ops::cuda {
 using select::kWindowThreads;
 using select::PlaneGrid;
 
-// The blocks that a multiprocessor should hold at least, as far as it can. The compiler then limits their registers.
-constexpr int resident_up_to(int blocks) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 750
-  return lesser(blocks, 1024 / kWindowThreads);
-#elif defined(__CUDA_ARCH__) && (__CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000)
-  return lesser(blocks, 2048 / kWindowThreads);
-#else
-  return lesser(blocks, 1536 / kWindowThreads);
-#endif
-}
-
 // Division by a constant with a multiplication. take() returns the remainder, and leaves the quotient in `number`.
 template <class Index>
 struct FastDivmod {
@@ -80,8 +69,8 @@ __device__ void prefetch_planes(const PlaneGrid& grid, const void* tensor, int64
 }
 
 // Calls body(call in the plan's index type, first axis in use).
-template <class Kernel, class Body>
-void with_indexing(const Windows<int64_t>& call, const select::CudaWindowsPlan<Kernel>& plan, const Body& body) {
+template <class Body>
+void with_indexing(const Windows<int64_t>& call, const select::CudaWindowsPlan& plan, const Body& body) {
   switch (plan.indexing) {
     case select::WindowIndexing::Int32In2d:
       return body(plan.narrow, std::integral_constant<int, 1>{});

@@ -50,7 +50,8 @@ __global__ __launch_bounds__(kWindowThreads) void sum_weights(const __grid_const
 
 }  // namespace
 
-void normalize(const Windows<int64_t>& table, const select::CudaFoldPlan& plan, c10::ScalarType dtype, void* totals) {
+void normalize(const Windows<int64_t>& table, const select::CudaWindowsPlan& plan, c10::ScalarType dtype,
+               void* totals) {
   with_indexing(table, plan, [&](const auto& indexed, auto /*first_axis*/) {
     with_float_type(dtype, [&](auto stored) {
       sum_weights<<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(

@@ -34,18 +34,14 @@ __device__ __forceinline__ S load_element(const S* from) {
   }
 }
 
-// Left alone, the compiler would load all weights and totals at once, and so take registers that the loop over planes
-// has no use for. 0 leaves it alone.
-template <class S, class Options>
-constexpr int resident_blocks(bool runs) {
-  return sizeof(S) == 8 || !std::is_same_v<Options, Weighting<int>> ? 0 : resident_up_to(runs ? 5 : 4);
-}
-
-// With Runs, a thread writes Vector neighbouring taps of a row at once, which share most of their index arithmetic.
-template <class S, class Index, int FirstAxis, class Options, bool Runs, int Vector = Runs ? select::kUnfoldVector : 1>
-__global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Runs))) void copy_windows(
-    const __grid_constant__ Windows<Index> call, const __grid_constant__ UnfoldIndexing<Index> indexing,
-    const __grid_constant__ Options options) {
+// With weights, the compiler would load them all at once, and so take registers that the loop over planes has no use
+// for. Asking it to fit four blocks on a multiprocessor prevents that; 0 leaves it alone.
+template <class S, class Index, int FirstAxis, class Options,
+          int Blocks = sizeof(S) < 8 && std::is_same_v<Options, Weighting<int>> ? 4 : 0>
+__global__ __launch_bounds__(kWindowThreads,
+                             Blocks) void copy_windows(const __grid_constant__ Windows<Index> call,
+                                                       const __grid_constant__ UnfoldIndexing<Index> indexing,
+                                                       const __grid_constant__ Options options) {
   constexpr bool kWeighted = kIsWeighted<Options>;
   const Index first = static_cast<Index>(piece_of_block(indexing.grid)) * (kWindowThreads * select::kUnfoldElements);
   const auto [first_plane, planes] = planes_of_block(indexing.grid, call.planes);
@@ -58,17 +54,16 @@ __global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Runs))
   Share<Compute<S>> shares[select::kUnfoldElements];
 #pragma unroll
   for (int k = 0; k < select::kUnfoldElements; ++k) {
-    Index number = first + (k / Vector * kWindowThreads + threadIdx.x) * Vector;
-    Index source = Runs || call.depth == 1 ? 0 : indexing.depth.take(number);
+    Index number = first + k * kWindowThreads + threadIdx.x;
+    Index source = call.depth == 1 ? 0 : indexing.depth.take(number);
     Index target = source;
-    const Index in_group = Runs ? 0 : indexing.group.take(number);
+    const Index in_group = indexing.group.take(number);
     Index taps[kWindowAxes];
 #pragma unroll
     for (int a = kWindowAxes - 1; a >= FirstAxis; --a) {
       taps[a] = indexing.taps[a].take(number);
     }
-    taps[2] += k % Vector;
-    number = Runs ? number : number * indexing.group_size + in_group;
+    number = number * indexing.group_size + in_group;
     const bool exists = number < indexing.window_count;
     bool inside = exists;
     Index weight = 0;
@@ -84,10 +79,10 @@ __global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Runs))
         inside = inside && axis.holds(pixel);
       }
       if constexpr (kWeighted) {
-        weight += taps[a] * (Runs && a == 2 ? 1 : options.axes[a].weight_stride);
+        weight += taps[a] * options.axes[a].weight_stride;
         total += inside ? options.axes[a].offset(axis, window, taps[a]) : 0;
       }
-      source += inside ? pixel * (Runs && a == 2 ? 1 : axis.pixel_stride) : 0;
+      source += inside ? pixel * axis.pixel_stride : 0;
       target += exists ? axis.offset(window, taps[a]) : 0;
     }
     sources[k] = inside ? source : -1;
@@ -118,9 +113,9 @@ __global__ __launch_bounds__(kWindowThreads, (resident_blocks<S, Options>(Runs))
       }
     }
 #pragma unroll
-    for (int k = 0; k < select::kUnfoldElements; k += Vector) {
+    for (int k = 0; k < select::kUnfoldElements; ++k) {
       if (targets[k] >= 0) {
-        store_pack<Vector>(windows + targets[k], values + k);
+        store_pack<1>(windows + targets[k], values + k);
       }
     }
     image = opaque_pointer(image + call.image_plane);
@@ -186,7 +181,7 @@ __global__ __launch_bounds__(kWindowThreads) void copy_taps(const __grid_constan
 }
 
 template <class S, int FirstAxis, class Index, class Options>
-void launch(const Windows<Index>& call, const select::CudaUnfoldPlan& plan, const Options& options) {
+void launch(const Windows<Index>& call, const select::CudaWindowsPlan& plan, const Options& options) {
   UnfoldIndexing<Index> indexing = {FastDivmod<Index>(call.depth), FastDivmod<Index>(plan.group_windows)};
   indexing.group_size = plan.group_windows;
   indexing.window_count = 1;
@@ -199,21 +194,17 @@ void launch(const Windows<Index>& call, const select::CudaUnfoldPlan& plan, cons
   const bool dependent = kIsWeighted<Options> && call.mean;
   const unsigned blocks = plan.grid.blocks;
   if constexpr (sizeof(Index) == 4 && FirstAxis == 1) {
-    if (plan.variant == select::UnfoldStores::Taps) {
+    if (plan.by_taps) {
       return launch_dependent<copy_taps<S, Options>>(dependent, blocks, kWindowThreads, call, plan.grid, options);
     }
-    if (plan.variant == select::UnfoldStores::Runs) {
-      return launch_dependent<copy_windows<S, Index, FirstAxis, Options, /*Runs=*/true>>(
-          dependent, blocks, kWindowThreads, call, indexing, options);
-    }
   }
-  launch_dependent<copy_windows<S, Index, FirstAxis, Options, /*Runs=*/false>>(dependent, blocks, kWindowThreads, call,
-                                                                               indexing, options);
+  launch_dependent<copy_windows<S, Index, FirstAxis, Options>>(dependent, blocks, kWindowThreads, call, indexing,
+                                                               options);
 }
 
 }  // namespace
 
-void unfold(const Windows<int64_t>& call, const select::CudaUnfoldPlan& plan, c10::ScalarType dtype) {
+void unfold(const Windows<int64_t>& call, const select::CudaWindowsPlan& plan, c10::ScalarType dtype) {
   with_indexing(call, plan, [&](const auto& indexed, auto first_axis) {
     using Index = decltype(indexed.depth);
     constexpr int kFirstAxis = decltype(first_axis)::value;

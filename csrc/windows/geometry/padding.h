@@ -39,14 +39,6 @@ struct RunNumbers {
   Index end;
 };
 
-template <class Index>
-struct PixelRun {
-  Index first;
-  Index count;
-
-  ROI_OPS_INLINE bool contains(Index pixel) const { return pixel >= first && pixel < first + count; }
-};
-
 // The padding of one axis. Reflected and circular padding are no longer than the image, so they turn or wrap once.
 template <class Index>
 struct AxisPadding {
@@ -80,16 +72,6 @@ struct AxisPadding {
 
   ROI_OPS_INLINE Index source(const Axis& axis, Index position) const {
     return axis.holds(position) ? position : slope * position + (position < 0 ? before : after);
-  }
-
-  // The pixels that the padding before the image repeats, or that after it.
-  ROI_OPS_INLINE PixelRun<Index> edge(const Axis& axis, bool is_after) const {
-    const Index begin = is_after ? axis.size : -axis.padding;
-    const Index end = is_after ? last + 1 : lesser<Index>(last + 1, 0);
-    if (begin >= end) {
-      return {0, 0};
-    }
-    return {lesser(source(axis, begin), source(axis, end - 1)), slope == 0 ? 1 : end - begin};
   }
 
   // The taps that read the padding, in windows_before + windows_after runs.
@@ -149,29 +131,20 @@ struct WindowPadding {
   }
 };
 
-// Calls body(run) for the taps along an axis that read `pixel`: those of `direct`, then those in the padding.
-template <class Index, class Body>
-ROI_OPS_INLINE void for_each_run(const WindowAxis<Index>& axis, const AxisPadding<Index>& padding, Index pixel,
-                                 TermRun<Index> direct, RunNumbers<Index> runs, const Body& body) {
-  ROI_OPS_NO_UNROLL
-  for (TermRun<Index> run = direct;; run = padding.run(axis, pixel, runs.begin++)) {
-    body(run);
-    if (runs.begin == runs.end) {
-      return;
-    }
-  }
-}
-
-// The same with body(offset) for each tap.
+// Calls body(offset) for the taps along an axis that read `pixel`: those of `direct`, then those in the padding.
 template <class Index, class Body>
 ROI_OPS_INLINE void for_each_term(const WindowAxis<Index>& axis, const AxisPadding<Index>& padding, Index pixel,
                                   TermRun<Index> direct, RunNumbers<Index> runs, const Body& body) {
-  for_each_run(axis, padding, pixel, direct, runs, [&](TermRun<Index> run) __attribute__((always_inline)) {
+  ROI_OPS_NO_UNROLL
+  for (TermRun<Index> run = direct;; run = padding.run(axis, pixel, runs.begin++)) {
     ROI_OPS_NO_UNROLL
     for (; run.count > 0; --run.count, run.first += run.step) {
       body(run.first);
     }
-  });
+    if (runs.begin == runs.end) {
+      return;
+    }
+  }
 }
 
 }  // namespace roi_ops

@@ -17,7 +17,7 @@ Variant<CpuWindowsKernel> by_table(const Windows<int64_t>& call) {
   const bool short_loops =
       call.taps_outermost ? x.windows * call.depth < kMinLineWindows : x.kernel * call.depth < kMinWindowTaps;
   const int64_t elements = std::max(call.image_plane, call.windows_plane);
-  return {CpuWindowsKernel::Table, "table", elements <= kMaxCount,
+  return {CpuWindowsKernel::Table, "table", call.weight == nullptr && elements <= kMaxCount,
           short_loops && call.planes >= kMinTablePlanes && elements <= kMaxTableElements,
           "there are many small planes"};
 }
@@ -25,13 +25,9 @@ Variant<CpuWindowsKernel> by_table(const Windows<int64_t>& call) {
 // Going line by line reads a short piece from the plane of each tap, and in small planes those pieces are too short for
 // the prefetcher. Going tap by tap reads memory in order.
 Variant<CpuWindowsKernel> by_taps(const Windows<int64_t>& call) {
-  // Padding that repeats pixels is summed along with the plane, so it must not be much larger.
-  const bool little_padding =
-      call.padding_mode == PaddingMode::Zeros || std::all_of(call.axes, call.axes + kWindowAxes, [](const auto& axis) {
-        return axis.padding + axis.last_position() < 2 * axis.size;
-      });
+  const bool plain = call.padding_mode == PaddingMode::Zeros && call.weight == nullptr;
   return {
-      CpuWindowsKernel::Taps, "taps", little_padding && call.taps_outermost && call.depth == 1,
+      CpuWindowsKernel::Taps, "taps", plain && call.taps_outermost && call.depth == 1,
       call.axes[2].windows >= kMinTapWindows && call.planes >= kMinTablePlanes && call.image_plane <= kMaxTableElements,
       "there are many small planes, with rows long enough to need no table"};
 }
@@ -48,7 +44,7 @@ CpuWindowsPlan plan_with(CpuWindowsKernel kernel, const Windows<int64_t>& call) 
 }  // namespace
 
 CpuWindowsPlan cpu_unfold(const Windows<int64_t>& call, c10::ScalarType, const CpuFacts&, Choices& choices) {
-  return plan_with(choices.pick({by_table(call), kByLines}), call);
+  return plan_with(call.mean ? choices.pick({kByLines}) : choices.pick({by_table(call), kByLines}), call);
 }
 
 CpuWindowsPlan cpu_fold(const Windows<int64_t>& call, c10::ScalarType dtype, const CpuFacts&, Choices& choices) {

@@ -13,12 +13,6 @@ constexpr int kMaxGroupPlanes = 16;      // shared among more, a thread's index 
 constexpr int64_t kThreadsPerTap = 128;
 constexpr int64_t kMaxInt32Value = std::numeric_limits<int>::max() / 2;  // leaves room to add two
 
-// The pixels that the padding repeats get a kernel of their own, with kEdgeLanes for each, if an average pixel has at
-// least kHeavyOverlap terms, and at most one pixel in kPixelsPerEdgePixel is repeated.
-constexpr int kEdgeLanes = 8;
-constexpr int64_t kHeavyOverlap = 16;
-constexpr int64_t kPixelsPerEdgePixel = 20;
-
 // Groups of planes are whole multiples of `unit`, and as large as still leaves `enough_blocks`.
 PlaneGrid plane_grid(int64_t planes, int64_t pieces, int unit, int enough_blocks) {
   const int64_t units = std::clamp<int64_t>(planes * grid_of(pieces) / enough_blocks / unit, 1, kMaxGroupPlanes / unit);
@@ -62,31 +56,10 @@ WindowIndexing choose_indexing(const Windows<int64_t>& call, bool has_int32, Win
   });
 }
 
-EdgePlan plan_edges(const Windows<int64_t>& call, Choices& choices) {
-  const bool long_corners = call.padding_mode == PaddingMode::Replicate && has_long_sums(call, c10::kFloat);
-  EdgePlan edges = {{}, long_corners ? kWarp : kEdgeLanes};
-  const WindowPadding<int64_t> padding(call);
-  int64_t elements = 0;
-  for (int a = 0; a < kWindowAxes; ++a) {
-    for (int end = 0; end < 2; ++end) {
-      edges.pixels[a][end] = padding.axes[a].edge(call.axes[a], end == 1);
-      edges.elements[a][end] = call.image_plane / call.axes[a].size * edges.pixels[a][end].count;
-      elements += edges.elements[a][end];
-    }
-  }
-  const bool heavy = call.windows_plane >= kHeavyOverlap * call.image_plane;
-  if (choices.enable("edges", elements > 0,
-                     long_corners || (heavy && elements * kPixelsPerEdgePixel <= call.image_plane))) {
-    const unsigned pieces = grid_of(ceil_div<int64_t>(elements, kWindowThreads / edges.lanes));
-    edges.grid = {pieces, 1, grid_of(call.planes * pieces)};
-  }
-  return edges;
-}
-
 }  // namespace
 
-CudaUnfoldPlan cuda_unfold(const Windows<int64_t>& call, c10::ScalarType, const CudaFacts& device, Choices& choices) {
-  CudaUnfoldPlan plan = {};
+CudaWindowsPlan cuda_unfold(const Windows<int64_t>& call, c10::ScalarType, const CudaFacts& device, Choices& choices) {
+  CudaWindowsPlan plan = {};
   plan.indexing = choose_indexing(call, /*has_int32=*/true, plan.narrow, choices);
   int64_t windows = 1;
   int64_t taps = 1;
@@ -102,46 +75,34 @@ CudaUnfoldPlan cuda_unfold(const Windows<int64_t>& call, c10::ScalarType, const 
   if ((call.mean || call.weight != nullptr) && plan.grid.planes_per_group < kMaxGroupPlanes / 2) {
     plan.grid = plane_grid(call.planes, pieces, 1, device.to_fill(kEnoughWindowBlocks / 2));
   }
-  const bool simple = plan.indexing == WindowIndexing::Int32In2d && call.depth == 1;
+  const bool has_taps = plan.indexing == WindowIndexing::Int32In2d && call.depth == 1 && call.taps_outermost;
   const bool few_planes = (call.planes == 1 || plan.grid.planes_per_group == 1) && windows >= kWindowThreads &&
                           call.planes * windows >= std::min(kThreadsPerTap * taps, device.resident_threads());
-  plan.variant = choices.pick<UnfoldStores>({
-      {UnfoldStores::Taps, "taps", simple && call.taps_outermost, few_planes,
-       "there are many windows, and too few planes to share their offsets"},
-      {UnfoldStores::Runs, "runs", simple && !call.taps_outermost && call.axes[2].kernel % kUnfoldVector == 0, true,
-       "the rows of a window make whole vectors"},
-      {UnfoldStores::Scalar, "scalar", true, true, "planes can share their offsets"},
+  plan.by_taps = choices.pick<bool>({
+      {true, "taps", has_taps, few_planes, "there are many windows, and too few planes to share their offsets"},
+      {false, "planes", true, true, "planes can share their offsets"},
   });
-  if (plan.variant == UnfoldStores::Taps) {
+  if (plan.by_taps) {
     const unsigned of_plane = grid_of(ceil_div<int64_t>(windows, kWindowThreads));
     plan.grid = {of_plane, 1, grid_of(call.planes * of_plane)};
   }
   return plan;
 }
 
-CudaFoldPlan cuda_fold(const Windows<int64_t>& whole, c10::ScalarType dtype, const CudaFacts& device,
-                       Choices& choices) {
-  CudaFoldPlan plan = {};
-  Windows<int64_t> call = whole;
-  if (call.padding_mode != PaddingMode::Zeros) {
-    plan.edges = plan_edges(call, choices);
-    call.padding_mode = plan.edges.grid.blocks > 0 ? PaddingMode::Zeros : call.padding_mode;
-  }
-  const bool long_sums = has_long_sums(call, dtype);
-  plan.indexing = choose_indexing(call, /*has_int32=*/!long_sums, plan.narrow, choices);
-  plan.variant = choices.pick<FoldSums>({
-      {FoldSums::Float64, "float64", long_sums, true, kLongSumsReason},
-      {FoldSums::Single, "single", plan.indexing == WindowIndexing::Int32In2d, call.planes == 1, "there is one plane"},
-      {FoldSums::Dense, "dense", !long_sums, true, "planes can share their offsets"},
-  });
+CudaWindowsPlan cuda_fold(const Windows<int64_t>& call, c10::ScalarType dtype, const CudaFacts& device,
+                          Choices& choices) {
+  CudaWindowsPlan plan = {};
+  plan.in_float64 = has_long_sums(call, dtype);
+  plan.indexing = choose_indexing(call, /*has_int32=*/!plan.in_float64, plan.narrow, choices);
+  plan.in_float64 ? choices.record("float64", kLongSumsReason) : choices.record("planes");
   const bool has_options = call.padding_mode != PaddingMode::Zeros || call.weight != nullptr;
   plan.grid = plane_grid(call.planes, ceil_div<int64_t>(call.image_plane, kWindowThreads),
-                         planes_at_once(plan.variant, has_options), device.to_fill(kEnoughWindowBlocks));
+                         planes_at_once(plan.in_float64, has_options), device.to_fill(kEnoughWindowBlocks));
   return plan;
 }
 
-CudaFoldPlan cuda_normalize(const Windows<int64_t>& table, c10::ScalarType, const CudaFacts&, Choices& choices) {
-  CudaFoldPlan plan = {};
+CudaWindowsPlan cuda_normalize(const Windows<int64_t>& table, c10::ScalarType, const CudaFacts&, Choices& choices) {
+  CudaWindowsPlan plan = {};
   plan.indexing = choose_indexing(table, /*has_int32=*/true, plan.narrow, choices);
   plan.grid = plane_grid(1, ceil_div<int64_t>(table.image_plane, kWindowThreads), 1, 1);
   return plan;

@@ -12,8 +12,6 @@ void gather_average(const Pooling& pooling, const select::CudaBackwardPlan& plan
     using S = decltype(stored);
     using Bin = AverageTileBin<Compute<S>>;
     switch (plan.accumulator) {
-      case Accumulator::OneChannel:
-        return gather<Accumulator::OneChannel, FewChannelAccumulator<S, false, 1>, Bin>(pooling, plan);
       case Accumulator::Narrow:
         return gather<Accumulator::Narrow, ListAccumulator<NarrowAccumulator<S>>, Bin>(pooling, plan);
       case Accumulator::TensorCore:

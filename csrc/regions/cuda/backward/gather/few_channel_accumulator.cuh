@@ -8,10 +8,7 @@
 
 namespace roi_ops::cuda {
 
-template <class S>
-constexpr int kFewChannels = 16 / sizeof(Compute<S>);
-
-template <class S, bool Max, int Channels = kFewChannels<S>, class Gradient = S>
+template <class S, bool Max, class Gradient, int Channels = 16 / sizeof(Compute<S>)>
 struct FewChannelAccumulator {
   using Stored = S;
   using T = Compute<S>;
@@ -19,9 +16,9 @@ struct FewChannelAccumulator {
   static constexpr int kTiles = 4;
   static constexpr int kChannels = Channels;
   static constexpr int kLaneChannels = 1;
-  static constexpr int kValues = ceil_div(Channels * kTilePixels, kWarp);  // that a lane holds in the end
+  static constexpr int kValues = Channels * kTilePixels / kWarp;  // that a lane holds in the end
   static constexpr bool kPairsSlices = false;
-  static constexpr int kBlocksAtOnce = Channels == 1 && sizeof(T) == 4 ? 8 : 4;
+  static constexpr int kBlocksAtOnce = 4;
 
   struct Shared {};
   using Spill = BlockTotals<Channels * kTilePixels>;
@@ -75,11 +72,10 @@ struct FewChannelAccumulator {
   }
 
   __device__ void write(const TileTarget<S>& target) const {
-    const int share = lane_id() * Channels * kTilePixels;
 #pragma unroll
     for (int k = 0; k < kValues; ++k) {
-      const int index = share / kWarp + k;
-      if (share % kWarp == 0 && index / kTilePixels < target.channels && target.has(index % kTilePixels)) {
+      const int index = lane_id() * kValues + k;
+      if (index / kTilePixels < target.channels && target.has(index % kTilePixels)) {
         *target.at(index % kTilePixels, index / kTilePixels) = static_cast<S>(values[k]);
       }
     }

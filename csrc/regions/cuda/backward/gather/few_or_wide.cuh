@@ -10,7 +10,7 @@ namespace roi_ops::cuda {
 // The incoming gradient has the type that Contributions is given, and the maps have S.
 template <class S, class Contributions, template <class> class Bin>
 void gather_few_or_wide(const Pooling& pooling, const select::CudaBackwardPlan& plan) {
-  using Few = FewChannelAccumulator<S, Contributions::kMax, kFewChannels<S>, typename Contributions::Gradient>;
+  using Few = FewChannelAccumulator<S, Contributions::kMax, typename Contributions::Gradient>;
   using Wide = ListAccumulator<WideAccumulator<S, Contributions>>;
   plan.accumulator == select::Accumulator::Wide
       ? gather<select::Accumulator::Wide, Wide, Bin<Compute<S>>>(pooling, plan)
