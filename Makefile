@@ -10,17 +10,23 @@ export FORCE_CUDA ?= 0
 endif
 
 RUN := $(VENV)/bin/python
+# Test processes share the cores, so their idle threads must not spin.
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(RUN) -m pytest -n auto --maxprocesses 4
 NATIVE := $(shell find csrc -type f | sort)
 CPP_FILES := $(NATIVE) $(shell find roi_ops/include examples tests -name '*.h' -o -name '*.cpp' | sort)
 LINTERS := ruff==0.17.8 mypy==2.5.0 clang-format==23.1.5 clang-tidy==23.1.7
 
-.PHONY: demo test sanitize bench lint format newer-gpus build clean
+.PHONY: demo test test-slow sanitize bench lint format newer-gpus build clean
 
 demo: build
 	$(RUN) examples/demo.py $(ARGS)
 
 test: build
-	$(RUN) -m pytest $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+# A file stays in one process, since some of its tests share an export or a build.
+test-slow: build
+	$(PYTEST) -m slow --dist loadfile $(ARGS)
 
 # It needs the environment, but not that the normal build is up to date.
 sanitize: $(if $(wildcard $(VENV)/.built),,build)

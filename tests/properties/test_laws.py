@@ -1,5 +1,6 @@
 """What holds for any shape, stride, dtype, setting and box."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -53,6 +54,18 @@ def assert_sums_close(actual, expected, error, results_for):
         assert_close(ours, theirs, f"gradient {number}", error, terms=size)
 
 
+def drift(case):
+    """The further error of a rotated box that is a point, whose samples are added one by one as equal terms.
+
+    Their roundings do not cancel. Each is up to half an ulp of a partial sum, and the CPU ends a block after 256.
+    """
+    call = case.call
+    if not (call.is_rotated and (call.boxes[:, 3:5] == 0).all(1).any()):
+        return 0
+    terms = math.prod(max(count, 1) for count in (*call.options["output_size"], *call.options["sampling_ratio"]))
+    return min(terms, 256) * torch.finfo(torch.promote_types(case.dtype, torch.float32)).eps / 4
+
+
 def assert_agrees_with_reference(case, device):
     # The reference knows no bad levels, whose rows are those of a bad image.
     judged = case.call
@@ -62,7 +75,7 @@ def assert_agrees_with_reference(case, device):
     # This mode fills fresh memory with NaN, so that zeros cannot be there by luck.
     with deterministic_algorithms():
         results = case.results(device)
-    assert_sums_close(results, judged.expected(), summing_error(case.dtype), judged.expected)
+    assert_sums_close(results, judged.expected(), summing_error(case.dtype) + drift(case), judged.expected)
 
 
 @every_function
