@@ -34,12 +34,13 @@ def with_rows(call, rows):
     return call.map(lambda tensor: tensor[rows], [name for name in OF_EACH_BOX if name in call.tensors])
 
 
-def assert_sums_close(actual, expected, error, results_for):
+def assert_sums_close(actual, expected, error, results_for, drifts):
     """Compares an output and its gradients. `results_for` computes such results for another incoming gradient.
 
     A sum is rounded in proportion to its terms, and may be far smaller than they are. Their size is the root of the sum
     of their squares, which is also the root mean square of the sum when their signs are random. That takes several
-    backward passes, so it is measured only for a gradient that fails without it.
+    backward passes, so it is measured only for a gradient that fails without it. The first gradients may also have
+    the errors in `drifts`.
     """
     try:
         return assert_results_close(actual, expected, sum_error=error)
@@ -51,19 +52,21 @@ def assert_sums_close(actual, expected, error, results_for):
     ]
     for number, (ours, theirs, *sums) in enumerate(zip(actual[1:], expected[1:], *flipped, strict=True)):
         size = torch.stack(sums).double().square().mean(0).sqrt()
-        assert_close(ours, theirs, f"gradient {number}", error, terms=size)
+        assert_close(
+            ours, theirs, f"gradient {number}", error + (drifts[number] if number < len(drifts) else 0), terms=size
+        )
 
 
 def drift(case):
-    """The further error of a rotated box that is a point, whose samples are added one by one as equal terms.
+    """The further error in the gradient of a map, where a rotated bin has several samples.
 
-    Their roundings do not cancel. Each is up to half an ulp of a partial sum, and the CPU ends a block after 256.
+    Those are added one by one, and on one pixel they are nearly equal terms, whose roundings do not cancel. Each is up
+    to half an ulp of a partial sum, which on average is half the whole, and a block of the sum has up to 256 terms.
     """
     call = case.call
-    if not (call.is_rotated and (call.boxes[:, 3:5] == 0).all(1).any()):
-        return 0
-    terms = math.prod(max(count, 1) for count in (*call.options["output_size"], *call.options["sampling_ratio"]))
-    return min(terms, 256) * torch.finfo(torch.promote_types(case.dtype, torch.float32)).eps / 4
+    samples = math.prod(max(count, 1) for count in call.options["sampling_ratio"]) if call.is_rotated else 1
+    terms = min(samples * math.prod(call.options["output_size"]) * len(call.boxes), 256) if samples > 1 else 0
+    return terms * torch.finfo(torch.promote_types(case.dtype, torch.float32)).eps / 4
 
 
 def assert_agrees_with_reference(case, device):
@@ -75,7 +78,8 @@ def assert_agrees_with_reference(case, device):
     # This mode fills fresh memory with NaN, so that zeros cannot be there by luck.
     with deterministic_algorithms():
         results = case.results(device)
-    assert_sums_close(results, judged.expected(), summing_error(case.dtype) + drift(case), judged.expected)
+    drifts = [drift(case)] * len(judged.features)
+    assert_sums_close(results, judged.expected(), summing_error(case.dtype), judged.expected, drifts)
 
 
 @every_function
