@@ -200,7 +200,8 @@ class _WindowModule(OperatorModule):
     def _check_settings(self, axes: int) -> None:
         """Whether the windows fit depends on the input, so only the settings themselves are checked."""
         if _trial.is_due(self):
-            settings.check_all(axes, **{name: getattr(self, name, 1) for name in self._settings} | self._options())
+            keywords: dict[str, Any] = {name: getattr(self, name, 1) for name in self._settings}
+            settings.check_all(axes, **keywords | self._options())
 
     def _scripted_geometry(self, kernel: list[int]) -> tuple[list[int], list[int] | None, list[int], list[int]]:
         axes = len(kernel)

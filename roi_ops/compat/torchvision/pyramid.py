@@ -75,7 +75,7 @@ def _counted_levels(table: Tensor, scales: list[float], mapper: LevelMapper) -> 
     return counted
 
 
-class MultiScaleRoIAlign(_fallback.Swappable, _Original):  # type: ignore[misc]
+class MultiScaleRoIAlign(_fallback.Swappable, _originals.MultiScaleRoIAlign):  # type: ignore[misc]
     """``torchvision.ops.MultiScaleRoIAlign``, in one kernel for all levels.
 
     Args:
