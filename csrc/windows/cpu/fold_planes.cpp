@@ -30,14 +30,15 @@ void sum_planes(const Windows<int64_t>& call, int64_t spare, const Add& add) {
   for_each_row<std::vector<Sum>>(call.planes, 1, 1, call.image_plane, sum_plane);
 }
 
-template <class S, class Sum>
-ROI_OPS_INLINE void scatter(const S* values, const uint32_t* targets, Sum* sums, int64_t count) {
+// `windows` is where the values come from, which it prefetches.
+template <class Value, class Sum, class S>
+ROI_OPS_INLINE void scatter(const Value* values, const uint32_t* targets, Sum* sums, int64_t count, const S* windows) {
   constexpr int kTogether = 16;
   const auto add = [&](int64_t k)
                        C10_ALWAYS_INLINE_ATTRIBUTE { sums[targets[k]] = roi_ops::added(sums[targets[k]], values[k]); };
   int64_t k = 0;
   for (; k + kTogether <= count; k += kTogether) {
-    prefetch_past(values + k);
+    prefetch_past(windows + k);
 #pragma GCC unroll 16
     for (int j = 0; j < kTogether; ++j) {
       add(k + j);
@@ -48,16 +49,44 @@ ROI_OPS_INLINE void scatter(const S* values, const uint32_t* targets, Sum* sums,
   }
 }
 
+// The products pass through memory, in blocks so long that no load waits for its store.
+template <class S, class T>
+ROI_OPS_INLINE void scatter_weighted(const S* values, const T* weights, const uint32_t* targets, T* sums,
+                                     int64_t count) {
+  constexpr int64_t kBlock = 512;
+  T products[kBlock];
+  for (int64_t first = 0; first < count; first += kBlock) {
+    const int64_t length = std::min(kBlock, count - first);
+    map_run<T>(values + first, products, length,
+               [own = weights + first](int64_t k, auto value)
+                   C10_ALWAYS_INLINE_ATTRIBUTE { return weighted(own, k, value); });
+    scatter(opaque_pointer(products), targets + first, sums, length, values + first);
+  }
+}
+
 template <class S>
 void sum_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
   std::vector<uint32_t> targets = tabulate_sources(call, plan);
-  // Taps in the padding go to spare sums. With only one, each addition would wait for the one before.
+  std::vector<Compute<S>> weights;
+  if (call.weight != nullptr) {
+    Windows<int64_t> undivided = call;
+    undivided.mean = false;
+    weights = tabulate_weights<Compute<S>>(undivided, plan);
+    drop_unweighted(weights, targets);
+  }
+  // They take the padding. With only one, each addition would wait for the one before.
   constexpr uint32_t kSpareSums = 16;
   for (uint32_t k = 0; k < targets.size(); ++k) {
     targets[k] = targets[k] == 0 ? k % kSpareSums : targets[k] - 1 + kSpareSums;
   }
-  sum_planes<S>(call, kSpareSums,
-                [&](const S* values, auto* sums) { scatter(values, targets.data(), sums, call.windows_plane); });
+  sum_planes<S>(call, kSpareSums, [&](const S* values, auto* sums) {
+    if constexpr (kIsFloat<S>) {
+      if (!weights.empty()) {
+        return scatter_weighted(values, weights.data(), targets.data(), sums, call.windows_plane);
+      }
+    }
+    scatter(values, targets.data(), sums, call.windows_plane, values);
+  });
 }
 
 // The last vector overlaps the one before, so it is summed first and stored last.

@@ -161,6 +161,10 @@ void copy_line(const LineLayout& layout, const Bits* row, Bits* line);
 // For each element of a plane of windows, the element of the image that it holds, counted from 1; 0 for padding.
 std::vector<uint32_t> tabulate_sources(Windows<int64_t> call, const select::CpuWindowsPlan& plan);
 
+// The weight of each of those elements, for a call that takes no mean.
+template <class T>
+std::vector<T> tabulate_weights(Windows<int64_t> call, const select::CpuWindowsPlan& plan);
+
 // Fold by `Table` or `Taps`. For a mean, call.totals must be those of a whole plane.
 void fold_planes(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype);
 

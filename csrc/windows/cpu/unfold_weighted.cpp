@@ -58,6 +58,20 @@ void weigh_lines(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
 
 }  // namespace
 
+template <class T>
+std::vector<T> tabulate_weights(Windows<int64_t> call, const select::CpuWindowsPlan& plan) {
+  std::vector<T> ones(call.image_plane, 1);
+  std::vector<T> weights(call.windows_plane);
+  call.planes = 1;
+  call.image = ones.data();
+  call.windows = weights.data();
+  weigh_lines<T>(call, plan);
+  return weights;
+}
+
+template std::vector<float> tabulate_weights(Windows<int64_t>, const select::CpuWindowsPlan&);
+template std::vector<double> tabulate_weights(Windows<int64_t>, const select::CpuWindowsPlan&);
+
 void unfold_weighted(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, c10::ScalarType dtype) {
   with_float_type(dtype, [&](auto stored) { weigh_lines<decltype(stored)>(call, plan); });
 }

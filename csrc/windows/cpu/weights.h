@@ -66,6 +66,14 @@ ROI_OPS_INLINE bool with_weight(const T* weights, int64_t k, const Body& body) {
   return true;
 }
 
+// Points the taps of weight 0 at the padding.
+template <class T>
+ROI_OPS_INLINE void drop_unweighted(const std::vector<T>& weights, std::vector<uint32_t>& sources) {
+  for (size_t k = 0; k < weights.size(); ++k) {
+    sources[k] = weights[k] == 0 ? 0 : sources[k];
+  }
+}
+
 // The weights of the taps of a line.
 template <class T>
 ROI_OPS_INLINE const T* line_weights(const Windows<int64_t>& call, int64_t tz, int64_t ty) {

@@ -17,7 +17,7 @@ Variant<CpuWindowsKernel> by_table(const Windows<int64_t>& call) {
   const bool short_loops =
       call.taps_outermost ? x.windows * call.depth < kMinLineWindows : x.kernel * call.depth < kMinWindowTaps;
   const int64_t elements = std::max(call.image_plane, call.windows_plane);
-  return {CpuWindowsKernel::Table, "table", call.weight == nullptr && elements <= kMaxCount,
+  return {CpuWindowsKernel::Table, "table", elements <= kMaxCount,
           short_loops && call.planes >= kMinTablePlanes && elements <= kMaxTableElements,
           "there are many small planes"};
 }
@@ -44,7 +44,8 @@ CpuWindowsPlan plan_with(CpuWindowsKernel kernel, const Windows<int64_t>& call) 
 }  // namespace
 
 CpuWindowsPlan cpu_unfold(const Windows<int64_t>& call, c10::ScalarType, const CpuFacts&, Choices& choices) {
-  return plan_with(call.mean ? choices.pick({kByLines}) : choices.pick({by_table(call), kByLines}), call);
+  const bool weighs = call.mean || call.weight != nullptr;  // which only the lines can do
+  return plan_with(weighs ? choices.pick({kByLines}) : choices.pick({by_table(call), kByLines}), call);
 }
 
 CpuWindowsPlan cpu_fold(const Windows<int64_t>& call, c10::ScalarType dtype, const CpuFacts&, Choices& choices) {
