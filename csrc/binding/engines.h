@@ -29,21 +29,22 @@ void end_choices(const Caller& caller, const select::Choices& choices);
 template <class Engine, class... Pointers>
 void run(const Engine& engine, const Caller& caller, const typename Engine::Call& call, Pointers... pointers) {
   const c10::ScalarType dtype = c10::toRealValueType(caller.tensor.scalar_type());
-  const auto plan_with = [&](auto* planner, const auto& facts, select::Choices choices) {
+  select::Choices choices = start_choices(engine.direction);
+  const auto plan_with = [&](auto* planner, const auto& facts) {
     const auto plan = planner(call, dtype, facts, choices);
     end_choices(caller, choices);
     return plan;
   };
-  select::Choices choices = start_choices(engine.direction);
 #ifdef ROI_OPS_WITH_CUDA
   if (caller.tensor.is_cuda()) {
-    return engine.on_cuda(call, plan_with(engine.plan_cuda, cuda_facts(), choices), dtype, pointers...);
+    return engine.on_cuda(call, plan_with(engine.plan_cuda, cuda_facts()), dtype, pointers...);
   }
 #endif
   if (!choices.lines.empty() && previews_cuda()) {
-    plan_with(engine.plan_cuda, kH100, std::exchange(choices, {}));
+    plan_with(engine.plan_cuda, kH100);
+    choices = {};
   }
-  const auto plan = plan_with(engine.plan_cpu, cpu_facts(), choices);
+  const auto plan = plan_with(engine.plan_cpu, cpu_facts());
   const cpu::SerialScope scope(plan.serial);
   engine.on_cpu[instruction_set()](call, plan, dtype, pointers...);
 }
