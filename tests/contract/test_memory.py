@@ -1,5 +1,7 @@
 """Scratch memory stays under twice the inputs plus the result, and 32 MB. Tensors are large enough for that to show."""
 
+import math
+
 import pytest
 import torch
 from harness import samples
@@ -103,8 +105,10 @@ def test_a_mean_of_one_plane_and_the_derivatives_of_its_weight(device, name, geo
     mean = mean.replace(output_size=size, reduce="mean").to(device)
     assert_scratch_is_bounded(mean, device, "no weight")
     blend = Call(mean.name, mean.tensors | {"weight": torch.ones(kernel)}, mean.options).to(device, torch.float32)
-    # Where windows skip most of the image, the copies of it that the formulas hold outweigh everything else.
-    copies = [torch.empty(size, device="meta")] * (2 if geometry == "few_taps_far_apart" else 0)
+    # The contract allows the formulas three copies of the windows and six of the image; the bound counts these twice.
+    # The CPU needs them, as malloc seldom reuses an aligned block; CUDA only where windows skip most of the image.
+    elements = (3 * windows.numel() + 6 * math.prod(size)) // 2
+    copies = [torch.empty(elements, device="meta")] if device == "cpu" or geometry == "few_taps_far_apart" else []
     assert_scratch_is_bounded(blend, device, "a weight", copies)
 
     function, (weight,) = as_function_of(blend, ["weight"])

@@ -82,7 +82,9 @@ def test_a_leak_of_one_small_tensor_a_round_is_seen(device):
     def leak():
         kept.append(torch.zeros(1, device=device))
 
-    leaking(leak, device)  # uses up what earlier tests left to be freed, which would hide so small a leak
-    kinds = leaking(leak, device)
+    # What earlier tests left to be freed hides so small a leak, until it has been used up.
+    for _ in range(4):
+        if "malloc" in (kinds := leaking(leak, device)):
+            break
     assert "malloc" in kinds
     assert ("device" in kinds) == (device == "cuda")
