@@ -78,9 +78,13 @@ double checked_positive(double value, std::string_view name) {
   return value;
 }
 
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr || std::string_view(value) == "0" ? "" : value;
+}
+
 bool strict_checks() {
-  const char* setting = std::getenv("ROI_OPS_CHECK");
-  return setting != nullptr && *setting != '\0' && std::string_view(setting) != "0";
+  return !environment("ROI_OPS_CHECK").empty();
 }
 
 std::string dtype_name(at::ScalarType dtype) {

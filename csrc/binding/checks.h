@@ -48,6 +48,9 @@ inline at::ScalarType compute_dtype(const at::Tensor& tensor) {
 }
 
 // As Python spells it.
+// The value of a variable of the environment. It is empty if that is unset or 0.
+std::string_view environment(const char* name);
+
 std::string dtype_name(at::ScalarType dtype);
 
 // Whether ROI_OPS_CHECK asks for checks of values that make a CUDA stream wait.

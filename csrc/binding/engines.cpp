@@ -4,9 +4,9 @@
 #include <c10/util/StringUtil.h>
 
 #include <cstdio>
-#include <cstdlib>
 #include <sstream>
 
+#include "binding/checks.h"
 #include "binding/library.h"
 #include "core/cpu/memory.h"
 
@@ -23,11 +23,6 @@ namespace {
 
 constexpr const int* kVectorBytes[] = ROI_OPS_INSTRUCTION_SETS(kVectorBytes);
 constexpr const char* kInstructionSets[] = {"DEFAULT", "AVX2", "AVX512"};
-
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr || std::string_view(value) == "0" ? "" : value;
-}
 
 std::vector<std::string> split_at(char separator, std::string_view text) {
   std::vector<std::string> parts;

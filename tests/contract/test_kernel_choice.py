@@ -209,14 +209,6 @@ ROWS = {
     "overlapping windows": windows("lines lines", "int32_2d/planes int32_2d/planes", (10, 10), kernel_size=3),
     "patches": windows("table table", "int32_2d/planes int32_2d/planes", (9, 9), channels=8, kernel_size=3, stride=3),
     "overlapping cubes": windows("lines lines", "int32_3d/planes int32_3d/planes", (3, 5, 5), kernel_size=2),
-    "replicated corners": windows(
-        "lines float64_lines",
-        "int32_2d/planes int64/float64",
-        (4, 5),
-        kernel_size=9,
-        padding=8,
-        padding_mode="replicate",
-    ),
     "many windows": windows("lines lines", "int32_2d/taps int32_2d/planes", (19, 22), kernel_size=3, padding=1),
     "many planes": windows(
         "lines taps", "int32_2d/taps int32_2d/planes", (19, 22), channels=8, kernel_size=3, padding=1

@@ -3,103 +3,39 @@
 #include "core/cpu/memory.h"
 #include "windows/cpu/add_line.h"
 #include "windows/engines.h"
-#include "windows/geometry/padding.h"
 #include "windows/geometry/types.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
 
-// Each of these adds up the lines on a row, for some of its columns.
-
-template <bool kWeighted>
-class DirectLines {
- public:
-  DirectLines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, Span columns)
-      : call_(call), layout_(call, plan, columns) {}
-
-  template <class S, class Sum>
-  ROI_OPS_INLINE void add(const S* plane, int64_t pz, int64_t py, Sum* sums) const {
-    const Axis& z = call_.axes[0];
-    const Axis& y = call_.axes[1];
-    const Cover<int64_t> slabs = z.cover(pz);
-    const Cover<int64_t> rows = y.cover(py);
-    const S* first = plane + z.offset(slabs.window, slabs.tap) + y.offset(rows.window, rows.tap);
-    for (int64_t slab = 0; slab < slabs.count; ++slab) {
-      for (int64_t row = 0; row < rows.count; ++row) {
-        const S* line = first + slab * z.cover_step() + row * y.cover_step();
-        if constexpr (kWeighted) {
-          add_line(layout_, line, sums,
-                   line_weights<Compute<S>>(call_, slabs.tap + slab * z.tap_step, rows.tap + row * y.tap_step));
-        } else {
-          add_line(layout_, line, sums, Unweighted{});
-        }
+// Adds up the lines on a row of the image.
+template <bool Weighted, class S, class Sum>
+ROI_OPS_INLINE void add_lines(const Windows<int64_t>& call, const LineLayout& layout, const S* plane, int64_t pz,
+                              int64_t py, Sum* sums) {
+  const Axis& z = call.axes[0];
+  const Axis& y = call.axes[1];
+  const Cover<int64_t> slabs = z.cover(pz);
+  const Cover<int64_t> rows = y.cover(py);
+  const S* first = plane + z.offset(slabs.window, slabs.tap) + y.offset(rows.window, rows.tap);
+  for (int64_t slab = 0; slab < slabs.count; ++slab) {
+    for (int64_t row = 0; row < rows.count; ++row) {
+      const S* line = first + slab * z.cover_step() + row * y.cover_step();
+      if constexpr (Weighted) {
+        add_line(layout, line, sums,
+                 line_weights<Compute<S>>(call, slabs.tap + slab * z.tap_step, rows.tap + row * y.tap_step));
+      } else {
+        add_line(layout, line, sums, Unweighted{});
       }
     }
   }
+}
 
- private:
-  const Windows<int64_t>& call_;
-  LineLayout layout_;
-};
-
-class PaddedLines {
- public:
-  PaddedLines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, Span columns)
-      : call_(call), layout_(call, plan, columns), padding_(call) {
-    for (int64_t column = columns.begin; column < columns.end; ++column) {
-      const RunNumbers<int64_t> runs = padding_.axes[2].runs(call.axes[2], column);
-      for (int64_t run = runs.begin; run < runs.end; ++run) {
-        const TermRun<int64_t> terms = padding_.axes[2].run(call.axes[2], column, run);
-        for (int64_t k = 0; terms.count > 0 && k < call.depth; ++k) {
-          copies_.push_back({(column - columns.begin) * call.depth + k, {terms.first + k, terms.step, terms.count}});
-        }
-      }
-    }
-  }
-
-  template <class S, class Sum>
-  ROI_OPS_INLINE void add(const S* plane, int64_t pz, int64_t py, Sum* sums) const {
-    along(0, pz, [&](int64_t slab) C10_ALWAYS_INLINE_ATTRIBUTE {
-      along(1, py, [&](int64_t row) C10_ALWAYS_INLINE_ATTRIBUTE {
-        const S* line = plane + slab + row;
-        add_line(layout_, line, sums, Unweighted{});
-        for (const auto& [element, terms] : copies_) {
-          Sum sum = sums[element];
-          for (int64_t k = 0; k < terms.count; ++k) {
-            sum = roi_ops::added(sum, line[terms.at(k)]);
-          }
-          sums[element] = sum;
-        }
-      });
-    });
-  }
-
- private:
-  // Taps in the padding of a line, with the element of the row that they go to.
-  struct Copy {
-    int64_t element;
-    TermRun<int64_t> terms;
-  };
-
-  template <class Body>
-  ROI_OPS_INLINE void along(int a, int64_t pixel, const Body& body) const {
-    const Axis& axis = call_.axes[a];
-    const AxisPadding<int64_t>& padding = padding_.axes[a];
-    for_each_term(axis, padding, pixel, terms_of(axis, axis.cover(pixel)), padding.runs(axis, pixel), body);
-  }
-
-  const Windows<int64_t>& call_;
-  LineLayout layout_;
-  WindowPadding<int64_t> padding_;
-  std::vector<Copy> copies_;
-};
-
-template <class S, class Sum, class Lines>
+template <class S, class Sum, bool Weighted>
 void sum_columns(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan, Span columns) {
   const Axis& z = call.axes[0];
   const Axis& y = call.axes[1];
   const WindowTotals totals(call);
-  const Lines lines(call, plan, columns);
+  const LineLayout layout(call, plan, columns);
   const int64_t length = (columns.end - columns.begin) * call.depth;
   S* image = static_cast<S*>(call.image) + columns.begin * call.depth;
   // Rows that are a stride apart have the same taps, and so read lines that lie together.
@@ -112,7 +48,7 @@ void sum_columns(const Windows<int64_t>& call, const select::CpuWindowsPlan& pla
     }
     Sum* sums = scratch.reserve<Sum>(length);
     std::fill_n(sums, length, 0);
-    lines.add(static_cast<const S*>(call.windows) + plane * call.windows_plane, pz, py, sums);
+    add_lines<Weighted>(call, layout, static_cast<const S*>(call.windows) + plane * call.windows_plane, pz, py, sums);
     S* row = image + plane * call.image_plane + pz * z.pixel_stride + py * y.pixel_stride;
     if constexpr (kIsFloat<S>) {
       if (call.mean) {
@@ -125,7 +61,7 @@ void sum_columns(const Windows<int64_t>& call, const select::CpuWindowsPlan& pla
 }
 
 // Threads share the rows, or the columns of a few long ones.
-template <class S, class Sum, class Lines>
+template <class S, class Sum, bool Weighted>
 void sum_lines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
   constexpr int64_t kMostElements = 1 << 16;  // of a row, whose sums a thread keeps
   const int64_t width = kMostElements / call.depth;
@@ -133,22 +69,14 @@ void sum_lines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan)
   const int64_t rows = call.planes * call.axes[0].size * call.axes[1].size;
   parallel_for(spans, rows < spans ? 1 : spans, [&](int64_t begin, int64_t end) {
     for (int64_t span = begin; span < end; ++span) {
-      sum_columns<S, Sum, Lines>(call, plan, {span * width, std::min((span + 1) * width, call.axes[2].size)});
+      sum_columns<S, Sum, Weighted>(call, plan, {span * width, std::min((span + 1) * width, call.axes[2].size)});
     }
   });
 }
 
 template <class S, class Sum>
 void sum_windows(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan) {
-  if constexpr (kIsFloat<S>) {
-    if (call.weight != nullptr) {
-      return sum_lines<S, Sum, DirectLines<true>>(call, plan);
-    }
-    if (call.padding_mode != PaddingMode::Zeros) {
-      return sum_lines<S, Sum, PaddedLines>(call, plan);
-    }
-  }
-  sum_lines<S, Sum, DirectLines<false>>(call, plan);
+  call.weight != nullptr ? sum_lines<S, Sum, kIsFloat<S>>(call, plan) : sum_lines<S, Sum, false>(call, plan);
 }
 
 template <class T>
@@ -162,8 +90,8 @@ void sum_weights(Windows<int64_t> table, T* totals) {
     table.axes[0].tap_stride = table.axes[1].tap_stride = 0;
   }
   table.image = totals;
-  plan.kernel == select::CpuWindowsKernel::Float64Lines ? sum_lines<T, double, DirectLines<false>>(table, plan)
-                                                        : sum_lines<T, T, DirectLines<false>>(table, plan);
+  plan.kernel == select::CpuWindowsKernel::Float64Lines ? sum_lines<T, double, false>(table, plan)
+                                                        : sum_lines<T, T, false>(table, plan);
 }
 
 template <class S>

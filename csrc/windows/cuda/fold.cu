@@ -1,9 +1,10 @@
 // Fold on CUDA, as a gather: a thread owns a pixel and adds up the windows on it in a fixed order, with no atomics.
 // All planes have the same geometry, so it works out its offsets once and uses them on several planes.
 #include "core/cuda/runtime.h"
-#include "windows/cuda/fold.cuh"
+#include "windows/cuda/indexing.cuh"
 #include "windows/engines.h"
 #include "windows/geometry/totals.h"
+#include "windows/geometry/types.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -31,7 +32,7 @@ __global__ __launch_bounds__(kWindowThreads,
                              Blocks) void sum_windows(const __grid_constant__ Windows<Index> call,
                                                       const __grid_constant__ FoldIndexing<Index> indexing,
                                                       const __grid_constant__ WeightSteps<Index> weight_steps) {
-  using Sum = FoldSum<S, InFloat64>;
+  using Sum = std::conditional_t<InFloat64, double, WindowSum<S>>;
   constexpr int kTapsAtOnce = Weighted ? 4 : 3;
   const Index element = static_cast<Index>(piece_of_block(indexing.grid)) * kWindowThreads + threadIdx.x;
   const auto [first_plane, planes] = planes_of_block(indexing.grid, call.planes);
@@ -124,23 +125,27 @@ __global__ __launch_bounds__(kWindowThreads,
   }
 }
 
+template <class S, int FirstAxis, bool InFloat64, class Index>
+void launch(const Windows<int64_t>& call, const Windows<Index>& indexed, const PlaneGrid& grid) {
+  const auto kernel = call.weight != nullptr ? sum_windows<S, Index, FirstAxis, InFloat64, kIsFloat<S>>
+                                             : sum_windows<S, Index, FirstAxis, InFloat64, false>;
+  kernel<<<grid.blocks, kWindowThreads, 0, current_stream()>>>(indexed, FoldIndexing<Index>(indexed, grid),
+                                                               WeightSteps<Index>(call));
+  check_launch();
+}
+
 }  // namespace
 
 void fold(const Windows<int64_t>& call, const select::CudaWindowsPlan& plan, c10::ScalarType dtype) {
-  if (call.padding_mode != PaddingMode::Zeros) {
-    return fold_with_padding(call, plan, dtype);
-  }
   with_summable_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    with_fold_variant<S>(call, plan, [&](const auto& indexed, auto first_axis, auto in_float64) {
-      using Index = decltype(indexed.depth);
-      const auto kernel = call.weight != nullptr ? sum_windows<S, Index, first_axis, in_float64, kIsFloat<S>>
-                                                 : sum_windows<S, Index, first_axis, in_float64, false>;
-      kernel<<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(
-          indexed, FoldIndexing<Index>(indexed, plan.grid), WeightSteps<Index>(call));
+    if (plan.in_float64) {
+      return launch<S, 0, std::is_same_v<WindowSum<S>, float>>(call, call, plan.grid);
+    }
+    with_indexing(call, plan, [&](const auto& indexed, auto first_axis) {
+      launch<S, first_axis, false>(call, indexed, plan.grid);
     });
   });
-  check_launch();
 }
 
 }  // namespace roi_ops::cuda

@@ -81,4 +81,18 @@ void with_indexing(const Windows<int64_t>& call, const select::CudaWindowsPlan& 
   }
 }
 
+// From the number of an element of the image to its pixel.
+template <class Index>
+struct FoldIndexing {
+  FastDivmod<Index> depth;
+  FastDivmod<Index> sizes[kWindowAxes];
+  PlaneGrid grid;
+
+  FoldIndexing(const Windows<Index>& call, const PlaneGrid& planes) : depth(call.depth), grid(planes) {
+    for (int a = 0; a < kWindowAxes; ++a) {
+      sizes[a] = FastDivmod<Index>(call.axes[a].size);
+    }
+  }
+};
+
 }  // namespace roi_ops::cuda

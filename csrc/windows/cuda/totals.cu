@@ -1,6 +1,6 @@
 // The table of total weights that the gradient of a mean divides by.
 #include "core/cuda/dependent_launch.cuh"
-#include "windows/cuda/fold.cuh"
+#include "windows/cuda/indexing.cuh"
 #include "windows/engines.h"
 
 namespace roi_ops::cuda {

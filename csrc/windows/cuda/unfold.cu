@@ -195,10 +195,10 @@ void launch(const Windows<Index>& call, const select::CudaWindowsPlan& plan, con
   const unsigned blocks = plan.grid.blocks;
   if constexpr (sizeof(Index) == 4 && FirstAxis == 1) {
     if (plan.by_taps) {
-      return launch_dependent<copy_taps<S, Options>>(dependent, blocks, kWindowThreads, call, plan.grid, options);
+      return launch_dependent<copy_taps<S, Options>>(dependent, {blocks, kWindowThreads}, call, plan.grid, options);
     }
   }
-  launch_dependent<copy_windows<S, Index, FirstAxis, Options>>(dependent, blocks, kWindowThreads, call, indexing,
+  launch_dependent<copy_windows<S, Index, FirstAxis, Options>>(dependent, {blocks, kWindowThreads}, call, indexing,
                                                                options);
 }
 

@@ -84,7 +84,7 @@ struct Windows {
   bool mean;
   void* image;
   void* windows;
-  PaddingMode padding_mode;  // Zeros where there is a mean or a weight
+  PaddingMode padding_mode;  // Zeros for fold, and where there is a mean or a weight
   // These two are in the type of sums, and have the image's depth.
   const void* weight;  // of each tap, or null for 1
   const void* totals;  // see totals.h; unfold needs them for a mean

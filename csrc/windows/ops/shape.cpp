@@ -221,6 +221,46 @@ WindowShape WindowShape::one_plane() const {
   return plane;
 }
 
+WindowShape WindowShape::padded() const {
+  WindowShape shape = *this;
+  shape.padding_mode_ = PaddingMode::Zeros;
+  for (Axis& axis : shape.axes_) {
+    axis.size =
+        (axis.padding + axis.size).max((axis.windows - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1);
+    axis.padding = 0;
+  }
+  return shape;
+}
+
+at::Tensor WindowShape::add_padding_to_pixels(at::Tensor padded) const {
+  for (size_t index = 0; index < axes_.size(); ++index) {
+    const auto dim = static_cast<int64_t>(layout_ == Layout::Packed ? 2 * index + 1 : index + 2);
+    const int64_t before = axes_[index].padding.expect_int();
+    const int64_t size = axes_[index].size.expect_int();
+    const int64_t end = before + size;
+    const int64_t after = padded.size(dim) - end;
+    const auto add = [&](int64_t to, int64_t from, int64_t count) {
+      const at::Tensor terms = padded.narrow(dim, from, count);
+      padded.narrow(dim, to, count).add_(padding_mode_ == PaddingMode::Reflect && count > 1 ? terms.flip(dim) : terms);
+    };
+    if (padding_mode_ == PaddingMode::Replicate) {
+      // Pairwise sums do not drift and, unlike ATen's sum, give the same bits with any number of threads.
+      for (int64_t left = before + 1; left > 1; left -= left / 2) {
+        add(before + 1 - left / 2, before + 1 - left, left / 2);
+      }
+      for (int64_t left = after + 1; left > 1; left -= left / 2) {
+        add(end - 1, end - 1 + left - left / 2, left / 2);
+      }
+    } else {
+      const bool reflects = padding_mode_ == PaddingMode::Reflect;
+      add(reflects ? before + 1 : size, 0, before);
+      add(reflects ? end - 1 - after : before, end, after);
+    }
+    padded = padded.narrow(dim, before, size);
+  }
+  return padded;
+}
+
 SymShape WindowShape::of_image() const {
   if (layout_ == Layout::Packed) {
     return {images_, axes_[0].size, channels_, axes_[1].size, kPack};

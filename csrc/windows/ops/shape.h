@@ -5,6 +5,7 @@
 
 #include <string_view>
 
+#include "binding/checks.h"
 #include "windows/geometry/windows.h"
 
 namespace roi_ops {
@@ -31,6 +32,10 @@ inline bool is_float8(const at::Tensor& tensor) {
   return tensor.element_size() == 1 && tensor.is_floating_point();
 }
 
+inline at::Tensor to_sum_dtype(const at::Tensor& tensor) {
+  return tensor.to(tensor.is_complex() ? c10::toComplexType(compute_dtype(tensor)) : compute_dtype(tensor));
+}
+
 void check_inexact(const at::Tensor& tensor, std::string_view name, std::string_view setting);
 // Checks an image or its windows against the options, and so the weight if there is one.
 void check_window_values(const at::Tensor& tensor, std::string_view name, const WindowOptions& options, bool mean,
@@ -51,6 +56,11 @@ class WindowShape {
   SymShape spatial_size() const;
   int64_t taps() const;
   WindowShape one_plane() const;
+
+  // For concrete sizes: the same windows on an image that includes the padding which they read.
+  WindowShape padded() const;
+  // Adds the padding of such an image to the pixels that it repeats, in place, and returns a view of those.
+  at::Tensor add_padding_to_pixels(at::Tensor padded) const;
 
   // For concrete sizes. The engines see `parts` elements in each of the tensors'.
   Windows<int64_t> geometry(int64_t parts) const;

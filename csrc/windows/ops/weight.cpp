@@ -13,10 +13,6 @@
 namespace roi_ops {
 namespace {
 
-at::Tensor to_sum_dtype(const at::Tensor& tensor) {
-  return tensor.to(tensor.is_complex() ? c10::toComplexType(compute_dtype(tensor)) : compute_dtype(tensor));
-}
-
 // 0 where the total is, with derivatives of 0.
 at::Tensor over_totals(const at::Tensor& pixels, const at::Tensor& totals) {
   const at::Tensor empty = totals.eq(0);

@@ -2,6 +2,7 @@
 //   "windows"  (N, C, *size)     <-> (N, C, *O, *k)
 //   "columns"  (N, C, *size)     <-> (N, C * prod(k), prod(O))
 //   "packed"   (N, H, C/4, W, 4) <-> (N, OH, C/4, OW, kh, kw, 4)
+#include <ATen/ops/arange.h>
 #include <c10/core/DeviceGuard.h>
 
 #include "binding/backends.h"
@@ -97,6 +98,28 @@ at::Tensor sum_windows(const at::Tensor& input, const WindowShape& shape, bool m
   return image;
 }
 
+// The gradient of windows whose padding repeats pixels.
+at::Tensor sum_padded_windows(const at::Tensor& input, const WindowShape& shape) {
+  at::Tensor image = allocate_result(shape.of_image(), input.options());
+  if (image.is_meta() || image.numel() == 0) {
+    return image;
+  }
+  const WindowShape padded = shape.padded();
+  double elements = 1;
+  for (const c10::SymInt& size : padded.of_image()) {
+    elements *= static_cast<double>(size.expect_int());
+  }
+  if (elements <= 2.0 * static_cast<double>(image.numel() + input.numel())) {
+    return image.copy_(shape.add_padding_to_pixels(sum_windows(to_sum_dtype(input), padded, /*mean=*/false, {})));
+  }
+  // A few taps lie far out in the padding. In float64, index_put_ adds in a fixed order on both devices.
+  const at::Tensor numbers = at::arange(image.numel(), image.options().dtype(at::kLong)).view_as(image);
+  const at::Tensor terms = input.to(input.is_complex() ? at::kComplexDouble : at::kDouble);
+  at::Tensor sums = terms.new_zeros({image.numel()});
+  sums.index_put_({copy_windows(numbers, shape, /*mean=*/false, {})}, terms, /*accumulate=*/true);
+  return image.copy_(sums.view_as(image));
+}
+
 at::Tensor windows(const at::Tensor& input, at::IntArrayRef kernel_size, at::OptionalIntArrayRef padding,
                    at::IntArrayRef stride, at::IntArrayRef dilation, std::string_view layout, bool mean,
                    at::OptionalIntArrayRef padding_after, std::string_view padding_mode,
@@ -118,6 +141,7 @@ at::Tensor windows_transpose(const at::Tensor& input, at::IntArrayRef kernel_siz
   const WindowShape shape = WindowShape::from_windows(input, output_size, options);
   if (padding_mode != "zeros") {  // which only gradients need
     check_inexact(input, name, "a padding_mode");
+    return sum_padded_windows(input, shape);
   }
   return sum_windows(input, shape, mean, weight);
 }

@@ -25,9 +25,8 @@ Variant<CpuWindowsKernel> by_table(const Windows<int64_t>& call) {
 // Going line by line reads a short piece from the plane of each tap, and in small planes those pieces are too short for
 // the prefetcher. Going tap by tap reads memory in order.
 Variant<CpuWindowsKernel> by_taps(const Windows<int64_t>& call) {
-  const bool plain = call.padding_mode == PaddingMode::Zeros && call.weight == nullptr;
   return {
-      CpuWindowsKernel::Taps, "taps", plain && call.taps_outermost && call.depth == 1,
+      CpuWindowsKernel::Taps, "taps", call.weight == nullptr && call.taps_outermost && call.depth == 1,
       call.axes[2].windows >= kMinTapWindows && call.planes >= kMinTablePlanes && call.image_plane <= kMaxTableElements,
       "there are many small planes, with rows long enough to need no table"};
 }

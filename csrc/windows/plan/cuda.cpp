@@ -95,9 +95,8 @@ CudaWindowsPlan cuda_fold(const Windows<int64_t>& call, c10::ScalarType dtype, c
   plan.in_float64 = has_long_sums(call, dtype);
   plan.indexing = choose_indexing(call, /*has_int32=*/!plan.in_float64, plan.narrow, choices);
   plan.in_float64 ? choices.record("float64", kLongSumsReason) : choices.record("planes");
-  const bool has_options = call.padding_mode != PaddingMode::Zeros || call.weight != nullptr;
   plan.grid = plane_grid(call.planes, ceil_div<int64_t>(call.image_plane, kWindowThreads),
-                         planes_at_once(plan.in_float64, has_options), device.to_fill(kEnoughWindowBlocks));
+                         planes_at_once(plan.in_float64, call.weight != nullptr), device.to_fill(kEnoughWindowBlocks));
   return plan;
 }
 

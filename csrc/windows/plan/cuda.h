@@ -12,10 +12,10 @@ enum class WindowIndexing : int8_t { Int32In2d, Int32In3d, Int64 };
 constexpr int kWindowThreads = 256;
 constexpr int kUnfoldElements = 8;  // of a plane, for each thread
 
-// The kernels for padding modes and weights need more registers, so fewer of their threads run at once. To make up for
-// that, each keeps the loads of more planes in flight.
-constexpr int planes_at_once(bool in_float64, bool has_options) {
-  return has_options && !in_float64 ? 4 : 2;
+// Fold with a weight needs more registers, so fewer of its threads run at once. To make up for that, each keeps the
+// loads of more planes in flight.
+constexpr int planes_at_once(bool in_float64, bool weighted) {
+  return weighted && !in_float64 ? 4 : 2;
 }
 
 // A block takes the same piece of each plane in a group, and so works out its offsets once for all of them.

@@ -4,7 +4,7 @@
 #include <c10/core/ScalarType.h>
 
 #include "core/blocked_sum.h"
-#include "windows/geometry/padding.h"
+#include "windows/geometry/windows.h"
 
 namespace roi_ops::select {
 
@@ -16,9 +16,7 @@ constexpr const char* kLongSumsReason = "so many windows read a pixel that a flo
 inline bool has_long_sums(const Windows<int64_t>& call, c10::ScalarType dtype) {
   int64_t terms = 1;
   for (const WindowAxis<int64_t>& axis : call.axes) {
-    const int64_t direct = lesser(ceil_div(axis.kernel, axis.tap_step), axis.windows);
-    const bool repeats = call.padding_mode != PaddingMode::Zeros;
-    terms *= repeats ? AxisPadding<int64_t>(axis, call.padding_mode).most_terms(axis, direct) : direct;
+    terms *= lesser(ceil_div(axis.kernel, axis.tap_step), axis.windows);
   }
   return c10::isFloatingType(dtype) && dtype != c10::kDouble && terms > kMaxFloat32Windows;
 }

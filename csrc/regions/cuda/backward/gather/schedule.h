@@ -1,8 +1,7 @@
 // How a tile of the gradient finds the boxes that touch it. There are three schedules.
 //
 // direct  Nothing is prepared. Each tile decodes and tests every box. That suits a call so small that any further
-// launch
-//         would take longer.
+//         launch would take longer.
 // sorted  A first kernel decodes the boxes, sorts them by image and map, and records the footprint of each: the
 //         rectangle of pixels that it reaches. A tile tests the footprints on its own image and map.
 // binned  For many boxes or images, that would be quadratic. So first kernels list the boxes that reach each tile of a
