@@ -5,6 +5,7 @@ Their padding modes, means and weights are measured against our own plain call o
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch.nn import functional
@@ -85,6 +86,27 @@ def blended(load: Windows, setting: Setting, *, columns: bool, weighted: bool) -
     return Case(ours, [Contender("own sum", plain, [windows])], windows.nbytes, comparable=False, close=True)
 
 
+def weight_gradient(load: Windows, setting: Setting) -> Case:
+    """A weighted mean by `fold`, in which only the weight takes a gradient."""
+    shape, kernel, stride, padding = load
+    steps: dict[str, Any] = {"kernel_size": kernel, "stride": stride, "padding": padding}
+    columns = functional.unfold(torch.randn(shape, device=setting.device, dtype=setting.dtype), **steps)
+    weight = setting.coordinates(torch.rand(kernel, kernel) + 0.5).requires_grad_()
+
+    def add(values: torch.Tensor) -> torch.Tensor:
+        return functional.fold(values, shape[2:], **steps)
+
+    def eager() -> torch.Tensor:
+        taps = weight.view(1, -1, 1)
+        totals = add(taps.expand(-1, -1, columns.shape[2]))
+        return (add(columns * taps.repeat(1, shape[1], 1)) / totals).to(columns.dtype)
+
+    ours = Contender(
+        "roi_ops", partial(roi_ops.fold, columns, shape[2:], **steps, reduce="mean", weight=weight), [weight]
+    )
+    return Case(ours, [Contender("eager PyTorch", eager, [weight])], columns.nbytes)
+
+
 OPTIONS: dict[str, Callable[[Windows, Setting], Case]] = {
     "unfold_reflect": partial(padded, take=roi_ops.unfold, padding_mode="reflect"),
     "unfold_replicate": partial(padded, take=roi_ops.unfold, padding_mode="replicate"),
@@ -93,4 +115,5 @@ OPTIONS: dict[str, Callable[[Windows, Setting], Case]] = {
     "fold_mean": partial(blended, columns=True, weighted=False),
     "fold_weighted": partial(blended, columns=True, weighted=True),
     "transpose_weighted": partial(blended, columns=False, weighted=True),
+    "fold_weight_gradient": weight_gradient,
 }

@@ -19,7 +19,7 @@ at::Tensor over_totals(const at::Tensor& pixels, const at::Tensor& totals) {
   return pixels.div(totals.masked_fill(empty, 1)).masked_fill_(empty, 0);
 }
 
-// The operators with the settings of one call, and sums in place of a mean.
+// The operators with the settings of one call, with sums unless a mean is asked for.
 struct PlainWindows {
   const WindowOptions& options;
   const WindowShape& shape;
@@ -30,12 +30,11 @@ struct PlainWindows {
                          /*mean=*/false, options.padding_after, "zeros", weight});
   }
 
-  at::Tensor fold(const at::Tensor& windows, const at::Tensor& weight) const {
+  at::Tensor fold(const at::Tensor& windows, const at::Tensor& weight, bool mean = false) const {
     const SymShape size = shape.spatial_size();
-    return call_by_name(
-        "roi_ops::windows_transpose",
-        {windows, options.kernel_size, options.padding, options.stride, options.dilation, options.layout,
-         /*mean=*/false, c10::SymIntArrayRef(size), options.padding_after, "zeros", weight});
+    return call_by_name("roi_ops::windows_transpose",
+                        {windows, options.kernel_size, options.padding, options.stride, options.dilation,
+                         options.layout, mean, c10::SymIntArrayRef(size), options.padding_after, "zeros", weight});
   }
 
   // F(w) for one plane, in the type of sums for `like`.
@@ -81,7 +80,7 @@ at::Tensor weight_backward(const at::Tensor& image, const at::Tensor& windows, c
   if (mean) {
     const at::Tensor totals = plain.totals(weight, image);
     shares = over_totals(shares, totals);
-    terms = terms.sub(plain.unfold(over_totals(plain.fold(terms, weight), totals)));
+    terms = terms.sub(plain.unfold(plain.fold(terms, weight, /*mean=*/true)));
   }
   terms = Differentiable ? plain.unfold(shares).mul(terms) : plain.unfold(shares).mul_(terms);
   return plain.sum_to_taps(at::real(terms)).to(weight.scalar_type());
