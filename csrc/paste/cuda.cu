@@ -99,10 +99,11 @@ __global__ __launch_bounds__(kPasteThreads) void paste_tiles(const __grid_consta
   }
 }
 
-// A block owns a piece of one row of a mask. Its threads sum down the columns of the image, and then each gathers the
-// sums that its cell gave weight to. The sums grow with the box, so they are float64.
+// A block owns a piece of one row of a mask, on one tile of the image. Its threads sum down the columns of the tile,
+// and then each gathers the sums that its cell gave weight to. The sums grow with the box, so they are float64.
 template <class S, class T = Compute<S>>
-__global__ __launch_bounds__(kPasteThreads) void gather_masks(const __grid_constant__ PasteCall call) {
+__global__ __launch_bounds__(kPasteThreads) void gather_masks(const __grid_constant__ PasteCall call,
+                                                              PasteTiling tiling, double* of_tiles) {
   __shared__ double sums[kPasteThreads];
   const auto thread = static_cast<int>(threadIdx.x);
   const unsigned plane = blockIdx.x / call.mask_size.y;
@@ -111,7 +112,13 @@ __global__ __launch_bounds__(kPasteThreads) void gather_masks(const __grid_const
   const int j = first + thread;
   const auto row = static_cast<int>(plane / call.channels);
   const auto channel = static_cast<int>(plane % call.channels);
-  const PerAxis<PasteAxis<T>> axes = paste_box<T>(call, row).axes;
+  PerAxis<PasteAxis<T>> axes = paste_box<T>(call, row).axes;
+  if (of_tiles != nullptr) {
+    const auto index = static_cast<int>(blockIdx.z);
+    const PerAxis<Range> tile = tiling.pixels(call.image_size, index / tiling.tiles.x, index % tiling.tiles.x);
+    axes.y.pixels = axes.y.cut_to_pixels(tile.y.begin, tile.y.end);
+    axes.x.pixels = axes.x.cut_to_pixels(tile.x.begin, tile.x.end);
+  }
   const Range rows = axes.y.pixels_reading({i, i + 1});
   const Range own = j < call.mask_size.x ? axes.x.pixels_reading({j, j + 1}) : Range{0, 0};
   const Range columns = axes.x.pixels_reading({first, lesser(first + kPasteThreads, call.mask_size.x)});
@@ -133,8 +140,24 @@ __global__ __launch_bounds__(kPasteThreads) void gather_masks(const __grid_const
     }
     __syncthreads();
   }
-  if (j < call.mask_size.x) {
-    *call.masks.at<S>(row, channel, i, j) = static_cast<S>(static_cast<T>(total));
+  const int64_t cell = int64_t{blockIdx.x} * call.mask_size.x + j;
+  if (j < call.mask_size.x && of_tiles != nullptr) {
+    of_tiles[cell * gridDim.z + blockIdx.z] = total;
+  } else if (j < call.mask_size.x) {
+    static_cast<S*>(call.masks.data)[cell] = static_cast<S>(static_cast<T>(total));
+  }
+}
+
+// A warp adds the sums of all tiles for one cell.
+template <class S>
+__global__ __launch_bounds__(kWarp) void add_tiles(const double* of_tiles, int tiles, S* masks) {
+  double total = 0;
+  for (int tile = lane_id(); tile < tiles; tile += kWarp) {
+    total += of_tiles[int64_t{blockIdx.x} * tiles + tile];
+  }
+  sum_across_lanes<1, kWarp>(&total);
+  if (lane_id() == 0) {
+    masks[blockIdx.x] = static_cast<S>(static_cast<Compute<S>>(total));
   }
 }
 
@@ -149,10 +172,19 @@ void paste(const PasteCall& call, const select::PastePlan& plan, c10::ScalarType
   check_launch();
 }
 
-void paste_backward(const PasteCall& call, const select::PlainPlan& /*plan*/, c10::ScalarType dtype) {
-  const dim3 grid(grid_of(call.planes() * call.mask_size.y), ceil_div(call.mask_size.x, kPasteThreads));
-  with_float_type(
-      dtype, [&](auto stored) { gather_masks<decltype(stored)><<<grid, kPasteThreads, 0, current_stream()>>>(call); });
+void paste_backward(const PasteCall& call, const select::CudaPasteBackwardPlan& plan, c10::ScalarType dtype) {
+  const auto tiles = static_cast<int>(plan.tiling.per_plane());
+  const int64_t cells = call.planes() * call.mask_size.y * call.mask_size.x;
+  const Memory memory = tiles > 1 ? allocate(cells * tiles * int64_t{sizeof(double)}) : Memory();
+  auto* of_tiles = static_cast<double*>(memory.get());
+  const dim3 grid(grid_of(call.planes() * call.mask_size.y), ceil_div(call.mask_size.x, kPasteThreads), tiles);
+  with_float_type(dtype, [&](auto stored) {
+    using S = decltype(stored);
+    gather_masks<S><<<grid, kPasteThreads, 0, current_stream()>>>(call, plan.tiling, of_tiles);
+    if (tiles > 1) {
+      add_tiles<<<grid_of(cells), kWarp, 0, current_stream()>>>(of_tiles, tiles, static_cast<S*>(call.masks.data));
+    }
+  });
   check_launch();
 }
 

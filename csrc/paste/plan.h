@@ -13,12 +13,17 @@ struct PastePlan {
   PasteTiling tiling;
 };
 
+// A few blocks would take long over a huge image, so it is cut into tiles whose sums are added in the end.
+struct CudaPasteBackwardPlan {
+  PasteTiling tiling;
+};
+
 }  // namespace roi_ops::select
 
 namespace roi_ops {
 
 ROI_OPS_ENGINE(paste, paste, PasteCall, select::PastePlan, select::PastePlan)
 // A task or block owns one row of a mask's gradient.
-ROI_OPS_ENGINE(paste_backward, paste_backward, PasteCall, select::PlainPlan, select::PlainPlan)
+ROI_OPS_ENGINE(paste_backward, paste_backward, PasteCall, select::PlainPlan, select::CudaPasteBackwardPlan)
 
 }  // namespace roi_ops

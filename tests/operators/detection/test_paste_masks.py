@@ -76,7 +76,9 @@ def test_agrees_with_torchvision(device, dtype, side):
 
 @both_conventions
 @pytest.mark.parametrize(
-    "image_size", [(1, 1), (5, 3), (3, 15), (7, 16), (4, 17), (3, 131), (2, 1333), (300, 2)], ids=str
+    "image_size",
+    [(1, 1), (5, 3), (3, 15), (7, 16), (4, 17), (3, 131), (2, 1333), (300, 2), (3, 5000), (5000, 3)],
+    ids=str,
 )
 def test_rows_of_any_width(device, convention, image_size):
     call = samples.paste_masks(channels=None, count=7, image_size=image_size, convention=convention)
