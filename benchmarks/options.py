@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
         help="default: float32; some workloads have their own",
     )
     add("--layout", nargs="+", choices=LAYOUTS, default=list(LAYOUTS), help="default: both")
-    add("--sweep", action="store_true", help="run odd shapes and growing sizes instead (default: roi_align and growth)")
+    add("--sweep", action="store_true", help="run odd shapes of RoIAlign, and growing sizes, instead")
     add("--threads", type=int, help="CPU threads (default: torch's)")
     add("--deterministic", action="store_true", help="run ours, but not the peer, with deterministic algorithms")
     add("--no-peer", action="store_true", help="neither check against the peer nor time it")
@@ -74,7 +74,7 @@ def selected_rows(options: argparse.Namespace) -> list[Row]:
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_args(arguments)
-    options.operator = options.operator or (["roi_align", "growth"] if options.sweep else list(OPERATORS))
+    options.operator = options.operator or (["roi_align", "growth", "nms_growth"] if options.sweep else list(OPERATORS))
 
     if "cuda" in options.device and "cuda" not in machine.devices():
         parser.error("--device cuda needs a GPU and a CUDA build of roi_ops")

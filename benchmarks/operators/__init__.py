@@ -44,7 +44,7 @@ from . import (
     roi_score_pool,
     windows,
 )
-from .growth import GROWTH
+from .growth import GROWTH, NMS_GROWTH
 from .other_models import OTHER_MODELS
 
 _on_boxes = partial(Operator, layouts=["contiguous"], dtypes=["float32", "float64"])
@@ -85,4 +85,5 @@ OPERATORS = {
     "paste_masks_gradient": _pasting(partial(paste_masks.torchvision, gradient=True)),
     "other_models": Operator(lambda shape, setting: shape.build(setting), OTHER_MODELS),
     "growth": Operator(lambda shape, setting: shape.build(setting), {}, GROWTH),
+    "nms_growth": Operator(lambda shape, setting: shape.build(setting), {}, NMS_GROWTH, timing=WALL_TIME),
 }

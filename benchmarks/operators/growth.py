@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from ..case import Shape
 from ..workloads import Volume
+from . import nms
 from .shapes import curves, fold, region, volume
 
 
@@ -73,3 +74,9 @@ _SERIES = {
 }
 
 GROWTH = {f"{name}_{work}x": of_work(work) for name, of_work in _SERIES.items() for work in (1, 10, 100)}
+
+NMS_GROWTH = {
+    f"{layout}_{work}x": nms.small_boxes(10_000 * work, layout)
+    for layout in ("scattered", "row", "column", "one_huge", "groups")
+    for work in (1, 10, 100)
+}

@@ -9,7 +9,7 @@ from torchvision.ops import batched_nms
 import roi_ops
 
 from .. import workloads
-from ..case import Case, Contender, Setting
+from ..case import Case, Contender, Setting, Shape
 
 
 def _kept(count: int, indices: Iterable[torch.Tensor]) -> torch.Tensor:
@@ -36,3 +36,21 @@ def rotated(load: tuple[int, int, float], setting: Setting) -> Case:
     scores, groups = setting.coordinates(scores), groups.to(setting.device)
     ours = Contender("roi_ops", partial(roi_ops.nms, boxes, scores, threshold, groups=groups, rotated=True))
     return Case(ours, [], boxes.nbytes + scores.nbytes + groups.nbytes)
+
+
+def small_boxes(count: int, layout: str) -> Shape:
+    """Boxes of 8 to 24 pixels, of which most are kept, in a field that grows with their number. It has no peer."""
+
+    def build(setting: Setting) -> Case:
+        side = 32 * count**0.5
+        field = {"row": (32 * count, 0), "column": (0, 32 * count), "groups": (100, 100)}.get(layout, (side, side))
+        corners = torch.rand(count, 2) * torch.tensor(field)
+        boxes = torch.cat([corners, corners + 8 + 16 * torch.rand(count, 2)], 1)
+        if layout == "one_huge":
+            boxes[0] = torch.tensor([0, 0, 1e12, 1e12])
+        groups = (torch.arange(count, device=setting.device) // 10 << 40) if layout == "groups" else None
+        boxes, scores = setting.coordinates(boxes), setting.coordinates(torch.rand(count))
+        ours = Contender("roi_ops", partial(roi_ops.nms, boxes, scores, 0.5, groups=groups))
+        return Case(ours, [], boxes.nbytes + scores.nbytes)
+
+    return Shape(build)

@@ -2,7 +2,8 @@
 //
 // The sorted candidates of an image are decided a chunk at a time, with one in each thread of a block. Several tasks
 // share the comparisons: with the boxes kept so far, and within the chunk, which fills a bit mask. The last task to
-// finish picks the chunk's boxes from that mask. So memory is linear in the boxes, and work ends with `max_kept`.
+// finish picks the chunk's boxes from that mask. So memory is linear in the boxes, and work ends with `max_kept`. Once
+// many boxes are kept, a hash grid (grid.h) finds those near a candidate, which keeps the work linear too.
 //
 // Blocks take their tasks in order from a counter. A task thus waits only for tasks that are running, and no deadlock
 // arises however few blocks the device holds at once.
@@ -10,6 +11,7 @@
 
 #include "core/cuda/runtime.h"
 #include "core/cuda/warp.cuh"
+#include "nms/grid.h"
 #include "nms/plan.h"
 #include "nms/sort.h"
 
@@ -19,6 +21,10 @@ namespace {
 constexpr int kMaxWarps = select::kMaxNmsChunk / kWarp;
 constexpr int kRivalsAtOnce = 256;  // in shared memory
 constexpr int kFinished = INT32_MAX;
+constexpr int kTasksPerList = 32;
+
+template <class Box>
+using Grid = BoxGrid<Box, /*LevelBits=*/1, /*CellBits=*/0>;
 
 // Of an image. It starts as zeros.
 struct Progress {
@@ -26,6 +32,7 @@ struct Progress {
   unsigned arrivals;  // the finished tasks of the current chunk
   int chunks;         // that are decided, or kFinished
   int kept;
+  unsigned long long levels;  // of the grid, that hold a box
 };
 
 template <class Box>
@@ -37,6 +44,11 @@ struct Scratch {
   Candidate<Box>* kept;  // [images, capacity]
   int capacity;
   int tasks;  // of a chunk
+  // A bucket of the grid is a linked list. Links count the kept boxes from 1, and 0 ends a list.
+  int* heads;  // [images, buckets]
+  int* links;  // [images, capacity]
+  int buckets;
+  int min_hashed;
 
   __device__ Scratch of_image(int64_t image, int count) const {
     const unsigned warps = blockDim.x / kWarp;
@@ -46,8 +58,16 @@ struct Scratch {
             masks + image * warps * blockDim.x,
             kept + image * capacity,
             capacity,
-            tasks};
+            tasks,
+            heads + image * buckets,
+            links + image * capacity,
+            buckets,
+            min_hashed};
   }
+
+  // A cell is spread over several lists if there are enough tasks to follow those side by side.
+  __device__ int lists_of_cell() const { return greater(tasks / kTasksPerList, 1); }
+  __device__ int* head(unsigned hash, int list) const { return heads + ((hash + list) & (buckets - 1)); }
 };
 
 // A bit for each of 32 `rivals` that is set in `among` and suppresses `own`. A cheap test rules out most of them first.
@@ -69,8 +89,62 @@ __device__ __forceinline__ unsigned suppressors(const Candidate<Box>* rivals, un
   return found;
 }
 
-// One task's share of the comparisons. The first tasks take the chunk's own boxes, and the last ones the kept boxes.
+// Whether a kept box suppresses `own`, among this task's share of the lists near it.
 template <class Box, class T>
+__device__ __forceinline__ bool search_grid(const Scratch<Box>& scratch, int task, int kept, const Candidate<Box>& own,
+                                            T threshold) {
+  const int lists = scratch.lists_of_cell();
+  GridLevels levels =
+      own.box.area > 0 ? __ldcg(&scratch.progress->levels) & Grid<Box>::levels_near(own.box, threshold) : 0;
+  int turn = scratch.tasks - 1 - task;  // lists to skip before the next that is this task's
+#pragma unroll 1
+  while (levels != 0) {
+    const int level = 63 - __clzll(static_cast<long long>(levels));
+    levels ^= GridLevels{1} << level;
+    const GridCells cells = Grid<Box>::cells_near(own.box, level, threshold);
+    if (ROI_OPS_RARELY(cells.count() * static_cast<float>(lists) > static_cast<float>(lesser(kept, 1 << 24)))) {
+#pragma unroll 1
+      for (int rank = task; rank < kept; rank += scratch.tasks) {
+        if (scratch.kept[rank].suppresses(own, threshold)) {
+          return true;
+        }
+      }
+      return false;
+    }
+    const auto columns = static_cast<int>(cells.last.x - cells.first.x + 1);
+    const int count = static_cast<int>(cells.count()) * lists;
+#pragma unroll 1
+    for (; turn < count; turn += scratch.tasks) {
+      const int cell = turn / lists;
+      const unsigned hash =
+          Grid<Box>::hash(own.group, level, cells.first.y + cell / columns, cells.first.x + cell % columns);
+#pragma unroll 1
+      for (int link = *scratch.head(hash, turn % lists); link != 0;) {
+        const Candidate<Box> rival = scratch.kept[link - 1];
+        link = scratch.links[link - 1];
+        if (rival.suppresses(own, threshold)) {
+          return true;
+        }
+      }
+    }
+    turn -= count;
+  }
+  return false;
+}
+
+// The order of a list varies from run to run, but not whether it holds a box that suppresses a candidate.
+template <class Box>
+__device__ __forceinline__ void add_to_grid(const Scratch<Box>& scratch, int rank, const Candidate<Box>& own) {
+  const int level = Grid<Box>::level_of(own.box);
+  const GridLevels levels = __ldcg(&scratch.progress->levels);
+  scratch.links[rank] = atomicExch(scratch.head(Grid<Box>::hash(own, level), rank % scratch.lists_of_cell()), rank + 1);
+  if ((levels >> level & 1) == 0) {
+    atomicOr(&scratch.progress->levels, GridLevels{1} << level);
+  }
+}
+
+// One task's share of the comparisons. The first tasks take the chunk's own boxes, and the last ones the kept boxes.
+template <bool Hashed, class Box, class T>
 __device__ __forceinline__ void compare(const Scratch<Box>& scratch, int task, int kept, const Candidate<Box>& own,
                                         T threshold) {
   __shared__ Candidate<Box> rivals[kRivalsAtOnce];
@@ -90,8 +164,9 @@ __device__ __forceinline__ void compare(const Scratch<Box>& scratch, int task, i
   }
 
   const int share = ceil_div(kept, scratch.tasks * kWarp) * kWarp;
-  const int end = lesser((scratch.tasks - task) * share, kept);
-  bool dropped = false;
+  const bool searches = Hashed && kept >= scratch.min_hashed;
+  const int end = searches ? 0 : lesser((scratch.tasks - task) * share, kept);
+  bool dropped = searches && search_grid(scratch, task, kept, own, threshold);
 #pragma unroll 1
   for (int first = (scratch.tasks - task - 1) * share; first < end; first += kRivalsAtOnce) {
     if (thread < kRivalsAtOnce) {
@@ -162,7 +237,7 @@ __device__ __forceinline__ int in_first_thread(const Work& work) {
   return result;
 }
 
-template <class Box, class T = typename Box::Value>
+template <class Box, bool Hashed, class T = typename Box::Value>
 __global__ __launch_bounds__(select::kMaxNmsChunk) void suppress_chunks(const __grid_constant__ NmsCall call,
                                                                         const __grid_constant__ Scratch<Box> all) {
   const int count = call.boxes.count;
@@ -193,7 +268,7 @@ __global__ __launch_bounds__(select::kMaxNmsChunk) void suppress_chunks(const __
     if (kept < 0) {
       return;
     }
-    compare(scratch, ticket % scratch.tasks, kept, own, static_cast<T>(call.iou_threshold));
+    compare<Hashed>(scratch, ticket % scratch.tasks, kept, own, static_cast<T>(call.iou_threshold));
     __threadfence();
     if (in_first_thread([&] { return atomicInc(&scratch.progress->arrivals, last_task) == last_task ? 1 : 0; }) == 0) {
       continue;
@@ -207,6 +282,9 @@ __global__ __launch_bounds__(select::kMaxNmsChunk) void suppress_chunks(const __
       call.indices[int64_t{image} * call.max_kept + rank] = row;
       if (!finished) {
         scratch.kept[rank] = own;
+      }
+      if (Hashed && !finished && own.box.area > 0) {
+        add_to_grid(scratch, rank, own);
       }
     }
     __threadfence();
@@ -226,19 +304,33 @@ void launch(const NmsCall& call, const select::CudaNmsPlan& plan) {
   const int64_t images = call.images;
   const int64_t words = images * (plan.chunk / kWarp);
   const int capacity = call.boxes.count > plan.chunk ? std::min(call.max_kept, call.boxes.count) : 0;
-  const auto cleared_bytes = static_cast<int64_t>(images * sizeof(Progress) + words * sizeof(unsigned));
+  const auto cleared_bytes =
+      static_cast<int64_t>(images * sizeof(Progress) + words * sizeof(unsigned) + images * plan.buckets * sizeof(int));
+  const int64_t links = plan.buckets > 0 ? images * capacity : 0;
   const Memory memory = allocate(images * capacity * int64_t{sizeof(Candidate<Box>)} + cleared_bytes +
-                                 words * plan.chunk * int64_t{sizeof(unsigned)});
+                                 (words * plan.chunk + links) * int64_t{sizeof(unsigned)});
   auto* kept = static_cast<Candidate<Box>*>(memory.get());
   auto* progress = reinterpret_cast<Progress*>(kept + images * capacity);
   auto* dropped = reinterpret_cast<unsigned*>(progress + images);
-  const Scratch<Box> scratch = {
-      static_cast<const int*>(order.get()), progress, dropped, dropped + words, kept, capacity, plan.tasks};
+  auto* heads = reinterpret_cast<int*>(dropped + words);
+  int* first_link = heads + images * plan.buckets;
+  const Scratch<Box> scratch = {static_cast<const int*>(order.get()),
+                                progress,
+                                dropped,
+                                reinterpret_cast<unsigned*>(first_link + links),
+                                kept,
+                                capacity,
+                                plan.tasks,
+                                heads,
+                                first_link,
+                                plan.buckets,
+                                plan.min_hashed};
 
   cudaStream_t stream = current_stream();
   check_status(cudaMemsetAsync(progress, 0, cleared_bytes, stream));
   check_status(cudaMemsetAsync(call.indices, 0xff, images * call.max_kept * sizeof(int64_t), stream));  // to -1
-  suppress_chunks<<<grid_of(images * plan.tasks), plan.chunk, 0, stream>>>(call, scratch);
+  const auto kernel = plan.buckets > 0 ? suppress_chunks<Box, true> : suppress_chunks<Box, false>;
+  kernel<<<grid_of(images * plan.tasks), plan.chunk, 0, stream>>>(call, scratch);
   check_launch();
 }
 

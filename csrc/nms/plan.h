@@ -14,7 +14,9 @@ constexpr int kMaxNmsChunk = 1024;  // candidates that are decided together, one
 struct CudaNmsPlan {
   NmsSort sort;
   int chunk;
-  int tasks;  // that share the comparisons of a chunk; an image has as many blocks
+  int tasks;       // that share the comparisons of a chunk; an image has as many blocks
+  int buckets;     // of the hash grid of kept boxes, a power of two; 0 if there is none
+  int min_hashed;  // the number of kept boxes from which the grid is searched
 };
 
 struct CpuNmsPlan {

@@ -110,6 +110,27 @@ def test_both_devices_keep_the_same_of_arbitrary_boxes(device, dtype, rotated, g
     assert_identical(kept_by_both(call.to(device)), call.forward())
 
 
+@both_kinds
+@pytest.mark.parametrize("threshold", [0.0, 0.01, 0.5])
+@pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])
+def test_boxes_of_every_size_find_each_other_in_the_grid(device, rotated, threshold, unit, monkeypatch):
+    """Thin and square boxes over four decades, on both sides of the origin, with a point and one over all others."""
+    monkeypatch.setenv("ROI_OPS_FORCE", "nms:grid")
+    random = torch.rand(1300, 6, generator=seeded(0))
+    sides = 10 ** (3 * random[:, :1] ** 4 + random[:, 1:3] - 1)
+    starts = 2000 * random[:, 3:5] - 1000
+    boxes = torch.cat([starts, starts + sides], 1)
+    boxes = torch.cat([boxes, boxes + 0.2 * sides.repeat(1, 2), torch.tensor([[5, 5, 5, 5], [-1e6, -1e6, 1e6, 1e6]])])
+    call, _ = in_shuffled_rows(unit * boxes, rotated)
+    if rotated:
+        call.boxes[:, 4] = 0.3
+    call = call.replace(iou_threshold=threshold)
+    with thread_count(1):
+        expected = reference.nms(**call.tensors, **call.options, iou=roi_ops.box_iou)
+    assert 1000 < len(expected) < len(boxes)
+    assert_identical(kept_by_both(call.to(device)), expected)
+
+
 @pytest.mark.slow
 @both_kinds
 @pytest.mark.parametrize("groups", [None, 3])
