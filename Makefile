@@ -49,10 +49,12 @@ format: $(VENV)/.linters
 	ruff format .
 	clang-format -i $(CPP_FILES)
 
-# Compiles the one source that includes all the code for newer GPUs, which a build for 7.5 leaves out.
+# Compiles the sources that hold all the code for newer GPUs, which a build for 7.5 leaves out.
 newer-gpus: $(VENV)/.tools
-	nvcc -std=c++20 -arch=sm_90 --expt-relaxed-constexpr -cubin -o /dev/null -Icsrc \
-		-I$$($(RUN) -c 'import torch; print(torch.__path__[0])')/include csrc/regions/cuda/backward/gather/average.cu
+	for source in gather/average staged/staged; do \
+		nvcc -std=c++20 -arch=sm_90 --expt-relaxed-constexpr -cubin -o /dev/null -Icsrc \
+			-I$$($(RUN) -c 'import torch; print(torch.__path__[0])')/include csrc/regions/cuda/backward/$$source.cu || exit; \
+	done
 
 build: $(VENV)/.built
 

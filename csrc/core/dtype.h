@@ -55,6 +55,12 @@ void with_float_type(c10::ScalarType dtype, const Body& body) {
   }
 }
 
+// The same for kernels that are built only for the types whose sums are float32.
+template <class Body>
+void with_float32_sums(c10::ScalarType dtype, const Body& body) {
+  dtype == c10::kFloat ? body(float{}) : dtype == c10::kHalf ? body(c10::Half{}) : body(c10::BFloat16{});
+}
+
 inline bool is_byte(c10::ScalarType dtype) {
   return dtype == c10::kByte || dtype == c10::kBool;
 }

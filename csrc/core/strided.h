@@ -29,6 +29,15 @@ ROI_OPS_INLINE bool holds_packs(const Strided& tensor, int count, int element_si
          tensor.row % count == 0 && tensor.column % count == 0;
 }
 
+inline bool has_same_strides(const Strided& a, const Strided& b) {
+  return a.batch == b.batch && a.channel == b.channel && a.row == b.row && a.column == b.column;
+}
+
+// Whether the elements of each channel lie together, in row-major order.
+inline bool has_dense_planes(const Strided& tensor, PerAxis<int> size) {
+  return (size.x == 1 || tensor.column == 1) && (size.y == 1 || tensor.row == size.x);
+}
+
 inline Strided channels_last_strides(void* data, int channels, PerAxis<int> size) {
   return {data, int64_t{size.y} * size.x * channels, 1, int64_t{size.x} * channels, channels};
 }

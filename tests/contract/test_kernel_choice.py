@@ -27,7 +27,7 @@ class Row:
             device: {f"{direction} {device} {name}" for direction, name in zip(directions, names.split(), strict=False)}
             for device, names in {"cpu": cpu, "cuda": cuda}.items()
         }
-        if "backward" in directions:
+        if "backward" in directions and schedule:
             self.variants["cuda"].add(f"schedule cuda {schedule}")
 
 
@@ -89,13 +89,24 @@ ROWS = {
         schedule="direct",
     ),
     "many channels": Row(
-        many(samples.roi_align, **ADAPTIVE), PANELS, "average/packed average/wide direct/packed elements"
+        many(samples.roi_align, **ADAPTIVE), PANELS, "average/packed average/staged direct/packed elements"
     ),
     "many channels of bfloat16": Row(
         many(samples.roi_align).with_fixed_boxes(),
         "panels tiles",
+        "average/packed average/staged",
+        dtype=torch.bfloat16,
+    ),
+    "many columns of bfloat16": Row(
+        many(samples.roi_align, output_size=(2, 33)).with_fixed_boxes(),
+        "panels tiles",
         "average/packed average/tensor_core_planes",
         dtype=torch.bfloat16,
+    ),
+    "a large result": Row(
+        samples.roi_align(channels=72, count=150, output_size=14).with_fixed_boxes(),
+        "panels tiles",
+        "along_rows average/staged",
     ),
     "many channels of bfloat16, last": Row(
         last(many(samples.roi_align)).with_fixed_boxes(),
@@ -175,7 +186,7 @@ ROWS = {
     "precise, many channels": Row(
         many(samples.precise_roi_pool),
         PANELS,
-        "general_average/packed pixel_average/wide direct/packed elements",
+        "general_average/packed pixel_average/staged direct/packed elements",
     ),
     "deformable": Row(
         many(samples.deform_roi_pool),
@@ -190,7 +201,15 @@ ROWS = {
         schedule="binned",
     ),
     "roi_pool": Row(few(samples.roi_pool), "panels argmax", "pixel_max/strided pixel_max/few_channels"),
-    "roi_pool, many channels": Row(many(samples.roi_pool), "panels tiles", "pixel_max/packed pixel_max/wide"),
+    "roi_pool, many channels": Row(
+        many(samples.roi_pool), "panels tiles", "pixel_max/packed pixel_max/fixed_point", schedule=None
+    ),
+    "roi_pool, many channels last": Row(
+        last(many(samples.roi_pool)), "in_place tiles", "pixel_max/packed pixel_max/wide"
+    ),
+    "roi_pool, many planes": Row(
+        samples.roi_pool(channels=198, count=40), "panels tiles", "shared_max pixel_max/fixed_point", schedule=None
+    ),
     "ps_roi_align": Row(few(samples.ps_roi_align), PANELS, "shared_planes average/few_channels table/strided elements"),
     "ps_roi_align, channels last": Row(
         last(few(samples.ps_roi_align, output_size=4)),
@@ -228,8 +247,11 @@ ROWS = {
     "sums of 200": scores(200, "quarter_warp"),
     "sums of 600": scores(600, "warp"),
     "long sums of scores": scores(2000, "block"),
-    "suppression": Row(samples.nms(count=90), "stripes", "counted", ["nms"]),
-    "suppression by float64 scores": Row(samples.padded_nms(count=90), "stripes", "radix", ["nms"], torch.float64),
+    "suppression": Row(samples.nms(count=90), "grid", "counted", ["nms"]),
+    "suppression by float64 scores": Row(samples.padded_nms(count=90), "grid", "radix", ["nms"], torch.float64),
+    "suppression in a batch": Row(
+        samples.padded_nms(images=70, count=1100, max_kept=1100), "grid", "counted/grid", ["nms"]
+    ),
     "pairs of boxes": Row(samples.box_iou(), "pairwise", "pairwise", ["iou"]),
     "aligned boxes": Row(samples.box_iou(aligned=True), "aligned", "aligned", ["iou"]),
     "pasting": Row(samples.paste_masks(), "tiles rows", "tiles rows", ["paste", "paste_backward"]),

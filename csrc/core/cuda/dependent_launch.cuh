@@ -18,16 +18,23 @@ __device__ __forceinline__ void wait_for_previous_kernel() {
 #endif
 }
 
+struct LaunchSize {
+  unsigned blocks;
+  int threads;
+  int shared_bytes = 0;
+};
+
 // With `dependent`, the kernel must call wait_for_previous_kernel before it reads what that wrote, and before it ends.
 // It must not read those data through the read-only cache.
 template <auto Kernel, class... Arguments>
-void launch_dependent(bool dependent, unsigned grid, int threads, const Arguments&... arguments) {
+void launch_dependent(bool dependent, LaunchSize size, const Arguments&... arguments) {
   // Code that was compiled for an older GPU does not wait, whatever it runs on.
   cudaFuncAttributes compiled = {};
   dependent = dependent && cudaFuncGetAttributes(&compiled, Kernel) == cudaSuccess && compiled.ptxVersion >= 90;
   cudaLaunchAttribute attribute = {cudaLaunchAttributeProgrammaticStreamSerialization};
   attribute.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config = {dim3(grid), dim3(threads), 0, current_stream(), &attribute, dependent ? 1U : 0U};
+  const cudaLaunchConfig_t config = {dim3(size.blocks), dim3(size.threads), static_cast<size_t>(size.shared_bytes),
+                                     current_stream(),  &attribute,         dependent ? 1U : 0U};
   cudaLaunchKernelEx(&config, Kernel, arguments...);
   check_launch();
 }

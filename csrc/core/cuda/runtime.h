@@ -20,4 +20,11 @@ Memory allocate(int64_t bytes);
 void check_launch();
 void check_status(cudaError_t status);
 
+// Lets a kernel ask for over 48 KB. The limit belongs to the kernel, so calls from other threads must all set the same.
+template <class Kernel>
+void allow_shared_bytes(Kernel* kernel, int bytes) {
+  check_status(
+      cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel), cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+}
+
 }  // namespace roi_ops::cuda

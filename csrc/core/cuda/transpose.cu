@@ -63,7 +63,7 @@ void write_channels_last(const Strided& tensor, void* result, int batch, int cha
   const unsigned grid = grid_of(int64_t{batch} * channel_squares * pixel_squares);
   const auto launch = [&](auto* to) {
     launch_dependent<transpose_kernel<std::remove_pointer_t<decltype(to)>>>(
-        dependent, grid, kThreads, tensor, to, channels, pixels, size.x, channel_squares, pixel_squares);
+        dependent, {grid, kThreads}, tensor, to, channels, pixels, size.x, channel_squares, pixel_squares);
   };
   if (element_size == 1) {
     launch(static_cast<uint8_t*>(result));

@@ -42,6 +42,8 @@ struct alignas(16) BlockTile {
 struct ScheduleTotals {
   unsigned long long contributions;  // of all items, if they are binned
   int splits;
+  int busy_tiles;
+  unsigned started_tasks;  // for a kernel with persistent blocks
 };
 
 struct TileSplit {

@@ -68,7 +68,13 @@ Accumulator choose_accumulator(const Pooling& pooling, c10::ScalarType dtype, co
       pooling.planes() == 1 && std::all_of(pooling.maps, pooling.maps + pooling.map_count, is_packed);
   const char* const has_halves = "the gradient has many 16-bit channels, in whole 16-byte vectors";
 
+  const bool many_planes = int64_t{pooling.images} * channels >= device.multiprocessors / 2;
+
   return choices.pick<Accumulator>({
+      {Accumulator::FixedPoint, "fixed_point", can_sum_in_fixed_point(pooling, dtype), many_planes,
+       "there are many small contiguous planes"},
+      {Accumulator::Staged, "staged", can_stage(pooling, dtype), sparse || !is_tiny(pooling),
+       "the maps and the gradient are contiguous, with many channels"},
       {Accumulator::Separable, "separable", separable, many_pixels, "there are few channels, and many pixels"},
       {Accumulator::Separable, "separable", separable, sparse, "there are few boxes on large contiguous maps"},
       {Accumulator::FewChannels, "few_channels", true, few_channels, "there are too few channels to occupy a warp"},
@@ -92,9 +98,8 @@ void plan_copies(const Pooling& pooling, const AccumulatorShape& shape, CudaBack
   plan.copies_argmax = wants_channels_last && !pooling.averages() && argmax.channel > 1;
   // This kernel has registers for one offset only, so the argmax must have the strides of the gradient.
   if (plan.bins == BackwardBins::Max && plan.accumulator == Accumulator::Wide) {
-    const bool alike = gradient.batch == argmax.batch && gradient.channel == argmax.channel &&
-                       gradient.row == argmax.row && gradient.column == argmax.column;
-    plan.copies_gradient = plan.copies_argmax = pooling.boxes.count > 0 && (plan.copies_gradient || !alike);
+    plan.copies_gradient = plan.copies_argmax =
+        pooling.boxes.count > 0 && (plan.copies_gradient || !has_same_strides(gradient, argmax));
   }
 }
 
@@ -125,10 +130,21 @@ CudaBackwardPlan cuda_backward(const Pooling& call, c10::ScalarType dtype, const
     plan.separable = plan_separable(pooling, dtype, device, spare_bytes, choices);
     return plan;
   }
+  if (plan.accumulator == Accumulator::FixedPoint) {
+    tile_fixed_point(pooling, device, plan);
+    return plan;
+  }
   const AccumulatorShape shape = shape_of(plan.accumulator, size);
-  plan_copies(pooling, shape, plan);
+  plan.slice_channels = shape.channels;
   plan.slicing.per_section = ceil_div(pooling.class_channels(), shape.channels);
   plan.slices = static_cast<int>(grid_of(int64_t{plan.slicing.per_section} * pooling.sections()));
+  if (plan.accumulator == Accumulator::Staged) {
+    plan.grid = tile_grid(pooling, kStagedTile);
+    plan.schedule = plan_schedule(pooling, size, device, spare_bytes, plan, choices);
+    tile_staged(pooling, size, device, plan);
+    return plan;
+  }
+  plan_copies(pooling, shape, plan);
   plan.grid = tile_grid(pooling, {kTileRows, shape.warps * kTileColumns});
   const int64_t tiles = plan.grid.total(pooling);
   plan.slicing.per_block = pairs_slices(pooling, device, plan, tiles * shape.warps * plan.slices, choices) ? 2 : 1;

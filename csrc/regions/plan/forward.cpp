@@ -45,6 +45,21 @@ constexpr int kMaxSharedPlaneImages = 64;                      // since every bl
 constexpr int kMinSharedPlaneChannels = kStridedChannels / 2;  // or most of what a block copies is padding
 constexpr int kPixelsCopiedPerBin = 64;  // copying this many takes as long as gathering one bin from global memory
 
+// `along_rows` takes a second launch, which pays from this many elements of the result on, in slices of some channels.
+constexpr int64_t kMinRowElements = 1 << 21;
+constexpr int kMinRowSlice = 16;
+constexpr int kMaxRowSlice = 64;
+// It reads all columns of a box, so a channels_last copy is faster for the large boxes on a single map. That changes
+// where the result is this many times the size of the map, since that kernel has to transpose it.
+constexpr int kMinRowResultRatio = 8;
+// Its loads in flight need the L1 cache, which is what shared memory leaves. So its tables are small.
+constexpr int kBoxTapTableBytes = 4 << 10;
+constexpr int kRowTapTableBytes = 12 << 10;
+constexpr int kMaxBoxTapGroups = 128;
+
+// `shared_max` copies all pixels of the map, which pays up to this many for each bin of the result.
+constexpr int kMaxPixelsForSharedBin = 4;
+
 // A table holds 32-bit offsets from the first pixel of a channel.
 bool offsets_fit_table(const Pooling& pooling) {
   return std::all_of(pooling.maps, pooling.maps + pooling.map_count, [&](const Map& map) {
@@ -131,11 +146,11 @@ void tile_rows(const Pooling& pooling, int element_size, int enough_blocks, Forw
 
 // Lays out the table of taps, and returns the bytes of shared memory up to its end.
 template <class T>
-int place_table(const Pooling& pooling, bool has_table, ForwardTiling& tiling) {
+int place_table(const Pooling& pooling, bool has_table, ForwardTiling& tiling, int bytes = kTapTableBytes) {
   constexpr int kTapBytes = sizeof(Tap<T>);
   const PerAxis<int> counts = list_counts(pooling, tiling.patch);
   const int lists = has_table ? counts.y + counts.x : 0;
-  const int wanted = std::min(wanted_taps(pooling), kTapTableBytes / kTapBytes / (counts.y + counts.x) - 1);
+  const int wanted = std::min(wanted_taps(pooling), bytes / kTapBytes / (counts.y + counts.x) - 1);
   tiling.list_capacity = wanted > 0 && offsets_fit_table(pooling) ? wanted | 1 : 0;  // odd, to avoid bank conflicts
   tiling.taps_offset = ceil_div(lists * int{sizeof(TapList<T>)}, kTapBytes) * kTapBytes;
   return tiling.taps_offset + kTapBytes * lists * tiling.list_capacity;
@@ -208,8 +223,54 @@ void tile_large_bins(const Pooling& pooling, int element_size, const CudaFacts& 
       static_cast<int>(std::max<int64_t>(std::min<int64_t>(device.multiprocessors / plan.blocks, most_splits), 1));
 }
 
+// A block takes all bins of a box, so that it writes one run of the result. A lane takes a column of them.
+bool can_pool_along_rows(const Pooling& pooling, int element_size) {
+  const PerAxis<int> bins = pooling.sampling.bins;
+  const auto has_rows = [](const Map& map) { return map.pixels.column == 1; };
+  return pooling.is(BinKind::Upright) && pooling.averages() && pooling.planes() == 1 &&
+         (element_size == 2 || element_size == 4) && std::max(bins.y, bins.x) <= kWarp &&
+         std::all_of(pooling.maps, pooling.maps + pooling.map_count, has_rows) && offsets_fit_table(pooling) &&
+         has_dense_planes(pooling.pooled, bins) && pooling.pooled.channel == pooling.bin_count() &&
+         pooling.channels * pooling.bin_count() <= std::numeric_limits<int>::max();
+}
+
+bool rows_pay(const Pooling& pooling) {
+  const bool copy_wins = pooling.map_count == 1 && copy_pays(pooling) &&
+                         pooling.pooled_elements() < kMinRowResultRatio * pooling.map_elements();
+  return pooling.channels >= kMinRowSlice && pooling.pooled_elements() >= kMinRowElements && !copy_wins;
+}
+
+void tile_along_rows(const Pooling& pooling, const CudaFacts& device, CudaForwardPlan& plan) {
+  ForwardTiling& tiling = plan.tiling;
+  tiling.patch = pooling.sampling.bins;
+  tiling.patches = {1, 1};
+  const int64_t affordable = int64_t{pooling.boxes.count} * pooling.channels / device.to_fill(kEnoughForwardBlocks);
+  tiling.slice_width =
+      even_piece(pooling.channels, static_cast<int>(std::clamp<int64_t>(affordable, kMinRowSlice, kMaxRowSlice)));
+  tiling.slices = ceil_div(pooling.channels, tiling.slice_width);
+  plan.box_tiling = tiling;
+  plan.box_tiling.staging_offset = place_table<float>(pooling, /*has_table=*/true, plan.box_tiling, kBoxTapTableBytes);
+  tiling.staging_offset = place_table<float>(pooling, /*has_table=*/true, tiling, kRowTapTableBytes);
+  const int lists = ceil_div(tiling.patch.y, kRowsAtOnce) * kRowsAtOnce + tiling.patch.x;
+  plan.box_tap_groups = std::min(lists * ceil_div(wanted_taps(pooling), kGroupTaps) + 1, kMaxBoxTapGroups);
+  plan.shared_bytes =
+      std::max(tiling.staging_offset, kRowThreads / kWarp * kRowSumsBytes + plan.box_tap_groups * kTapGroupBytes);
+  plan.threads = kRowThreads;
+  plan.blocks = grid_of(int64_t{pooling.boxes.count} * (tiling.slices + 1));
+}
+
 int64_t shared_plane_bytes(const Pooling& pooling, int element_size) {
   return int64_t{pooling.maps[0].size.y} * pooling.maps[0].size.x * kStridedChannels * element_size;
+}
+
+bool can_share_max(const Pooling& pooling, int element_size, const CudaFacts& device) {
+  const Map& map = pooling.maps[0];
+  return pooling.is(BinKind::Pixels) && pooling.sampling.reduction == Reduction::Max && pooling.images > 0 &&
+         (element_size == 2 || element_size == 4) && map.pixels.column == 1 && map.pixels.row == map.size.x &&
+         has_dense_planes(pooling.pooled, pooling.sampling.bins) &&
+         (!pooling.has_argmax() || has_same_strides(pooling.pooled, pooling.argmax)) &&
+         pooling.bin_count() * kSharedMaxBoxes < 1 << 20 &&
+         shared_plane_bytes(pooling, element_size) <= device.max_shared_bytes - kSharedMaxListBytes;
 }
 
 ForwardKernel choose_kernel(const Pooling& pooling, int element_size, const CudaFacts& device, Choices& choices) {
@@ -219,6 +280,9 @@ ForwardKernel choose_kernel(const Pooling& pooling, int element_size, const Cuda
   const bool planes_pay = pooling.images <= kMaxSharedPlaneImages &&
                           pooling.class_channels() >= kMinSharedPlaneChannels &&
                           pooling.map_elements() <= kPixelsCopiedPerBin * pooling.pooled_elements();
+  const bool max_planes_pay = pooling.images <= kMaxSharedPlaneImages &&
+                              pooling.map_elements() <= kMaxPixelsForSharedBin * pooling.pooled_elements() &&
+                              int64_t{pooling.images} * pooling.channels >= device.to_fill(kStridedChannels * 3 / 4);
   const char* const in_shared_memory = "contiguous position-sensitive planes fit in shared memory";
   const bool pixels = pooling.is(BinKind::Pixels);
   const bool upright = pooling.is(BinKind::Upright);
@@ -226,8 +290,12 @@ ForwardKernel choose_kernel(const Pooling& pooling, int element_size, const Cuda
   return choices.pick<ForwardKernel>({
       {ForwardKernel::SharedPlanes, "shared_planes", planes_fit && !pixels, planes_pay, in_shared_memory},
       {ForwardKernel::SharedPixelPlanes, "shared_pixel_planes", planes_fit && pixels, planes_pay, in_shared_memory},
+      {ForwardKernel::SharedMax, "shared_max", can_share_max(pooling, element_size, device), max_planes_pay,
+       "many contiguous planes fit in shared memory"},
       {ForwardKernel::LargeBins, "large_bins", separable_average && pooling.images > 0,
        may_have_large_bins(pooling, device), "there are few bins, and they may be large"},
+      {ForwardKernel::AlongRows, "along_rows", can_pool_along_rows(pooling, element_size), rows_pay(pooling),
+       "the maps are contiguous, and the boxes small or few on them"},
       {ForwardKernel::Average, "average", separable_average && upright && pooling.planes() == 1},
       {ForwardKernel::GeneralAverage, "general_average", separable_average},
       {ForwardKernel::Max, "max", !pooling.averages() && upright},
@@ -244,12 +312,16 @@ CudaForwardPlan cuda_forward(const Pooling& call, c10::ScalarType dtype, const C
   CudaForwardPlan plan = {{}, {{planes_are_copied}}};
   const Pooling pooling = after_copies(call, plan.reads);
   plan.kernel = choose_kernel(pooling, size, device, choices);
-  if (plan.kernel == ForwardKernel::SharedPlanes || plan.kernel == ForwardKernel::SharedPixelPlanes) {
+  if (plan.kernel == ForwardKernel::SharedPlanes || plan.kernel == ForwardKernel::SharedPixelPlanes ||
+      plan.kernel == ForwardKernel::SharedMax) {
     plan.tiling.slices = ceil_div(pooling.class_channels(), kStridedChannels);
     plan.blocks = grid_of(int64_t{plan.tiling.slices} * pooling.sections() * pooling.images);
-    plan.threads = kForwardThreads;
-    plan.max_shared_bytes = device.max_shared_bytes;
+    const bool is_max = plan.kernel == ForwardKernel::SharedMax;
+    plan.threads = is_max ? kSharedMaxThreads : kForwardThreads;
+    plan.max_shared_bytes = device.max_shared_bytes - (is_max ? kSharedMaxListBytes : 0);
     plan.shared_bytes = static_cast<int>(shared_plane_bytes(pooling, size));
+  } else if (plan.kernel == ForwardKernel::AlongRows) {
+    tile_along_rows(pooling, device, plan);
   } else if (plan.kernel == ForwardKernel::LargeBins) {
     tile_large_bins(pooling, size, device, plan);
   } else {

@@ -11,15 +11,28 @@ enum class ForwardKernel : int8_t {
   Max,
   PixelMax,
   Rotated,
+  AlongRows,  // RoIAlign from contiguous maps, with vectors along their rows
   LargeBins,  // a block for each bin
   // Position-sensitive bins, from planes in shared memory.
   SharedPlanes,
   SharedPixelPlanes,
+  SharedMax,  // the same for the maximum of RoIPool
 };
 
 constexpr int kMaxLargeBinThreads = 1024;
 constexpr int kForwardThreads = 256;  // at most, in a block
 constexpr int kStridedChannels = 4;   // that a thread loads one by one, and the planes that a block keeps
+
+constexpr int kSharedMaxThreads = 1024;
+constexpr int kSharedMaxBoxes = 256;  // that a block lists at once
+constexpr int kSharedMaxListBytes = 13 << 10;
+
+constexpr int kRowThreads = 128;
+// A warp of AlongRows takes some rows of bins at once, and a group of taps of each.
+constexpr int kRowsAtOnce = 4;
+constexpr int kGroupTaps = 4;
+constexpr int kTapGroupBytes = 32;
+constexpr int kRowSumsBytes = 2176;  // of a warp's shared memory
 
 // How the output is cut into blocks, and a block's share among its threads.
 struct ForwardTiling {
@@ -53,6 +66,10 @@ struct CudaForwardPlan {
   int shared_bytes;
   int max_shared_bytes;  // of the device, for planes in shared memory
   int splits;            // of each large bin, among blocks
+  // For the first kernel of AlongRows: its table, and the groups of taps that a box has room for, with one for a
+  // header.
+  ForwardTiling box_tiling;
+  int box_tap_groups;
 };
 
 }  // namespace roi_ops::select

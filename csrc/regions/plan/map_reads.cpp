@@ -43,6 +43,13 @@ bool copies_planes_to_read(const Pooling& pooling, Choices& choices) {
   return copies_planes(pooling, pooling.map_elements() <= kMaxCopiedPlanesRatio * pooling.pooled_elements(), choices);
 }
 
+bool copy_pays(const Pooling& pooling) {
+  const int ratio = pooling.is(BinKind::Rotated)      ? kMaxCopiedRotatedRatio
+                    : pooling.is(BinKind::Deformable) ? kMaxCopiedDeformableRatio
+                                                      : kMaxCopiedRatio;
+  return pooling.map_elements() <= ratio * pooling.pooled_elements();
+}
+
 MapReads choose_loads(const Pooling& pooling, int element_size, bool has_packed, bool has_one_channel,
                       Choices& choices) {
   const int pack = pack_channels(element_size);
@@ -50,16 +57,13 @@ MapReads choose_loads(const Pooling& pooling, int element_size, bool has_packed,
   const auto is_packed = [&](const Map& map) { return holds_packs(map.pixels, pack, element_size); };
   const bool many_channels = pooling.planes() == 1 && pooling.class_channels() >= kMinChannelsLast;
   const bool can_pack = has_packed && many_channels && pooling.class_channels() % pack == 0 && pooling.images > 0;
-  const int ratio = pooling.is(BinKind::Rotated)      ? kMaxCopiedRotatedRatio
-                    : pooling.is(BinKind::Deformable) ? kMaxCopiedDeformableRatio
-                                                      : kMaxCopiedRatio;
-  const bool copy_pays = pooling.map_elements() <= ratio * pooling.pooled_elements();
   MapReads reads = {};
   reads.loads = choices.pick<Loads>({
       {Loads::OneChannel, "one_channel", has_one_channel && pooling.class_channels() == 1, true,
        "there is one channel"},
       {Loads::Packed, "packed", can_pack, all_maps(is_packed), "the maps are channels_last, in whole 16-byte vectors"},
-      {Loads::Packed, "packed", can_pack, copy_pays, "the boxes read enough to repay a channels_last copy of the maps"},
+      {Loads::Packed, "packed", can_pack, copy_pays(pooling),
+       "the boxes read enough to repay a channels_last copy of the maps"},
       {Loads::Strided, "strided", can_pack, true,
        "the boxes read too little to repay a channels_last copy of the maps"},
       {Loads::Strided, "strided", true, true, "the channels of a bin do not make whole 16-byte vectors"},

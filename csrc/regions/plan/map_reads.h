@@ -24,6 +24,9 @@ struct MapReads {
 bool copies_planes(const Pooling& pooling, bool repaid, Choices& choices);
 bool copies_planes_to_read(const Pooling& pooling, Choices& choices);
 
+// Whether the call reads enough to repay a channels_last copy of its maps.
+bool copy_pays(const Pooling& pooling);
+
 // The two flags say whether the kernel is built with those loads.
 MapReads choose_loads(const Pooling& pooling, int element_size, bool has_packed, bool has_one_channel,
                       Choices& choices);

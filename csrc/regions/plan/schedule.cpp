@@ -33,15 +33,21 @@ constexpr int kMaxSplitsInAll = 1 << 16;
 constexpr int kBinsCutByTiles = 3;
 constexpr int kSortedSplitRoom = 2;
 constexpr int kBinnedSplitRoom = 4;
+// In the staged kernel, each box on a tile costs as much as this many of its bins, and a usual box lies on several.
+constexpr int kStagedBoxContributions = 24;
+constexpr int kStagedTilesOfBox = 8;
+// Its tiles start early from about six usual boxes on. Their partial sums are large, so a split has about twenty.
+constexpr int kStagedBusyContributions = 260;
+constexpr int kStagedSplitContributions = 1000;
 
-ScheduleKind choose_schedule(const Pooling& pooling, Items items, int64_t tiles, Choices& choices) {
+ScheduleKind choose_schedule(const Pooling& pooling, Items items, int64_t tiles, bool has_direct, Choices& choices) {
   const int64_t groups = int64_t{pooling.images} * pooling.map_count;
   const int64_t boxes = pooling.boxes.count;
   const bool few = groups <= kMaxSortedGroups && groups * boxes <= kMaxSortedReads &&
                    boxes <= int64_t{kMaxSortedBoxesPerImage} * pooling.images;
   choices.start_line("schedule");
   return choices.pick<ScheduleKind>({
-      {ScheduleKind::Direct, "direct", true, is_tiny(pooling), "there are few boxes and bins"},
+      {ScheduleKind::Direct, "direct", has_direct, is_tiny(pooling), "there are few boxes and bins"},
       {ScheduleKind::Binned, "binned", can_bin(items, tiles), items.parts > 0, "deformable bins move on their own"},
       {ScheduleKind::Binned, "binned", can_bin(items, tiles), !few, "there are many boxes or images"},
       {ScheduleKind::Sorted, "sorted", boxes > 0, true, "a tile can test all boxes of its image"},
@@ -58,7 +64,7 @@ SchedulePlan plan_schedule(const Pooling& pooling, int element_size, const CudaF
                            const CudaBackwardPlan& plan, Choices& choices) {
   const Items items = items_of(pooling);
   const int64_t tiles = plan.grid.total(pooling);
-  SchedulePlan schedule = {choose_schedule(pooling, items, tiles, choices)};
+  SchedulePlan schedule = {choose_schedule(pooling, items, tiles, plan.accumulator != Accumulator::Staged, choices)};
   if (schedule.kind == ScheduleKind::Direct) {
     return schedule;
   }
@@ -80,14 +86,20 @@ SchedulePlan plan_schedule(const Pooling& pooling, int element_size, const CudaF
   }
 
   // Each position-sensitive plane takes only its share of the bins.
+  const bool staged = plan.accumulator == Accumulator::Staged;
   const PerAxis<int> bins = pooling.sampling.bins;
-  const int64_t contributions = int64_t{pooling.boxes.count} * (bins.y + kBinsCutByTiles) * (bins.x + kBinsCutByTiles);
+  const int64_t contributions =
+      int64_t{pooling.boxes.count} * ((bins.y + kBinsCutByTiles) * (bins.x + kBinsCutByTiles) +
+                                      (staged ? kStagedTilesOfBox * kStagedBoxContributions : 0));
   const int64_t least = int64_t{kMinSplitRounds} * kWarp * (uses_tensor_cores(plan.accumulator) ? 1 : shape.warps);
   const int64_t to_keep_busy = contributions / pooling.planes() / device.to_fill(kEnoughSplits) * plan.slices;
-  const int64_t per_split = pooling.planes() * std::clamp(to_keep_busy, least, 2 * least);
+  const int64_t per_split =
+      staged ? kStagedSplitContributions : pooling.planes() * std::clamp(to_keep_busy, least, 2 * least);
+  schedule.box_contributions = staged ? kStagedBoxContributions : 0;
+  schedule.busy_contributions = staged ? kStagedBusyContributions : 0;
   schedule.contributions_per_split = static_cast<float>(per_split);
   // Splits get the memory that is left.
-  const int64_t slice_bytes = int64_t{shape.lane_sums()} * shape.warps * kWarp * compute_size(element_size);
+  const int64_t slice_bytes = int64_t{plan.block_sums()} * compute_size(element_size);
   const int64_t split_bytes = int64_t{sizeof(TileSplit)} + plan.slices * (slice_bytes + int64_t{sizeof(unsigned)});
   const int64_t wanted = (binned ? kBinnedSplitRoom : kSortedSplitRoom) * contributions / per_split;
   schedule.max_splits =

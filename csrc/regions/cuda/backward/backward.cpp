@@ -11,6 +11,12 @@ void write_gradient(const Pooling& pooling, const select::CudaBackwardPlan& plan
   if (plan.accumulator == select::Accumulator::Separable) {
     return gather_separable(pooling, plan.separable);
   }
+  if (plan.accumulator == select::Accumulator::Staged) {
+    return gather_staged(pooling, plan, dtype);
+  }
+  if (plan.accumulator == select::Accumulator::FixedPoint) {
+    return scatter_fixed_point(pooling, plan, dtype);
+  }
   switch (plan.bins) {
     case select::BackwardBins::Average:
       return gather_average(pooling, plan, dtype);

@@ -3,6 +3,7 @@
 
 #include "core/cuda/warp.cuh"
 #include "regions/geometry/items.h"
+#include "regions/geometry/pixel_bins.h"
 
 namespace roi_ops::cuda {
 
@@ -69,6 +70,19 @@ struct TileAxis {
       }
     }
     return any;
+  }
+
+  // The weights of a bin of whole pixels. Returns whether it holds any of these.
+  template <int Pixels>
+  __device__ __forceinline__ bool pixel_bin_weights(const Pooling& pooling, const Box<T>& box, int bin, Dim dim,
+                                                    T (&weights)[Pixels]) const {
+    return with_pixel_bin(pooling, box, bin, dim, [&](const auto& own) -> bool {
+#pragma unroll
+      for (int k = 0; k < Pixels; ++k) {
+        weights[k] = own.pixels.contains(pixels.begin + k) ? own.weight(pixels.begin + k) * own.scale : 0;
+      }
+      return !(own.pixels & pixels).empty();
+    });
   }
 
  private:

@@ -4,6 +4,7 @@
 // four planes of one image instead. It copies them to shared memory once, and its threads share out the boxes. The four
 // belong to the same bins, so a thread pools them together.
 #include "core/cuda/runtime.h"
+#include "regions/cuda/forward/copy_planes.cuh"
 #include "regions/cuda/forward/kernels.h"
 #include "regions/cuda/forward/without_table.cuh"
 #include "regions/engines.h"
@@ -12,34 +13,9 @@ namespace roi_ops::cuda {
 namespace {
 
 constexpr int kThreads = select::kForwardThreads;
-constexpr int kPlanes = select::kStridedChannels;
 
 ROI_OPS_INLINE int blocks_per_image(const Pooling& pooling) {
   return ceil_div(pooling.class_channels(), kPlanes) * pooling.sections();
-}
-
-// The last channel stands in for those beyond.
-template <class S>
-__device__ void copy_planes(const Pooling& pooling, int image, Range channels, int plane, Pack<S, kPlanes>* copy) {
-  constexpr int kDepth = 6;
-  const Map& map = pooling.maps[0];
-  const StridedReader<S, kPlanes> reader(map.pixels.at<const S>(image, channels.begin * pooling.planes() + plane, 0, 0),
-                                         map.pixels.channel * pooling.planes(), channels.size());
-  const int pixels = map.size.y * map.size.x;
-#pragma unroll 1
-  for (int first = threadIdx.x; first < pixels; first += kDepth * kThreads) {
-    Pack<S, kPlanes> values[kDepth];
-#pragma unroll
-    for (int k = 0; k < kDepth; ++k) {
-      values[k] = reader.read(lesser(first + k * kThreads, pixels - 1));
-    }
-#pragma unroll
-    for (int k = 0; k < kDepth; ++k) {
-      if (first + k * kThreads < pixels) {
-        copy[first + k * kThreads] = values[k];
-      }
-    }
-  }
 }
 
 template <class S, bool PixelBins, class T = Compute<S>>
@@ -52,7 +28,7 @@ __global__ __launch_bounds__(kThreads,
   const Section section = section_at(pooling, block % pooling.sections());
   const int first = section.channels.begin + block / pooling.sections() * kPlanes;
   const Range channels = section.channels & Range{first, first + kPlanes};
-  copy_planes(pooling, image, channels, section.plane, copy);
+  copy_planes<kThreads>(pooling, image, channels, section.plane, copy);
   __syncthreads();
 
   const auto read = [&](int y, int x) { return copy[y * pooling.maps[0].size.x + x]; };
@@ -90,8 +66,7 @@ void pool_shared_planes(const Pooling& pooling, const select::CudaForwardPlan& p
     using S = decltype(stored);
     const auto kernel = plan.kernel == select::ForwardKernel::SharedPixelPlanes ? pool_planes_kernel<S, true>
                                                                                 : pool_planes_kernel<S, false>;
-    // The limit belongs to the kernel, so calls from other threads must all set the same one.
-    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, plan.max_shared_bytes);
+    allow_shared_bytes(kernel, plan.max_shared_bytes);
     kernel<<<plan.blocks, plan.threads, plan.shared_bytes, current_stream()>>>(pooling);
     check_launch();
   });

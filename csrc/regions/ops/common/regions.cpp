@@ -190,10 +190,8 @@ std::tuple<at::Tensor, at::Tensor> pool_with_argmax(Regions regions, at::TensorL
   if (regions.sampling.reduction != Reduction::Max) {
     return {pool(regions, maps, format), allocate_result({0}, options)};
   }
-  // Only the backward pass reads the argmax of RoIPool, and it is fastest in channels_last.
-  const at::MemoryFormat argmax_format =
-      has_whole_pixels(regions.sampling.kind) ? at::MemoryFormat::ChannelsLast : result_format(format, maps[0]);
-  at::Tensor argmax = allocate_result(pooled_shape(regions, maps[0].sym_size(1)), options, argmax_format);
+  at::Tensor argmax =
+      allocate_result(pooled_shape(regions, maps[0].sym_size(1)), options, result_format(format, maps[0]));
   regions.argmax = argmax;
   return {pool(regions, maps, format), std::move(argmax)};
 }

@@ -18,44 +18,6 @@
 
 namespace roi_ops::cuda {
 
-// Writes this block's partial sums. Returns true to the tile's last block to finish, with the total in `accumulator`.
-template <class Accumulator, class T>
-__device__ bool reduce_splits(const Schedule<T>& schedule, const BlockTile& block_tile, int split, int slice,
-                              Accumulator& accumulator) {
-  constexpr int kThreads = Accumulator::kTiles * kWarp;
-  constexpr int kPack = lesser<int>(Accumulator::kValues, 16 / sizeof(T));
-  const auto stored = [&](int index, int value) {
-    const int64_t block = int64_t{block_tile.first_split + index} * schedule.slices + slice;
-    return schedule.partial_sums + (block * Accumulator::kValues + value) * kThreads + threadIdx.x * kPack;
-  };
-#pragma unroll
-  for (int k = 0; k < Accumulator::kValues; k += kPack) {
-    store_pack<kPack>(stored(split, k), accumulator.values + k);
-  }
-  __threadfence();
-  __syncthreads();
-  const unsigned last = block_tile.splits - 1;
-  unsigned* arrivals = schedule.arrivals + int64_t{block_tile.first_split} * schedule.slices + slice;
-  if (__syncthreads_or(threadIdx.x == 0 && atomicInc(arrivals, last) == last) == 0) {
-    return false;
-  }
-  __threadfence();
-  set_to_zero(accumulator.values);
-  constexpr int kSplitsAtOnce = greater(16 / Accumulator::kValues, 1);
-#pragma unroll kSplitsAtOnce
-  for (int index = 0; index < block_tile.splits; ++index) {
-#pragma unroll
-    for (int k = 0; k < Accumulator::kValues; k += kPack) {
-      const Pack<T, kPack> pack = load_pack<kPack, Cache::L2>(stored(index, k));
-#pragma unroll
-      for (int v = 0; v < kPack; ++v) {
-        accumulator.values[k + v] += pack.values[v];
-      }
-    }
-  }
-  return true;
-}
-
 template <class Accumulator>
 __device__ TileTarget<typename Accumulator::Stored> target_of(const Pooling& pooling, const BlockTile& block_tile,
                                                               const Tile& tile, Range channels) {
@@ -75,13 +37,6 @@ __device__ TileTarget<typename Accumulator::Stored> target_of(const Pooling& poo
           tile.map_size.x - tile.pixels.x.begin,
           channels.size(),
           packed};
-}
-
-__device__ inline BlockTile tile_with_all_boxes(const Pooling& pooling, const TileGrid& grid, int index) {
-  BlockTile tile = grid.locate(pooling, index);
-  tile.boxes = {0, pooling.boxes.count};
-  tile.box_count = pooling.boxes.count;
-  return tile;
 }
 
 struct GatherTask {
@@ -158,7 +113,9 @@ __global__ __launch_bounds__(Accumulator::kTiles* kWarp, Accumulator::kBlocksAtO
       }
       accumulator.finish(pooling);
     }
-    if (task.block_tile.splits <= 1 || reduce_splits(schedule, task.block_tile, task.split.split, slice, accumulator)) {
+    const auto sync = [](bool vote) { return __syncthreads_or(vote) != 0; };
+    if (task.block_tile.splits <= 1 ||
+        reduce_splits(schedule, task.block_tile, task.split.split, slice, accumulator, sync)) {
       accumulator.write(target_of<Accumulator>(pooling, task.block_tile, tile, channels));
     }
     if constexpr (!Accumulator::kPairsSlices) {
@@ -173,10 +130,11 @@ void gather(Pooling pooling, const select::CudaBackwardPlan& plan) {
   using S = typename Accumulator::Stored;
   constexpr select::AccumulatorShape kShape = shape_of(Kind, sizeof(S));
   static_assert(kShape.warps == Accumulator::kTiles && kShape.channels == Accumulator::kChannels &&
-                kShape.lane_sums() == Accumulator::kValues && kShape.lane_channels % Accumulator::kLaneChannels == 0);
+                kShape.channels * kTilePixels == Accumulator::kValues * kWarp &&
+                kShape.lane_channels % Accumulator::kLaneChannels == 0);
   constexpr bool kSharedTask = Kind == select::Accumulator::Wide && !Accumulator::kMax;
   Schedule<typename Accumulator::T> schedule;
-  const auto memory = make_schedule(pooling, plan, kShape.lane_sums() * kShape.warps * kWarp, schedule);
+  const auto memory = make_schedule(pooling, plan, schedule);
   // What follows the kernels of a schedule may start while they run.
   const bool dependent = schedule.kind != ScheduleKind::Direct;
   const auto copy = [&](Strided& tensor, int element_size) {
@@ -188,7 +146,7 @@ void gather(Pooling pooling, const select::CudaBackwardPlan& plan) {
   const bool packed_gradient = pooling.class_channels() % kShape.lane_channels == 0 &&
                                holds_packs(pooling.pooled, kShape.lane_channels, sizeof(S)) &&
                                (!Accumulator::kMax || holds_packs(pooling.argmax, kShape.lane_channels, sizeof(int)));
-  launch_dependent<gather_gradient<Accumulator, Bin, kSharedTask>>(dependent, plan.blocks, kShape.warps * kWarp,
+  launch_dependent<gather_gradient<Accumulator, Bin, kSharedTask>>(dependent, {plan.blocks, kShape.warps * kWarp},
                                                                    pooling, schedule, plan.slicing, packed_gradient);
 }
 

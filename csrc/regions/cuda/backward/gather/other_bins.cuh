@@ -23,21 +23,10 @@ struct PixelAverageTileBin : TileBin<T> {
 
   // Returns whether the bin exists and lands on the tile.
   __device__ __forceinline__ bool average_weights(Weights& weights) const {
-    const bool on_rows = axis_weights(Dim::Y, this->i, weights.rows);
-    return axis_weights(Dim::X, this->j, weights.columns) && on_rows && this->exists;
-  }
-
- private:
-  template <int Pixels>
-  __device__ __forceinline__ bool axis_weights(Dim dim, int bin, T (&weights)[Pixels]) const {
-    const Range own = along(dim, this->tile.pixels);
-    return with_pixel_bin(this->pooling, this->box, bin, dim, [&](const auto& pixels) {
-#pragma unroll
-      for (int k = 0; k < Pixels; ++k) {
-        weights[k] = pixels.pixels.contains(own.begin + k) ? pixels.weight(own.begin + k) * pixels.scale : 0;
-      }
-      return !(pixels.pixels & own).empty();
-    });
+    const bool on_rows =
+        this->tile_axis(Dim::Y).pixel_bin_weights(this->pooling, this->box, this->i, Dim::Y, weights.rows);
+    return this->tile_axis(Dim::X).pixel_bin_weights(this->pooling, this->box, this->j, Dim::X, weights.columns) &&
+           on_rows && this->exists;
   }
 };
 

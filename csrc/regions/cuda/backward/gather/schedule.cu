@@ -43,13 +43,15 @@ __device__ float contributions_on_tile(PerAxis<int> bins, const Footprint& footp
 }
 
 // An upper bound on the sum of those estimates over all block tiles.
-__device__ float contributions_of_box(PerAxis<int> bins, const Footprint& footprint, int tile_width) {
-  const auto along_axis = [](int count, Range whole, int side) {
-    const auto all = static_cast<float>(count);
-    const auto tiles = static_cast<float>(whole.empty() ? 0 : (whole.end - 1) / side - whole.begin / side + 1);
-    return lesser(all + tiles, all * tiles);
+template <class T>
+__device__ float contributions_of_box(PerAxis<int> bins, const Footprint& footprint, const Schedule<T>& schedule) {
+  const auto tiles_along = [](Range whole, int side) {
+    return static_cast<float>(whole.empty() ? 0 : (whole.end - 1) / side - whole.begin / side + 1);
   };
-  return along_axis(bins.y, footprint.pixels.y, kTileRows) * along_axis(bins.x, footprint.pixels.x, tile_width);
+  const auto along_axis = [](float count, float tiles) { return lesser(count + tiles, count * tiles); };
+  const PerAxis<float> tiles = {tiles_along(footprint.pixels.y, schedule.grid.size.y),
+                                tiles_along(footprint.pixels.x, schedule.grid.size.x)};
+  return along_axis(bins.y, tiles.y) * along_axis(bins.x, tiles.x) + schedule.box_contributions * tiles.y * tiles.x;
 }
 
 // A block owns one image of one map. It counts the boxes that sort before its own, then places its own after them.
@@ -67,7 +69,7 @@ __global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant
     earlier = 0;
     own_rows = {pooling.boxes.count, 0};
     if (blockIdx.x == 0) {
-      schedule.totals->splits = 0;
+      *schedule.totals = {};
     }
   }
   __syncthreads();
@@ -104,7 +106,7 @@ __global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant
       schedule.boxes[place] = box;
       const Footprint footprint = {pixels_reached(pooling, box)};
       schedule.footprints[place] = footprint;
-      contributions += contributions_of_box(pooling.sampling.bins, footprint, schedule.grid.size.x);
+      contributions += contributions_of_box(pooling.sampling.bins, footprint, schedule);
     }
   }
   sum_across_lanes<1, kWarp>(&contributions);
@@ -136,7 +138,7 @@ __global__ __launch_bounds__(kPlanThreads) void measure_items(const __grid_const
     const Box<T> box = decode_box<T>(pooling, items[index].row);
     const Footprint footprint = {box.pooled() ? pixels_reached(pooling, box, items[index].part) : PerAxis<Range>{}};
     schedule.footprints[index] = footprint;
-    contributions = contributions_of_box(bins_of_item(pooling, items), footprint, schedule.grid.size.x);
+    contributions = contributions_of_box(bins_of_item(pooling, items), footprint, schedule);
   }
   sum_across_lanes<1, kWarp>(&contributions);
   if (lane_id() == 0) {
@@ -157,15 +159,16 @@ struct TilePlanner {
   __device__ static int member() { return static_cast<int>(threadIdx.x % Lanes); }
 
   // All lanes of the warp call it together.
-  __device__ void add(const Footprint& footprint, int place, bool valid) {
-    const PerAxis<Range> area = {{tile.top, tile.top + kTileRows}, {tile.left, tile.left + schedule.grid.size.x}};
+  __device__ void add(const Footprint& footprint, int entry, bool valid) {
+    const PerAxis<Range> area = {{tile.top, tile.top + schedule.grid.size.y},
+                                 {tile.left, tile.left + schedule.grid.size.x}};
     const bool meets = exists && valid && footprint.meets(area);
     const unsigned votes = __ballot_sync(kAllLanes, meets) >> (lane_id() - member()) & (kAllLanes >> (kWarp - Lanes));
     if (meets) {
-      work += contributions_on_tile(bins, footprint, footprint.within(area));
+      work += schedule.box_contributions + contributions_on_tile(bins, footprint, footprint.within(area));
       const int rank = tile.box_count + __popc(votes & ((1U << member()) - 1));
       if (rank < schedule.box_list_size) {
-        schedule.box_lists[int64_t{index} * schedule.box_list_size + rank] = place;
+        schedule.box_lists[int64_t{index} * schedule.box_list_size + rank] = entry;
       }
     }
     tile.box_count += __popc(votes);
@@ -189,6 +192,10 @@ struct TilePlanner {
       schedule.arrivals[int64_t{tile.first_split} * schedule.slices + slice] = 0;
     }
     if (exists && member() == 0) {
+      if (tile.splits == 0 && schedule.busy_contributions > 0 && work >= schedule.busy_contributions) {
+        schedule.busy_tiles[atomicAdd(&schedule.totals->busy_tiles, 1)] = index;
+        tile.splits = 1;
+      }
       schedule.block_tiles[index] = tile;
     }
   }
@@ -224,7 +231,8 @@ __global__ __launch_bounds__(kPlanThreads) void plan_binned_tiles(const __grid_c
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
       const int place = first + k * kWarp;
-      planner.add(own[k], place, place < places.end && (place < schedule.lists.capacity || is_on_map(place)));
+      const int entry = schedule.lists_rows && place < places.end ? schedule.lists.index_at(place) : place;
+      planner.add(own[k], entry, place < places.end && (place < schedule.lists.capacity || is_on_map(place)));
     }
   }
   planner.finish(least_contributions, static_cast<float>(schedule.totals->contributions), 1);
@@ -243,7 +251,7 @@ __global__ __launch_bounds__(kPlanThreads) void plan_sorted_tiles(const __grid_c
   constexpr int kDepth = 2;
   __shared__ Ranks<kPlanThreads> ranks;
   __shared__ Footprint footprints[kDepth * kPlanThreads];
-  __shared__ int places[kDepth * kPlanThreads];
+  __shared__ int entries[kDepth * kPlanThreads];
   trigger_dependent_launch();
   const TileGrid& grid = schedule.grid;
   const int image = blockIdx.x / blocks_per_image;
@@ -261,15 +269,17 @@ __global__ __launch_bounds__(kPlanThreads) void plan_sorted_tiles(const __grid_c
       schedule, grid.tile_of_map(pooling, image, map, first_tile + threadIdx.x / kLanesPerTile), index, exists,
       pooling.sampling.bins};
   const Range rows = {grid.tile_of_map(pooling, image, map, first_tile).top,
-                      grid.tile_of_map(pooling, image, map, first_tile + kTilesPerBlock - 1).top + kTileRows};
+                      grid.tile_of_map(pooling, image, map, first_tile + kTilesPerBlock - 1).top + grid.size.y};
 
   wait_for_previous_kernel();
   const auto [group, group_contributions] = schedule.groups[int64_t{image} * pooling.map_count + map];
   for (int first = group.begin; first < group.end; first += kDepth * kPlanThreads) {
     Footprint own[kDepth];
+    int own_entries[kDepth];
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
       const int place = first + k * kPlanThreads + threadIdx.x;
+      own_entries[k] = schedule.lists_rows && place < group.end ? schedule.boxes[place].row : place;
       own[k] = place < group.end ? load_pack<1, Cache::L1>(schedule.footprints + place).values[0] : Footprint{};
     }
     int count = 0;
@@ -280,7 +290,7 @@ __global__ __launch_bounds__(kPlanThreads) void plan_sorted_tiles(const __grid_c
         const int rank = ranks.next(near, count);
         if (near) {
           footprints[rank] = own[k];
-          places[rank] = first + k * kPlanThreads + threadIdx.x;
+          entries[rank] = own_entries[k];
         }
       }
     }
@@ -288,7 +298,7 @@ __global__ __launch_bounds__(kPlanThreads) void plan_sorted_tiles(const __grid_c
 #pragma unroll 2
     for (int base = 0; base < count; base += kLanesPerTile) {
       const int rank = lesser(base + planner.member(), count - 1);
-      planner.add(footprints[rank], places[rank], base + planner.member() < count);
+      planner.add(footprints[rank], entries[rank], base + planner.member() < count);
     }
   }
   planner.tile.boxes = group;
@@ -305,7 +315,7 @@ void sort_and_plan(const Pooling& pooling, const Schedule<T>& schedule, float le
   for (int map = 0; map < pooling.map_count; ++map) {
     blocks_per_image += plan_blocks(schedule.grid, pooling.maps[map]);
   }
-  launch_dependent<plan_sorted_tiles<T>>(true, grid_of(int64_t{blocks_per_image} * pooling.images), kPlanThreads,
+  launch_dependent<plan_sorted_tiles<T>>(true, {grid_of(int64_t{blocks_per_image} * pooling.images), kPlanThreads},
                                          pooling, schedule, blocks_per_image, least_contributions);
 }
 
@@ -323,10 +333,16 @@ void measure_and_plan(const Pooling& pooling, const Schedule<T>& schedule, float
 }  // namespace
 
 template <class T>
-std::vector<Memory> make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan, int sums_of_block,
-                                  Schedule<T>& schedule) {
+std::vector<Memory> make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan, Schedule<T>& schedule) {
   const select::SchedulePlan& sizes = plan.schedule;
-  schedule = {sizes.kind, plan.grid, sizes.box_list_size, sizes.max_splits, plan.slices};
+  schedule = {sizes.kind,
+              plan.grid,
+              sizes.box_list_size,
+              sizes.max_splits,
+              plan.slices,
+              sizes.busy_contributions,
+              sizes.box_contributions,
+              plan.accumulator == select::Accumulator::Staged};
   if (sizes.kind == ScheduleKind::Direct) {
     return {};
   }
@@ -349,8 +365,9 @@ std::vector<Memory> make_schedule(const Pooling& pooling, const select::CudaBack
     place(schedule.box_lists, tiles * sizes.box_list_size);
     place(schedule.totals, 1);
     place(schedule.splits, sizes.max_splits);
+    place(schedule.busy_tiles, sizes.busy_contributions > 0 ? tiles : 0);
     place(schedule.arrivals, split_blocks);
-    place(schedule.partial_sums, split_blocks * sums_of_block);
+    place(schedule.partial_sums, split_blocks * plan.block_sums());
     return bytes;
   };
   std::vector<Memory> memory = {make_tile_lists<T>(pooling, sizes.lists, schedule.lists), allocate(lay_out(0))};
@@ -359,7 +376,7 @@ std::vector<Memory> make_schedule(const Pooling& pooling, const select::CudaBack
   return memory;
 }
 
-template std::vector<Memory> make_schedule(const Pooling&, const select::CudaBackwardPlan&, int, Schedule<float>&);
-template std::vector<Memory> make_schedule(const Pooling&, const select::CudaBackwardPlan&, int, Schedule<double>&);
+template std::vector<Memory> make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<float>&);
+template std::vector<Memory> make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<double>&);
 
 }  // namespace roi_ops::cuda

@@ -30,6 +30,9 @@ struct Schedule {
   int box_list_size;
   int max_splits;
   int slices;
+  float busy_contributions;
+  float box_contributions;
+  bool lists_rows;        // whether `box_lists` holds rows of the box table, in place of places
   TileLists lists;        // binned
   Box<T>* boxes;          // sorted
   BoxGroup* groups;       // sorted: [images, maps]
@@ -37,6 +40,7 @@ struct Schedule {
   BlockTile* block_tiles;
   int* box_lists;  // [block tiles, box_list_size]: the places of the first boxes that meet each
   TileSplit* splits;
+  int* busy_tiles;  // those that should start early, but are not split; their `splits` is 1
   ScheduleTotals* totals;
   unsigned* arrivals;  // [splits, slices]; the entry of a tile's first split counts those that have finished
   T* partial_sums;     // [splits, slices, sums of a block]
@@ -46,9 +50,16 @@ struct Schedule {
   }
 };
 
+// What the direct schedule has in place of a recorded tile.
+ROI_OPS_INLINE BlockTile tile_with_all_boxes(const Pooling& pooling, const TileGrid& grid, int index) {
+  BlockTile tile = grid.locate(pooling, index);
+  tile.boxes = {0, pooling.boxes.count};
+  tile.box_count = pooling.boxes.count;
+  return tile;
+}
+
 // Queues the kernels that fill `schedule`. The result owns its memory.
 template <class T>
-std::vector<Memory> make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan, int sums_of_block,
-                                  Schedule<T>& schedule);
+std::vector<Memory> make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan, Schedule<T>& schedule);
 
 }  // namespace roi_ops::cuda

@@ -2,16 +2,10 @@
 // the boxes alone.
 #pragma once
 
-#include "core/cuda/warp.cuh"
+#include "regions/cuda/backward/gather/splits.cuh"
 #include "regions/cuda/backward/gather/upright_bins.cuh"
 
 namespace roi_ops::cuda {
-
-// Splits of a tile that go through the same boxes take batches of 32 of their bins in turn.
-struct RoundRobin {
-  int wait;  // batches until this split's next turn
-  int splits;
-};
 
 // Only pooled boxes are queued; this lets the compiler know.
 template <class T>
@@ -21,8 +15,8 @@ __device__ __forceinline__ Box<T> pooled_box(Box<T> box) {
 }
 
 // Adds the bins of up to 32 boxes. Each lane that `has_box` has put one in `boxes`, and counts its bins near the tile.
-// A prefix sum then numbers the bins of all boxes, so that each lane can take one bin at a time, whichever box it is
-// of.
+// A prefix sum then numbers the bins of all boxes, so that each lane can take one bin at a time, of whichever box.
+// Splits take turns by batches of 32 bins.
 template <class Bin, class T, class Accumulator>
 __device__ __forceinline__ void add_boxes(const Pooling& pooling, const Tile& tile, const Box<T>* boxes, bool has_box,
                                           int part, RoundRobin& turns, Accumulator& accumulator) {
@@ -106,15 +100,8 @@ template <class Bin, class T, class Accumulator>
 __device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<T>& schedule,
                                          const BlockTile& block_tile, const Tile& tile, TileSplit split,
                                          BoxQueue<T>& queue, Accumulator& accumulator) {
-  RoundRobin turns = {split.split, greater(block_tile.splits, 1)};
-  Range places = block_tile.boxes;
-  // The splits of a tile with many boxes divide those among them, each taking every `shares`-th.
-  const int shares = clamped(block_tile.box_count / select::kMinBoxesPerShare, 1, turns.splits);
-  if (ROI_OPS_RARELY(shares > 1)) {
-    const int share = split.split % shares;
-    turns = {split.split / shares, ceil_div(block_tile.splits - share, shares)};
-    places.begin += share;
-  }
+  SplitShare share(block_tile, split.split);
+  Range& places = share.places;
   int queued = 0;
   // If the schedule has recorded all boxes of this tile, none is left to test.
   if (Accumulator::kChannels >= kWarp && block_tile.box_count <= schedule.box_list_size) {
@@ -131,7 +118,7 @@ __device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<
     if (ROI_OPS_RARELY(schedule.kind == ScheduleKind::Direct)) {
       places.begin += kWarp;
     } else {
-      scan_boxes(schedule, tile, places, shares, queue, queued);
+      scan_boxes(schedule, tile, places, share.step, queue, queued);
       count = lesser(queued, kWarp);
       queued -= count;
       place = lane_id() < count ? queue.places[queued + lane_id()] : 0;
@@ -147,7 +134,7 @@ __device__ __forceinline__ void add_bins(const Pooling& pooling, const Schedule<
     } else if (has_box) {
       queue.boxes[lane_id()] = schedule.boxes[place];
     }
-    add_boxes<Bin>(pooling, tile, queue.boxes, has_box, part, turns, accumulator);
+    add_boxes<Bin>(pooling, tile, queue.boxes, has_box, part, share.turns, accumulator);
   } while (!places.empty() || queued > 0);
 }
 

@@ -1,0 +1,261 @@
+// The gradient of contiguous maps with many channels, with no copy in another layout. Like gather/gather.cuh it writes
+// each element once, and the order of every sum follows from the boxes alone.
+//
+// A block goes through tiles of 8 × 16 pixels and 64 channels. One warp is its producer (producer.cuh): it copies the
+// incoming gradient of the tile's bins, and their weights (weights.cuh), to a ring buffer in shared memory (ring.cuh).
+// The other warps are consumers, which load nothing from global memory and so never queue behind their own stores. Each
+// keeps four columns of the tile in registers, with two channels in a lane. It sums each row of bins across, and
+// spreads those sums down the rows of the tile. In the end they transpose the tile together, to write whole rows.
+#include "regions/cuda/backward/kernels.h"
+#include "regions/cuda/backward/staged/producer.cuh"
+
+namespace roi_ops::cuda {
+namespace {
+
+constexpr int kConsumerThreads = kConsumers * kWarp;
+constexpr int kTileArea = kStagedTile.y * kStagedTile.x;
+static_assert(kConsumerThreads == kTileArea);
+
+// Half of the channels of a tile. The padding avoids bank conflicts.
+using Transposed = float[kWarp][kTileArea + kQuad];
+
+// As __syncthreads_or, but without the producer.
+__device__ __forceinline__ bool sync_consumers(bool vote = false) {
+  int any = 0;
+  asm volatile("{ .reg .pred p; setp.ne.s32 p, %1, 0; bar.red.or.pred p, 1, %2, p; selp.s32 %0, 1, 0, p; }"
+               : "=r"(any)
+               : "r"(vote ? 1 : 0), "n"(kConsumerThreads)
+               : "memory");
+  return any != 0;
+}
+
+// A lane's share of the tile.
+struct TileSums {
+  static constexpr int kTiles = kConsumers;
+  static constexpr int kLaneChannels = kStagedChannels / kWarp;
+  static constexpr int kPixels = kStagedTile.y * kQuad;
+  static constexpr int kValues = kLaneChannels * kPixels;
+
+  float values[kValues];  // [channel][row][column]
+
+  template <class S, bool WholeBoxes>
+  __device__ __forceinline__ void add(const Pooling& pooling, const StagedTiling& tiling, StageHeader header,
+                                      Stage& stage, unsigned columns, unsigned rows) {
+    const int pitch = pooling.sampling.bins.x;
+    const auto step = static_cast<int>(pooling.pooled.channel);
+    const int first = __ffs(static_cast<int>(columns)) - 1;
+    const int count = kWarp - __clz(static_cast<int>(columns)) - first;
+    const int of_box = lane_id() * step + header.first_bin;
+    const int top = (__ffs(static_cast<int>(rows)) - 1) / kRowQuads;
+    const int start = WholeBoxes ? of_box
+                                 : Stage::start_of_run(lane_id()) / int{sizeof(S)} +
+                                       (of_box & (select::kPackBytes / int{sizeof(S)} - 1));
+    const Rows<S> patch = {reinterpret_cast<const S*>(stage.gradient(tiling)) + start + top * pitch + first,
+                           WholeBoxes ? kWarp * step : Stage::start_of_run(kWarp) / int{sizeof(S)},
+                           pitch,
+                           stage.across() + (threadIdx.x / kWarp * pitch + first),
+                           count,
+                           stage.down[top],
+                           rows >> kRowQuads * top};
+    count <= 2 ? (count == 1 ? add_rows<1>(patch) : add_rows<2>(patch))
+               : (count == 3 ? add_rows<3>(patch) : add_rows<kMostAtOnce>(patch));
+  }
+
+  // All consumers call it together.
+  template <class S>
+  __device__ __forceinline__ void write(const Pooling& pooling, const BlockTile& tile, int channel,
+                                        Transposed& transposed) const {
+#pragma unroll
+    for (int c = 0; c < kLaneChannels; ++c, channel += kWarp) {
+      sync_consumers();
+#pragma unroll
+      for (int y = 0; y < kStagedTile.y; ++y) {
+        const float* own = values + (c * kPixels + y * kQuad);
+        *reinterpret_cast<float4*>(&transposed[lane_id()][y * kStagedTile.x + threadIdx.x / kWarp * kQuad]) = {
+            own[0], own[1], own[2], own[3]};
+      }
+      sync_consumers();
+      // Gradient maps are dense and freshly allocated, so only their width can misalign a vector.
+      const Map& map = pooling.maps[tile.map()];
+      map.size.x % kQuad == 0 ? copy_out<kQuad, S>(map, tile, channel, transposed)
+                              : copy_out<1, S>(map, tile, channel, transposed);
+    }
+  }
+
+ private:
+  static constexpr int kMostAtOnce = 4;  // columns of bins
+
+  // The part of a patch that gives weight to a warp's pixels.
+  template <class S>
+  struct Rows {
+    const S* bins;  // of the lane's first channel
+    int channel_step;
+    int pitch;
+    const Quad* across;
+    int columns;
+    const Quad* down;
+    unsigned quads;  // a bit for each of `down` that is not all zeros
+  };
+
+  // The loads of the first Columns of a row are in flight together.
+  template <int Columns, class S>
+  __device__ __forceinline__ void add_rows(Rows<S> patch) {
+#pragma unroll 1
+    for (; patch.quads != 0; patch.quads >>= kRowQuads, patch.bins += patch.pitch, patch.down += kRowQuads) {
+      Quad down[kRowQuads];
+#pragma unroll
+      for (int q = 0; q < kRowQuads; ++q) {
+        down[q] = patch.down[q];
+      }
+      float row[kLaneChannels][kQuad];
+      const auto add_column = [&](int j, bool is_first) {
+        const Quad weights = patch.across[j];
+#pragma unroll
+        for (int c = 0; c < kLaneChannels; ++c) {
+          const float gradient = widened(patch.bins[c * patch.channel_step + j]);
+#pragma unroll
+          for (int x = 0; x < kQuad; ++x) {
+            row[c][x] = is_first ? gradient * weights[x] : fma(gradient, weights[x], row[c][x]);
+          }
+        }
+      };
+#pragma unroll
+      for (int j = 0; j < Columns; ++j) {
+        add_column(j, j == 0);
+      }
+#pragma unroll 1
+      for (int j = Columns; Columns == kMostAtOnce && j < patch.columns; ++j) {
+        add_column(j, false);
+      }
+#pragma unroll
+      for (int half = 0; half < kRowQuads; ++half) {
+        if ((patch.quads >> half & 1) != 0) {
+          asm volatile("");  // keeps the branch, where predicated instructions would save nothing
+#pragma unroll
+          for (int n = 0; n < kLaneChannels * kQuad * kQuad; ++n) {
+            const int c = n / (kQuad * kQuad);
+            float& sum = values[c * kPixels + half * kQuad * kQuad + n % (kQuad * kQuad)];
+            sum = fma(down[half][n / kQuad % kQuad], row[c][n % kQuad], sum);
+          }
+        }
+      }
+    }
+  }
+
+  // Neighbouring threads write neighbouring vectors of a row.
+  template <int Width, class S>
+  __device__ __forceinline__ static void copy_out(const Map& map, const BlockTile& tile, int channel,
+                                                  const Transposed& transposed) {
+    const auto pixel = static_cast<int>(threadIdx.x * Width % kTileArea);
+    const auto own = static_cast<int>(threadIdx.x * Width / kTileArea);
+    const PerAxis<int> at = {tile.top + pixel / kStagedTile.x, tile.left + pixel % kStagedTile.x};
+    if (at.y >= map.size.y || at.x >= map.size.x) {
+      return;
+    }
+    const int64_t step = Width * map.pixels.channel;
+    S* to = map.pixels.at<S>(tile.image(), channel + own, at.y, at.x);
+#pragma unroll 8
+    for (int c = 0; c < kWarp; c += Width, to = opaque_pointer(to + step)) {
+      const auto pack = *reinterpret_cast<const Pack<float, Width>*>(transposed[own + c] + pixel);
+      store_pack<Width>(to, pack.values);
+    }
+  }
+};
+
+// A bit for each lane whose vector is not all zeros. After a vote, the compiler knows that all lanes branch alike.
+__device__ __forceinline__ unsigned with_weight(Quad own, bool exists) {
+  return __ballot_sync(kAllLanes, exists & ((own[0] + own[1]) + (own[2] + own[3]) != 0));
+}
+
+template <class S, bool WholeBoxes>
+__device__ __forceinline__ void consume(const Pooling& pooling, const Schedule<float>& schedule,
+                                        const StagedTiling& tiling, RingCursor ring, Transposed& transposed) {
+  const int bin_columns = pooling.sampling.bins.x;
+  for (;;) {
+    TileSums sums;
+    set_to_zero(sums.values);
+    BlockTotals<TileSums::kValues> totals;
+    BlockedSums<float, TileSums::kValues> blocks(totals);
+    Stage* stage = nullptr;
+    StageHeader header;
+    for (;; ring.mark_empty(tiling)) {
+      stage = &ring.wait_until_full(tiling);
+      header = stage->header;
+      const Quad across = stage->across()[threadIdx.x / kWarp * bin_columns + lesser(lane_id(), bin_columns - 1)];
+      const Quad down = stage->down[lane_id() / kRowQuads % select::kMaxPatchBinRows][lane_id() % kRowQuads];
+      const unsigned columns = with_weight(across, lane_id() < bin_columns);
+      const unsigned rows = with_weight(down, lane_id() < kRowQuads * header.rows);
+      if (header.message >= Message::EndOfTile) {
+        break;
+      }
+      if (columns != 0 && rows != 0) {
+        sums.add<S, WholeBoxes>(pooling, tiling, header, *stage, columns, rows);
+      }
+      if (ROI_OPS_RARELY(header.message == Message::LastPatchOfBlock)) {
+        blocks.count(sums.values, kBlockTerms);
+      }
+    }
+    if (header.message == Message::EndOfWork) {
+      return;
+    }
+    blocks.finish(sums.values);
+    const auto [tile, split, slice] = stage->end;
+    ring.mark_empty(tiling);
+    if (tile.splits <= 1 || reduce_splits(schedule, tile, split, slice, sums, sync_consumers)) {
+      sums.write<S>(pooling, tile, header.channel, transposed);
+    }
+  }
+}
+
+// The bounds leave each thread 128 registers, with which three blocks fit on a multiprocessor.
+template <class S, bool WholeBoxes>
+__global__ __launch_bounds__(256, 2) void sum_staged(const __grid_constant__ Pooling pooling,
+                                                     const __grid_constant__ Schedule<float> schedule,
+                                                     const __grid_constant__ StagedTiling tiling,
+                                                     const __grid_constant__ WeightTable weights) {
+  __shared__ __align__(16) Transposed transposed;
+  __shared__ __align__(8) unsigned char of_barriers[sizeof(RingBarriers)];
+  extern __shared__ __align__(128) unsigned char stages[];
+  static_assert(sizeof(transposed) + sizeof(RingBarriers) <= select::kStagedFixedBytes);
+  auto& barriers = reinterpret_cast<RingBarriers&>(of_barriers);
+  if (threadIdx.x < select::kMaxStages) {
+    init(barriers.full + threadIdx.x, 1);
+    init(barriers.empty + threadIdx.x, kConsumers);
+  }
+  fence_for_bulk_copies();
+  __syncthreads();
+  wait_for_previous_kernel();
+  if (threadIdx.x < kConsumerThreads) {
+    consume<S, WholeBoxes>(pooling, schedule, tiling, {barriers, stages}, transposed);
+  } else {
+    fence_for_bulk_copies();
+    Producer<S, WholeBoxes>(pooling, schedule, tiling, weights, {barriers, stages}).run();
+  }
+}
+
+}  // namespace
+
+void gather_staged(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype) {
+  Schedule<float> schedule;
+  const auto memory = make_schedule(pooling, plan, schedule);
+  WeightTable weights(pooling.sampling.bins, plan.staged.tiles);
+  const int64_t boxes = pooling.boxes.count;
+  const Memory of_weights =
+      allocate(boxes * static_cast<int64_t>(weights.per_box * sizeof(Quad) + weights.tile_rows * sizeof(Range) +
+                                            sizeof(unsigned)));
+  weights.quads = static_cast<Quad*>(of_weights.get());
+  weights.bin_rows = reinterpret_cast<Range*>(weights.quads + boxes * weights.per_box);
+  weights.groups = reinterpret_cast<unsigned*>(weights.bin_rows + boxes * weights.tile_rows);
+  launch_dependent<write_weights>(true, {grid_of(boxes), kWeightThreads}, pooling, weights);
+  with_float32_sums(dtype, [&](auto stored) {
+    const auto launch = [&](auto whole_boxes) {
+      constexpr auto kKernel = sum_staged<decltype(stored), decltype(whole_boxes)::value>;
+      allow_shared_bytes(kKernel, plan.max_shared_bytes);
+      launch_dependent<kKernel>(true, {plan.blocks, kConsumerThreads + kWarp, plan.shared_bytes}, pooling, schedule,
+                                plan.staged, weights);
+    };
+    plan.staged.whole_boxes ? launch(std::true_type{}) : launch(std::false_type{});
+  });
+}
+
+}  // namespace roi_ops::cuda
