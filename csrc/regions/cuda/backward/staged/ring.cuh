@@ -147,10 +147,7 @@ class RingCursor {
   }
 
   __device__ void mark_empty(const StagedTiling& tiling) {
-    __syncwarp();
-    if (lane_id() == 0) {
-      arrive(barriers_.empty[index_]);
-    }
+    arrive(barriers_.empty[index_]);
     advance(tiling);
   }
 

@@ -220,7 +220,7 @@ __global__ __launch_bounds__(256, 2) void sum_staged(const __grid_constant__ Poo
   auto& barriers = reinterpret_cast<RingBarriers&>(of_barriers);
   if (threadIdx.x < select::kMaxStages) {
     init(barriers.full + threadIdx.x, 1);
-    init(barriers.empty + threadIdx.x, kConsumers);
+    init(barriers.empty + threadIdx.x, kConsumerThreads);
   }
   fence_for_bulk_copies();
   __syncthreads();
