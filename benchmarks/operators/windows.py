@@ -90,7 +90,7 @@ def weight_gradient(load: Windows, setting: Setting) -> Case:
     """A weighted mean by `fold`, in which only the weight takes a gradient."""
     shape, kernel, stride, padding = load
     steps: dict[str, Any] = {"kernel_size": kernel, "stride": stride, "padding": padding}
-    columns = functional.unfold(torch.randn(shape, device=setting.device, dtype=setting.dtype), **steps)
+    columns = functional.unfold(torch.randn(shape, device=setting.device, dtype=setting.dtype), **steps).normal_()
     weight = setting.coordinates(torch.rand(kernel, kernel) + 0.5).requires_grad_()
 
     def add(values: torch.Tensor) -> torch.Tensor:
@@ -98,7 +98,7 @@ def weight_gradient(load: Windows, setting: Setting) -> Case:
 
     def eager() -> torch.Tensor:
         taps = weight.view(1, -1, 1)
-        totals = add(taps.expand(-1, -1, columns.shape[2]))
+        totals = add(taps.expand(-1, -1, columns.shape[2])).clamp(min=0.1)  # where no window lies
         return (add(columns * taps.repeat(1, shape[1], 1)) / totals).to(columns.dtype)
 
     ours = Contender(
