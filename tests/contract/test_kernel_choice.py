@@ -89,10 +89,10 @@ ROWS = {
         schedule="direct",
     ),
     "many channels": Row(
-        many(samples.roi_align, **ADAPTIVE), PANELS, "average/packed average/staged direct/packed elements"
+        many(samples.roi_align, **ADAPTIVE), PANELS, "average/packed average/wide direct/packed elements"
     ),
     "many channels of bfloat16": Row(
-        many(samples.roi_align).with_fixed_boxes(),
+        many(samples.roi_align, output_size=7).with_fixed_boxes(),
         "panels tiles",
         "average/packed average/staged",
         dtype=torch.bfloat16,
@@ -184,7 +184,7 @@ ROWS = {
         "general_average/strided pixel_average/few_channels direct/strided elements",
     ),
     "precise, many channels": Row(
-        many(samples.precise_roi_pool),
+        many(samples.precise_roi_pool, output_size=6),
         PANELS,
         "general_average/packed pixel_average/staged direct/packed elements",
     ),

@@ -26,6 +26,9 @@ constexpr int kMinSeparableTiles = 8;
 constexpr int64_t kSparseTilesPerBox = 128;
 constexpr int64_t kSparseMapRatio = 64;
 
+// Each box costs the staged kernel a turn of its ring buffer. On crowded tiles, only this many bins repay that.
+constexpr int kMinStagedBins = 32;
+
 // Half of the 32 MB that the bound on scratch memory allows to any call.
 constexpr int64_t kSpareScheduleBytes = 16 << 20;
 
@@ -68,12 +71,14 @@ Accumulator choose_accumulator(const Pooling& pooling, c10::ScalarType dtype, co
       pooling.planes() == 1 && std::all_of(pooling.maps, pooling.maps + pooling.map_count, is_packed);
   const char* const has_halves = "the gradient has many 16-bit channels, in whole 16-byte vectors";
 
+  const bool small_patches =
+      pooling.bin_count() < kMinStagedBins && pooling.boxes.count > tile_grid(pooling, kStagedTile).total(pooling);
   const bool many_planes = int64_t{pooling.images} * channels >= device.multiprocessors / 2;
 
   return choices.pick<Accumulator>({
       {Accumulator::FixedPoint, "fixed_point", can_sum_in_fixed_point(pooling, dtype), many_planes,
        "there are many small contiguous planes"},
-      {Accumulator::Staged, "staged", can_stage(pooling, dtype), sparse || !is_tiny(pooling),
+      {Accumulator::Staged, "staged", can_stage(pooling, dtype), sparse || (!is_tiny(pooling) && !small_patches),
        "the maps and the gradient are contiguous, with many channels"},
       {Accumulator::Separable, "separable", separable, many_pixels, "there are few channels, and many pixels"},
       {Accumulator::Separable, "separable", separable, sparse, "there are few boxes on large contiguous maps"},

@@ -50,7 +50,7 @@ constexpr int64_t kMinRowElements = 1 << 21;
 constexpr int kMinRowSlice = 16;
 constexpr int kMaxRowSlice = 64;
 // It reads all columns of a box, so a channels_last copy is faster for the large boxes on a single map. That changes
-// where the result is this many times the size of the map, since that kernel has to transpose it.
+// where the result has long rows and is this many times the size of the map, since that kernel has to transpose it.
 constexpr int kMinRowResultRatio = 8;
 // Its loads in flight need the L1 cache, which is what shared memory leaves. So its tables are small.
 constexpr int kBoxTapTableBytes = 4 << 10;
@@ -235,8 +235,9 @@ bool can_pool_along_rows(const Pooling& pooling, int element_size) {
 }
 
 bool rows_pay(const Pooling& pooling) {
-  const bool copy_wins = pooling.map_count == 1 && copy_pays(pooling) &&
-                         pooling.pooled_elements() < kMinRowResultRatio * pooling.map_elements();
+  const bool dear_transpose = pooling.sampling.bins.x > kLongStagedRow &&
+                              pooling.pooled_elements() >= kMinRowResultRatio * pooling.map_elements();
+  const bool copy_wins = pooling.map_count == 1 && copy_pays(pooling) && !dear_transpose;
   return pooling.channels >= kMinRowSlice && pooling.pooled_elements() >= kMinRowElements && !copy_wins;
 }
 
