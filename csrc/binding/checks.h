@@ -47,10 +47,10 @@ inline at::ScalarType compute_dtype(const at::Tensor& tensor) {
   return c10::toRealValueType(tensor.scalar_type()) == at::kDouble ? at::kDouble : at::kFloat;
 }
 
-// As Python spells it.
 // The value of a variable of the environment. It is empty if that is unset or 0.
 std::string_view environment(const char* name);
 
+// As Python spells it.
 std::string dtype_name(at::ScalarType dtype);
 
 // Whether ROI_OPS_CHECK asks for checks of values that make a CUDA stream wait.
