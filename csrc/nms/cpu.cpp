@@ -172,11 +172,6 @@ struct Ranked {
   int row;
 };
 
-uint64_t key_of(double score) {
-  const auto bits = c10::bit_cast<uint64_t>(score + 0.0);  // so that both zeros tie
-  return score < 0 ? bits : ~bits << 1 >> 1;
-}
-
 // A stable radix sort, since std::sort would take a third of the call. It skips the bytes that all keys share.
 void sort_by_key(std::vector<Ranked>& items) {
   uint64_t differing = 0;
@@ -211,7 +206,7 @@ void suppress_in_image(const NmsCall& call, const select::CpuNmsPlan& plan, int6
   order.clear();
   for (int row = 0; row < call.boxes.count; ++row) {
     if (const double score = call.score(image, row); call.takes_part(score)) {
-      order.push_back({key_of(score), row});
+      order.push_back({falling_key<uint64_t>(score), row});
     }
   }
   sort_by_key(order);

@@ -1,6 +1,8 @@
 // One call of non-maximum suppression as plain data, and the rule by which a box drops another.
 #pragma once
 
+#include <cstring>
+
 #include "iou/geometry.h"
 
 namespace roi_ops {
@@ -16,6 +18,15 @@ struct CandidateValues {
     return static_cast<const Value*>(data)[image * image_stride + row * row_stride];
   }
 };
+
+// An integer that falls as the score rises. Adding 0 turns -0 into +0, so that both tie.
+template <class Bits, class T>
+ROI_OPS_INLINE Bits falling_key(T score) {
+  score += T(0);
+  Bits bits;
+  memcpy(&bits, &score, sizeof(bits));
+  return score < 0 ? bits : bits ^ (~Bits{0} >> 1);
+}
 
 struct NmsCall {
   BoxRows boxes;

@@ -10,14 +10,11 @@ namespace {
 constexpr int kThreads = 512;
 constexpr uint64_t kLast = ~uint64_t{0};
 
-// An integer that falls as the score rises. Adding 0 turns -0 into +0.
+// Absent candidates come last.
 template <class Bits, class T>
-__device__ Bits falling_key(const NmsCall& call, int image, int row) {
-  constexpr Bits kMagnitude = ~Bits{0} >> 1;
-  const T score = call.scores.at<T>(image, row) + T(0);
-  Bits bits;
-  memcpy(&bits, &score, sizeof(bits));
-  return !(score > static_cast<T>(call.score_threshold)) ? ~Bits{0} : score < 0 ? bits : bits ^ kMagnitude;
+__device__ Bits sort_key(const NmsCall& call, int image, int row) {
+  const T score = call.scores.at<T>(image, row);
+  return score > static_cast<T>(call.score_threshold) ? falling_key<Bits>(score) : ~Bits{0};
 }
 
 // A candidate's place is the number of those before it. A block places 32, and its warps share out the others.
@@ -29,7 +26,7 @@ __global__ __launch_bounds__(kThreads) void count_earlier(const __grid_constant_
   const auto image = static_cast<int>(blockIdx.x / ceil_div(count, kWarp));
   const int row = static_cast<int>(blockIdx.x % ceil_div(count, kWarp)) * kWarp + lane_id();
   const auto key_of = [&](int index) {
-    return index < count ? uint64_t{falling_key<uint32_t, float>(call, image, index)} << 32 | index : kLast;
+    return index < count ? uint64_t{sort_key<uint32_t, float>(call, image, index)} << 32 | index : kLast;
   };
   if (thread < kWarp) {
     places[thread] = 0;
@@ -69,8 +66,8 @@ __global__ __launch_bounds__(kThreads) void write_keys(const __grid_constant__ N
   }
   const int image = index / count;
   keys[index] = call.double_scores
-                    ? falling_key<uint64_t, double>(call, image, index % count)
-                    : static_cast<uint64_t>(image) << 32 | falling_key<uint32_t, float>(call, image, index % count);
+                    ? sort_key<uint64_t, double>(call, image, index % count)
+                    : static_cast<uint64_t>(image) << 32 | sort_key<uint32_t, float>(call, image, index % count);
   order[index] = index;
 }
 
