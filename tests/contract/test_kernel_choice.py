@@ -97,11 +97,13 @@ ROWS = {
         "average/packed average/staged",
         dtype=torch.bfloat16,
     ),
-    "many columns of bfloat16": Row(
-        many(samples.roi_align, output_size=(2, 33)).with_fixed_boxes(),
-        "panels tiles",
-        "average/packed average/tensor_core_planes",
-        dtype=torch.bfloat16,
+    "many bins, channels last": Row(
+        last(samples.roi_align(channels=72, count=40, output_size=8)).with_fixed_boxes(),
+        "in_place tiles",
+        "average/packed average/staged",
+    ),
+    "max, many bins": Row(
+        many(samples.roi_align, output_size=7, **MAX).with_fixed_boxes(), "panels tiles", "max/packed max/staged"
     ),
     "a large result": Row(
         samples.roi_align(channels=72, count=150, output_size=14).with_fixed_boxes(),
@@ -133,9 +135,9 @@ ROWS = {
         schedule="binned",
     ),
     "many tiles": Row(
-        last(samples.roi_align(images=1, channels=256, count=40, size=(360, 370))).with_fixed_boxes(),
+        last(samples.roi_align(images=1, channels=254, count=40, size=(360, 370))).with_fixed_boxes(),
         "in_place tiles",
-        "average/packed average/wide/paired_slices",
+        "average/strided average/wide/paired_slices",
     ),
     "max": Row(few(samples.roi_align, **MAX), PANELS, "max/strided max/few_channels table/strided elements"),
     "max adaptive": Row(

@@ -15,6 +15,7 @@ from harness.inputs import arbitrary_boxes, exact_values, seeded
 pytestmark = [pytest.mark.kernels, on_cuda]
 
 ALIGN, POOL = "forward:along_rows,backward:staged", "forward:shared_max,backward:fixed_point"
+FIRST, LAST = torch.contiguous_format, torch.channels_last
 KERNELS = {
     "roi_align": (samples.roi_align, ALIGN),
     "adaptive": (partial(samples.roi_align, sampling_ratio=-1), ALIGN),
@@ -85,6 +86,28 @@ def test_grids(device, size, options):
 @pytest.mark.parametrize("output_size", [7, 14])
 def test_pyramid(device, output_size):
     assert_matches(samples.multiscale_roi_align(images=3, channels=136, count=12, output_size=output_size), device)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("maps", "result"), [(LAST, LAST), (LAST, FIRST), (FIRST, LAST)], ids=str)
+def test_staged_in_other_layouts(device, maps, result, shape, monkeypatch):
+    monkeypatch.setenv("ROI_OPS_FORCE", "backward:staged")
+    call = samples.roi_align(**{"channels": 72} | SHAPES[shape]).map_features(lambda own: own.to(memory_format=maps))
+    assert_matches(call, device, lambda output: incoming_gradient(output).clone(memory_format=result))
+
+
+@pytest.mark.parametrize("output_size", [1, 7, (3, 15), (7, 1)], ids=str)
+@pytest.mark.parametrize("shape", ["7_by_7", "large_bins", "one_pixel", "many_boxes", "many_images", "200_channels"])
+@pytest.mark.parametrize("convention", ["torchvision", "megengine"])
+def test_staged_in_max_mode(device, convention, shape, output_size, monkeypatch):
+    monkeypatch.setenv("ROI_OPS_FORCE", "backward:staged")
+    settings = {"channels": 72, **SHAPES[shape], "output_size": output_size, "convention": convention}
+    call = samples.roi_align(mode="max", sampling_ratio=2, **settings).with_fixed_boxes()
+    for dtype in (torch.float32, torch.bfloat16):
+        results = call.to(device, dtype).results()
+        with monkeypatch.context() as patch:
+            patch.setenv("ROI_OPS_FORCE", "backward:wide")  # which gets the same argmax, also on a near tie
+            assert_results_close(results, call.to(device, dtype).results())
 
 
 @pytest.mark.parametrize("channels", [1, 3, 17, 66])

@@ -26,7 +26,8 @@ constexpr int kMinSeparableTiles = 8;
 constexpr int64_t kSparseTilesPerBox = 128;
 constexpr int64_t kSparseMapRatio = 64;
 
-// Each box costs the staged kernel a turn of its ring buffer. On crowded tiles, only this many bins repay that.
+// Each box costs the staged kernel a turn of its ring buffer. On crowded tiles, only this many bins repay that, or
+// kFewBins where the other kernels need no copy of the gradient.
 constexpr int kMinStagedBins = 32;
 
 // Half of the 32 MB that the bound on scratch memory allows to any call.
@@ -64,30 +65,29 @@ Accumulator choose_accumulator(const Pooling& pooling, c10::ScalarType dtype, co
 
   // Tensor cores load the gradient in 16-byte vectors. One whose channels lie apart is copied, and then allows that.
   const int pack = kPackBytes / size;
-  const bool tensor_cores = average && size == 2 && channels % pack == 0 &&
-                            (pooling.pooled.channel > 1 || holds_packs(pooling.pooled, pack, size));
   const auto is_packed = [&](const Map& map) { return holds_packs(map.pixels, pack, size); };
-  const bool channels_last =
-      pooling.planes() == 1 && std::all_of(pooling.maps, pooling.maps + pooling.map_count, is_packed);
-  const char* const has_halves = "the gradient has many 16-bit channels, in whole 16-byte vectors";
+  const bool packed_gradient = holds_packs(pooling.pooled, pack, size);
+  const bool tensor_cores = average && size == 2 && channels % pack == 0 && pooling.planes() == 1 &&
+                            (pooling.pooled.channel > 1 || packed_gradient) &&
+                            std::all_of(pooling.maps, pooling.maps + pooling.map_count, is_packed);
 
-  const bool small_patches =
-      pooling.bin_count() < kMinStagedBins && pooling.boxes.count > tile_grid(pooling, kStagedTile).total(pooling);
+  const bool small_patches = pooling.bin_count() < (average && packed_gradient ? kFewBins : kMinStagedBins) &&
+                             pooling.boxes.count > tile_grid(pooling, kStagedTile).total(pooling);
+  const bool staging_pays = !is_tiny(pooling) && !small_patches && !(tensor_cores && packed_gradient);
   const bool many_planes = int64_t{pooling.images} * channels >= device.multiprocessors / 2;
 
   return choices.pick<Accumulator>({
       {Accumulator::FixedPoint, "fixed_point", can_sum_in_fixed_point(pooling, dtype), many_planes,
        "there are many small contiguous planes"},
-      {Accumulator::Staged, "staged", can_stage(pooling, dtype), sparse || (!is_tiny(pooling) && !small_patches),
-       "the maps and the gradient are contiguous, with many channels"},
+      {Accumulator::Staged, "staged", can_stage(pooling, dtype), sparse || staging_pays,
+       "there are many channels, of boxes with many bins"},
       {Accumulator::Separable, "separable", separable, many_pixels, "there are few channels, and many pixels"},
       {Accumulator::Separable, "separable", separable, sparse, "there are few boxes on large contiguous maps"},
       {Accumulator::FewChannels, "few_channels", true, few_channels, "there are too few channels to occupy a warp"},
       {Accumulator::Narrow, "narrow", narrow, channels <= kWarp, "there are at most 32 channels"},
       {Accumulator::Narrow, "narrow", narrow, half_wide, "there are at most 64 channels, on crowded tiles"},
       {Accumulator::Narrow, "narrow", narrow, is_tiny(pooling), "a small call gains from more, shorter blocks"},
-      {Accumulator::TensorCore, "tensor_core", tensor_cores && channels_last, true, has_halves},
-      {Accumulator::TensorCorePlanes, "tensor_core_planes", tensor_cores && !channels_last, true, has_halves},
+      {Accumulator::TensorCore, "tensor_core", tensor_cores, true, "the maps have many 16-bit channels, channels_last"},
       {Accumulator::Wide, "wide", true, true, "there are many channels"},
   });
 }
@@ -97,8 +97,8 @@ void plan_copies(const Pooling& pooling, const AccumulatorShape& shape, CudaBack
   const Strided& argmax = pooling.argmax;
   // Lanes that take neighbouring channels read fastest from channels_last. In a tiny call the copy would cost more than
   // it saves, but tensor cores cannot do without it.
-  const bool wants_channels_last =
-      shape.channels >= kWarp && pooling.boxes.count > 0 && (uses_tensor_cores(plan.accumulator) || !is_tiny(pooling));
+  const bool wants_channels_last = shape.channels >= kWarp && pooling.boxes.count > 0 &&
+                                   (plan.accumulator == Accumulator::TensorCore || !is_tiny(pooling));
   plan.copies_gradient = wants_channels_last && gradient.channel > 1;
   plan.copies_argmax = wants_channels_last && !pooling.averages() && argmax.channel > 1;
   // This kernel has registers for one offset only, so the argmax must have the strides of the gradient.
@@ -115,7 +115,8 @@ bool pairs_slices(const Pooling& pooling, const CudaFacts& device, const CudaBac
   // The search for rotated bins costs more, so sharing it pays sooner.
   const int least =
       wide ? kMinPairedWideWarps / (short_blocks || pooling.is(BinKind::Rotated) ? 2 : 1) : kMinPairedTensorCoreWarps;
-  return choices.enable("paired_slices", wide || uses_tensor_cores(plan.accumulator), warps >= device.to_fill(least));
+  return choices.enable("paired_slices", wide || plan.accumulator == Accumulator::TensorCore,
+                        warps >= device.to_fill(least));
 }
 
 }  // namespace

@@ -12,20 +12,15 @@ enum class BackwardBins : int8_t { Average, Max, PixelAverage, PixelMax, Rotated
 
 // How a warp adds up the gradient that lands on its tile of pixels.
 enum class Accumulator : int8_t {
-  FewChannels,       // each lane takes a different bin, and 16 bytes of its channels
-  Narrow,            // each lane takes a different channel
-  Wide,              // each lane takes 16 bytes of channels
-  TensorCore,        // a matrix product, for 16-bit gradients
-  TensorCorePlanes,  // the same, for maps that are not channels_last
+  FewChannels,  // each lane takes a different bin, and 16 bytes of its channels
+  Narrow,       // each lane takes a different channel
+  Wide,         // each lane takes 16 bytes of channels
+  TensorCore,   // a matrix product, for 16-bit channels_last maps
   // These have kernels of their own.
   Separable,   // each lane takes a column of a larger tile
-  Staged,      // each lane takes two channels of a contiguous gradient, from shared memory
+  Staged,      // each lane takes two channels of the gradient, from shared memory
   FixedPoint,  // for RoIPool: a block scatters to a plane in shared memory
 };
-
-constexpr bool uses_tensor_cores(Accumulator accumulator) {
-  return accumulator == Accumulator::TensorCore || accumulator == Accumulator::TensorCorePlanes;
-}
 
 struct AccumulatorShape {
   int warps;          // in a block
@@ -36,8 +31,6 @@ struct AccumulatorShape {
 constexpr AccumulatorShape shape_of(Accumulator accumulator, int element_size) {
   const int pack = kPackBytes / compute_size(element_size);
   switch (accumulator) {
-    case Accumulator::TensorCorePlanes:
-      return {2, 128, kPackBytes / element_size};
     case Accumulator::Staged:
       return {kStagedWarps, kStagedChannels, 1};
     case Accumulator::FewChannels:

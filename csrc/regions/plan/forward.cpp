@@ -49,6 +49,7 @@ constexpr int kPixelsCopiedPerBin = 64;  // copying this many takes as long as g
 constexpr int64_t kMinRowElements = 1 << 21;
 constexpr int kMinRowSlice = 16;
 constexpr int kMaxRowSlice = 64;
+constexpr int kEnoughRowBlocks = 15;  // for each multiprocessor
 // It reads all columns of a box, so a channels_last copy is faster for the large boxes on a single map. That changes
 // where the result has long rows and is this many times the size of the map, since that kernel has to transpose it.
 constexpr int kMinRowResultRatio = 8;
@@ -245,7 +246,7 @@ void tile_along_rows(const Pooling& pooling, const CudaFacts& device, CudaForwar
   ForwardTiling& tiling = plan.tiling;
   tiling.patch = pooling.sampling.bins;
   tiling.patches = {1, 1};
-  const int64_t affordable = int64_t{pooling.boxes.count} * pooling.channels / device.to_fill(kEnoughForwardBlocks);
+  const int64_t affordable = int64_t{pooling.boxes.count} * pooling.channels / device.to_fill(kEnoughRowBlocks);
   tiling.slice_width =
       even_piece(pooling.channels, static_cast<int>(std::clamp<int64_t>(affordable, kMinRowSlice, kMaxRowSlice)));
   tiling.slices = ceil_div(pooling.channels, tiling.slice_width);
@@ -267,7 +268,7 @@ int64_t shared_plane_bytes(const Pooling& pooling, int element_size) {
 bool can_share_max(const Pooling& pooling, int element_size, const CudaFacts& device) {
   const Map& map = pooling.maps[0];
   return pooling.is(BinKind::Pixels) && pooling.sampling.reduction == Reduction::Max && pooling.images > 0 &&
-         (element_size == 2 || element_size == 4) && map.pixels.column == 1 && map.pixels.row == map.size.x &&
+         (element_size == 2 || element_size == 4) && has_dense_planes(map.pixels, map.size) &&
          has_dense_planes(pooling.pooled, pooling.sampling.bins) &&
          (!pooling.has_argmax() || has_same_strides(pooling.pooled, pooling.argmax)) &&
          pooling.bin_count() * kSharedMaxBoxes < 1 << 20 &&
@@ -276,7 +277,7 @@ bool can_share_max(const Pooling& pooling, int element_size, const CudaFacts& de
 
 ForwardKernel choose_kernel(const Pooling& pooling, int element_size, const CudaFacts& device, Choices& choices) {
   const Map& map = pooling.maps[0];
-  const bool planes_fit = pooling.planes() > 1 && map.pixels.column == 1 && map.pixels.row == map.size.x &&
+  const bool planes_fit = pooling.planes() > 1 && has_dense_planes(map.pixels, map.size) &&
                           shared_plane_bytes(pooling, element_size) <= device.max_shared_bytes && pooling.images > 0;
   const bool planes_pay = pooling.images <= kMaxSharedPlaneImages &&
                           pooling.class_channels() >= kMinSharedPlaneChannels &&

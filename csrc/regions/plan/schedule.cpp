@@ -36,8 +36,8 @@ constexpr int kBinnedSplitRoom = 4;
 // In the staged kernel, each box on a tile costs as much as this many of its bins, and a usual box lies on several.
 constexpr int kStagedBoxContributions = 24;
 constexpr int kStagedTilesOfBox = 8;
-// Its tiles start early from about six usual boxes on. Their partial sums are large, so a split has about twenty.
-constexpr int kStagedBusyContributions = 260;
+// Its tiles start early from about nine usual boxes on. Their partial sums are large, so a split has about twenty.
+constexpr int kStagedBusyContributions = 400;
 constexpr int kStagedSplitContributions = 1000;
 
 ScheduleKind choose_schedule(const Pooling& pooling, Items items, int64_t tiles, bool has_direct, Choices& choices) {
@@ -86,17 +86,17 @@ SchedulePlan plan_schedule(const Pooling& pooling, int element_size, const CudaF
   }
 
   // Each position-sensitive plane takes only its share of the bins.
-  const bool staged = plan.accumulator == Accumulator::Staged;
   const PerAxis<int> bins = pooling.sampling.bins;
-  const int64_t contributions =
-      int64_t{pooling.boxes.count} * ((bins.y + kBinsCutByTiles) * (bins.x + kBinsCutByTiles) +
-                                      (staged ? kStagedTilesOfBox * kStagedBoxContributions : 0));
-  const int64_t least = int64_t{kMinSplitRounds} * kWarp * (uses_tensor_cores(plan.accumulator) ? 1 : shape.warps);
+  int64_t contributions = int64_t{pooling.boxes.count} * (bins.y + kBinsCutByTiles) * (bins.x + kBinsCutByTiles);
+  const int64_t least = int64_t{kMinSplitRounds} * kWarp * shape.warps;
   const int64_t to_keep_busy = contributions / pooling.planes() / device.to_fill(kEnoughSplits) * plan.slices;
-  const int64_t per_split =
-      staged ? kStagedSplitContributions : pooling.planes() * std::clamp(to_keep_busy, least, 2 * least);
-  schedule.box_contributions = staged ? kStagedBoxContributions : 0;
-  schedule.busy_contributions = staged ? kStagedBusyContributions : 0;
+  int64_t per_split = pooling.planes() * std::clamp(to_keep_busy, least, 2 * least);
+  if (plan.accumulator == Accumulator::Staged) {
+    contributions += int64_t{pooling.boxes.count} * kStagedTilesOfBox * kStagedBoxContributions;
+    per_split = kStagedSplitContributions;
+    schedule.box_contributions = kStagedBoxContributions;
+    schedule.busy_contributions = kStagedBusyContributions;
+  }
   schedule.contributions_per_split = static_cast<float>(per_split);
   // Splits get the memory that is left.
   const int64_t slice_bytes = int64_t{plan.block_sums()} * compute_size(element_size);

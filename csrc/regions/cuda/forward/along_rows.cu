@@ -180,7 +180,7 @@ __device__ __forceinline__ void sum_across(const BoxTaps& box, PerAxis<int> bins
       const int place = k * bins.x;
       value = add(TapGroup(groups[place]), read, value);
     }
-    store_pack<1>(result, &value);
+    store_pack<1, /*Streamed=*/true>(result, &value);
   }
 }
 
@@ -312,8 +312,8 @@ void pool_along_rows(const Pooling& pooling, const select::CudaForwardPlan& plan
       pooling, plan.box_tiling, element_size(dtype), boxes, pitch);
   check_launch();
   with_float32_sums(dtype, [&](auto stored) {
-    launch_dependent<pool_rows_kernel<decltype(stored)>>(true, {plan.blocks, select::kRowThreads, plan.shared_bytes},
-                                                         pooling, plan.tiling, boxes, pitch);
+    launch_dependent<pool_rows_kernel<decltype(stored)>>(true, {plan.blocks, plan.threads, plan.shared_bytes}, pooling,
+                                                         plan.tiling, boxes, pitch);
   });
 }
 

@@ -16,12 +16,7 @@ void gather_average(const Pooling& pooling, const select::CudaBackwardPlan& plan
         return gather<Accumulator::Narrow, ListAccumulator<NarrowAccumulator<S>>, Bin>(pooling, plan);
       case Accumulator::TensorCore:
         if constexpr (sizeof(S) == 2) {
-          gather<Accumulator::TensorCore, ListAccumulator<TensorCoreAccumulator<S, 1>>, Bin>(pooling, plan);
-        }
-        return;
-      case Accumulator::TensorCorePlanes:
-        if constexpr (sizeof(S) == 2) {
-          gather<Accumulator::TensorCorePlanes, ListAccumulator<TensorCoreAccumulator<S, 2>, 2>, Bin>(pooling, plan);
+          gather<Accumulator::TensorCore, ListAccumulator<TensorCoreAccumulator<S>>, Bin>(pooling, plan);
         }
         return;
       default:

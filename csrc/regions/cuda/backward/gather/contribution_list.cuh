@@ -38,23 +38,22 @@ struct alignas(16) AverageContribution {
 
 // Keeps the list in shared memory, and hands it to Inner, which does the arithmetic. If all of a tile's contributions
 // fit in the list, they serve the block's next slice of channels too.
-template <class Inner, int Tiles = 1>
+template <class Inner>
 struct ListAccumulator : Inner {
   using S = typename Inner::Stored;
   using T = typename Inner::T;
   using Contribution = typename Inner::Contribution;
-  static constexpr int kTiles = Tiles;
-  static constexpr int kBlocksAtOnce = 16 / Tiles;
+  static constexpr int kTiles = 1;
+  static constexpr int kBlocksAtOnce = 16;
   static constexpr int kPack = 16 / sizeof(T);
   // The weights of an average are worked out before it is known whether the list is full. If it is, they wait in local
   // memory while the list is summed.
   static constexpr bool kSpillsContribution = !Inner::kMax;
 
-  struct WarpShared {
+  struct Shared {
     Contribution contributions[Inner::kCapacity];
     typename Inner::Shared inner;
   };
-  using Shared = WarpShared[Tiles];
   // When the list is full, it is summed and emptied. The sums then wait in local memory, since the search for more bins
   // needs the registers. The float64 totals of blocked summation (core/blocked_sum.h) are kept there too.
   struct Spill {
@@ -92,9 +91,7 @@ struct ListAccumulator : Inner {
   };
 
   __device__ ListAccumulator(bool packed_gradient, Shared& shared, Spill& own)
-      : Inner(packed_gradient, of_warp(shared).inner),
-        contributions(of_warp(shared).contributions),
-        spill(opaque_pointer(&own)) {}
+      : Inner(packed_gradient, shared.inner), contributions(shared.contributions), spill(opaque_pointer(&own)) {}
 
   // Returns whether the bins must be searched. They need not be if the list still holds all of them, from the last
   // slice.
@@ -145,8 +142,6 @@ struct ListAccumulator : Inner {
   }
 
  private:
-  __device__ static WarpShared& of_warp(Shared& shared) { return shared[Tiles == 1 ? 0 : threadIdx.x / kWarp]; }
-
   __device__ __forceinline__ void add_listed_contributions(const Pooling& pooling) {
     if (ROI_OPS_RARELY(!complete)) {
 #pragma unroll

@@ -2,7 +2,7 @@
 //
 // A 16-bit gradient is exact in TF32, each weight is split into two TF32 numbers, and sums are float32. Any channel may
 // stand in any row of the product, so a lane takes neighbouring ones and reads and writes global memory directly.
-// The incoming gradient must hold packs of 16 bytes.
+// The incoming gradient and the maps must hold packs of 16 bytes.
 #pragma once
 
 #include "regions/cuda/backward/gather/wide_accumulator.cuh"
@@ -11,7 +11,7 @@ namespace roi_ops::cuda {
 
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
 
-template <class S, int Tiles>
+template <class S>
 struct TensorCoreAccumulator {
   using Stored = S;
   using T = float;
@@ -77,16 +77,6 @@ struct TensorCoreAccumulator {
   }
 
   __device__ void write(const TileTarget<S>& target) {
-    if constexpr (Tiles == 1) {
-      write_channels_last(target);
-    } else {
-      write_planes<0>(target);
-      write_planes<1>(target);
-    }
-  }
-
- private:
-  __device__ void write_channels_last(const TileTarget<S>& target) {
     const int column = lane_id() % kQuad * 2;
 #pragma unroll
     for (int k = 0; k < kTileRows * 2 * kPacks; ++k) {
@@ -104,47 +94,7 @@ struct TensorCoreAccumulator {
     }
   }
 
-  // A row of one tile is half a sector, and partial sectors are written at a fifth of the speed. So the block's warps
-  // join their rows in shared memory first.
-  template <int Y>
-  __device__ __forceinline__ void write_planes(const TileTarget<S>& target) {
-    static_assert(kTileRows == 2);
-    constexpr int kQuads = kWarp / kQuad;
-    constexpr int kWidth = Tiles * kTileColumns;
-    Rows& rows = joined_rows();
-    const auto left = static_cast<int>(threadIdx.x / kWarp * kTileColumns);
-    __syncthreads();
-#pragma unroll
-    for (int k = 0; k < kPacks * kLaneChannels; ++k) {
-      reinterpret_cast<Pack<S, 2>*>(rows[k * kQuads + lane_id() / kQuad] + left)[lane_id() % kQuad] =
-          packed_as<S, 2>(&sum(k, Y, 0));
-    }
-    __syncthreads();
-    const auto copy = [&](auto count) {
-      constexpr int kRowThreads = kWidth / count;
-      const auto x = static_cast<int>(threadIdx.x % kRowThreads * count);
-      S* first = target.at(Y * kTileColumns, 0) + (x - left) * target.column_stride;
-#pragma unroll 4
-      for (auto row = static_cast<int>(threadIdx.x / kRowThreads); row < kChannels;
-           row += Tiles * kWarp / kRowThreads) {
-        const int channel = channel_of(row / kQuads) + row % kQuads * kLaneChannels;
-        if (Y < target.rows && x - left < target.columns && channel < target.channels) {
-          const auto pack = *reinterpret_cast<const Pack<S, count>*>(rows[row] + x);
-          store_pack<count>(first + channel * target.channel_stride, pack.values);
-        }
-      }
-    };
-    target.packed&& target.channel_stride != 1 ? copy(std::integral_constant<int, 4>{})
-                                               : copy(std::integral_constant<int, 1>{});
-  }
-
-  using Rows = S[kChannels][(Tiles + 1) * kTileColumns];  // the padding avoids bank conflicts
-
-  __device__ static Rows& joined_rows() {
-    __shared__ __align__(16) uint16_t memory[sizeof(Rows) / sizeof(S)];
-    return reinterpret_cast<Rows&>(memory);
-  }
-
+ private:
   struct Split {
     float high;
     float low;
@@ -163,14 +113,12 @@ struct TensorCoreAccumulator {
   }
 
   __device__ static int first_channel() { return lane_id() / kQuad * kLaneChannels; }
-  // How far the lane's k-th channel lies from its first.
-  __device__ static constexpr int channel_of(int k) { return k / kLaneChannels * kPackStep + k % kLaneChannels; }
   __device__ float& sum(int k, int y, int x) { return values[((k / 2 * kTileRows + y) * 2 + k % 2) * 2 + x]; }
 };
 
 #else
 
-template <class S, int Tiles>
+template <class S>
 struct TensorCoreAccumulator : WideAccumulator<S, AverageContributions<S> > {
   using WideAccumulator<S, AverageContributions<S> >::WideAccumulator;
 };

@@ -7,7 +7,7 @@
 
 namespace roi_ops::cuda {
 
-template <class S, bool WholeBoxes>
+template <class S, Staging Kind>
 class Producer {
  public:
   __device__ Producer(const Pooling& pooling, const Schedule<float>& schedule, const StagedTiling& tiling,
@@ -15,16 +15,15 @@ class Producer {
       : pooling_(pooling), schedule_(schedule), tiling_(tiling), weights_(weights), ring_(ring) {}
 
   // A task is one slice of channels of a tile, and a counter hands them out. Those of split and of busy tiles are long,
-  // and start early, with some short ones between them to keep the memory busy. Tasks of either kind go slice by slice,
-  // since memory is written faster in few planes at a time.
+  // and start early, in turns with short ones to keep the memory busy. Memory is written faster in order, so
+  // tasks go slice by slice in contiguous maps, and tile by tile in channels_last.
   __device__ __forceinline__ void run() {
-    constexpr unsigned kMostBetween = 3;
     const auto tiles = static_cast<unsigned>(schedule_.grid.total(pooling_));
     const unsigned splits = schedule_.totals->splits;
     const unsigned early_items = splits + schedule_.totals->busy_tiles;
     const unsigned early_tasks = early_items * schedule_.slices;
     // The early tasks have all started before half of the others have.
-    const unsigned period = 1 + lesser(tiles / greater(early_items, 1U) / 2, kMostBetween);
+    const unsigned period = tiles >= 2 * early_items ? 2 : 1;
     while (true) {
       const unsigned task =
           __shfl_sync(kAllLanes, lane_id() == 0 ? atomicAdd(&schedule_.totals->started_tasks, 1) : 0, 0);
@@ -33,8 +32,10 @@ class Producer {
       }
       const bool is_early = task % period == 0 && task / period < early_tasks;
       const unsigned number = is_early ? task / period : task - lesser(task / period + 1, early_tasks);
-      const unsigned item = number % (is_early ? early_items : tiles);
-      const unsigned slice = number / (is_early ? early_items : tiles);
+      const unsigned item =
+          tiling_.slices_fastest ? number / schedule_.slices : number % (is_early ? early_items : tiles);
+      const unsigned slice =
+          tiling_.slices_fastest ? number % schedule_.slices : number / (is_early ? early_items : tiles);
       // The finest maps come first. The others have more to compute, which at the end lets the writes drain.
       split_ = !is_early       ? TileSplit{static_cast<int>(tiles - 1 - item), 0}
                : item < splits ? schedule_.splits[item]
@@ -51,6 +52,7 @@ class Producer {
 
  private:
   static constexpr int kPerVector = select::kPackBytes / sizeof(S);
+  static constexpr bool kWholeBoxes = Kind == Staging::WholeBoxes || Kind == Staging::WithArgmax;
   static constexpr int kNoBox = -1;
 
   __device__ int listed_box(int index) const {
@@ -88,7 +90,7 @@ class Producer {
                       : first == 0              ? listed
                                                 : listed_box(index);
       Range own_rows = {0, own == kNoBox ? 0 : pooling_.sampling.bins.y};
-      if (!WholeBoxes && own != kNoBox) {
+      if (!kWholeBoxes && own != kNoBox) {
         own_rows = weights_.bin_rows[weights_.tile_rows * int64_t{own} + tile.y];
       }
 #pragma unroll 1
@@ -99,12 +101,12 @@ class Producer {
         const int box = of_owner(own);
         const int64_t of_box = int64_t{box} * weights_.per_box;
         Range rows =
-            WholeBoxes ? Range{0, pooling_.sampling.bins.y} : Range{of_owner(own_rows.begin), of_owner(own_rows.end)};
+            kWholeBoxes ? Range{0, pooling_.sampling.bins.y} : Range{of_owner(own_rows.begin), of_owner(own_rows.end)};
 #pragma unroll 1
         do {
           if (share.turns.wait-- == 0) {
             share.turns.wait = share.turns.splits - 1;
-            const int count = WholeBoxes ? rows.end : lesser(rows.size(), tiling_.patch_rows);
+            const int count = kWholeBoxes ? tiling_.weighted.y : lesser(rows.size(), tiling_.patch_rows);
             // A block of terms may be as long as in gather/contribution_list.cuh.
             terms = terms + count + select::kMaxPatchBinRows < 3 * kBlockTerms ? terms + count : 0;
             send_patch(
@@ -113,7 +115,7 @@ class Producer {
                 {terms > 0 ? Message::Patch : Message::LastPatchOfBlock, count, rows.begin * pooling_.sampling.bins.x});
           }
           rows.begin += tiling_.patch_rows;
-        } while (!WholeBoxes && !rows.empty());
+        } while (!kWholeBoxes && !rows.empty());
       }
     }
     Stage& stage = ring_.wait_until_empty(tiling_);
@@ -125,19 +127,35 @@ class Producer {
 
   // `gradient` is that of the box, from the slice's first channel on.
   __device__ __forceinline__ void send_patch(const S* gradient, PerAxis<const Quad*> weights, StageHeader header) {
-    const int columns = pooling_.sampling.bins.x;
+    const int columns = tiling_.weighted.x;
     Stage& stage = ring_.wait_until_empty(tiling_);
+    unsigned char* to = stage.gradient(tiling_);
     const Copy down = {stage.down, weights.y, header.rows * int{sizeof(stage.down[0])}};
     const Copy across = {stage.across(), weights.x, columns * kConsumers * int{sizeof(Quad)}};
-    if constexpr (WholeBoxes) {
-      ring_.send(tiling_, header,
-                 Copy{stage.gradient(tiling_), gradient,
-                      static_cast<int>(pooling_.pooled.channel) * kStagedChannels * int{sizeof(S)}},
-                 down, across);
+    const int elements = static_cast<int>(pooling_.pooled.channel) * kStagedChannels;
+    const Copy whole = {to, gradient, elements * int{sizeof(S)}};
+    if constexpr (Kind == Staging::WholeBoxes) {
+      ring_.send(tiling_, header, whole, down, across);
+    } else if constexpr (Kind == Staging::WithArgmax) {
+      const int* argmax =
+          static_cast<const int*>(pooling_.argmax.data) + (gradient - static_cast<const S*>(pooling_.pooled.data));
+      ring_.send(tiling_, header, whole, Copy{to + whole.bytes, argmax, elements * int{sizeof(int)}}, down, across);
     } else {
-      copy_runs(stage.gradient(tiling_), gradient, {header.first_bin, header.first_bin + header.rows * columns});
+      const Range bins = {header.first_bin, header.first_bin + header.rows * columns};
+      Kind == Staging::Runs ? copy_runs(to, gradient, bins) : copy_channels_last(to, gradient, bins);
       ring_.include_copies_of_lanes();
       ring_.send(tiling_, header, down, across);
+    }
+  }
+
+  __device__ __forceinline__ void copy_channels_last(unsigned char* to, const S* gradient, Range bins) const {
+    constexpr int kVectors = kStagedChannels / kPerVector;  // of a bin
+    const int64_t step = pooling_.pooled.column / kPerVector;
+    const uint4* from =
+        reinterpret_cast<const uint4*>(gradient) + ((bins.begin + lane_id() / kVectors) * step + lane_id() % kVectors);
+#pragma unroll 4
+    for (int k = lane_id(); k < bins.size() * kVectors; k += kWarp, from += kWarp / kVectors * step) {
+      __pipeline_memcpy_async(reinterpret_cast<uint4*>(to) + k, from, select::kPackBytes);
     }
   }
 

@@ -14,6 +14,7 @@ namespace roi_ops::cuda {
 using select::kStagedChannels;
 using select::kStagedTile;
 using select::StagedTiling;
+using select::Staging;
 
 constexpr int kQuad = 4;  // pixels in a vector
 constexpr int kConsumers = select::kStagedWarps;
@@ -45,10 +46,6 @@ struct alignas(16) EndOfTile {
 
 // It is followed by the weights of the patch's columns of bins, for one consumer after another, and from
 // StagedTiling::gradient_offset on by the incoming gradient.
-//
-// A box with few bins is copied whole, as it lies. If they are odd in number, lanes that read across channels do not
-// share a bank. Of a larger box, each channel has a run of bytes that starts with the aligned vector which holds the
-// patch's first bin. Padding staggers those runs.
 struct alignas(16) Stage {
   ROI_OPS_INLINE static constexpr int start_of_run(int channel) {
     return channel * select::kStagedRunBytes + channel / 4 * select::kPackBytes;

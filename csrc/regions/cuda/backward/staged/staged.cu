@@ -1,12 +1,14 @@
-// The gradient of contiguous maps with many channels, with no copy in another layout. Like gather/gather.cuh it writes
+// The gradient of maps with many channels, with no copy in another layout. Like gather/gather.cuh it writes
 // each element once, and the order of every sum follows from the boxes alone.
 //
 // A block goes through tiles of 8 × 16 pixels and 64 channels. One warp is its producer (producer.cuh): it copies the
 // incoming gradient of the tile's bins, and their weights (weights.cuh), to a ring buffer in shared memory (ring.cuh).
 // The other warps are consumers, which load nothing from global memory and so never queue behind their own stores. Each
 // keeps four columns of the tile in registers, with two channels in a lane. It sums each row of bins across, and
-// spreads those sums down the rows of the tile. In the end they transpose the tile together, to write whole rows.
+// spreads those sums down the rows of the tile. For contiguous maps they then transpose the tile together, to write
+// whole rows.
 #include "regions/cuda/backward/kernels.h"
+#include "regions/cuda/backward/staged/gradient.cuh"
 #include "regions/cuda/backward/staged/producer.cuh"
 
 namespace roi_ops::cuda {
@@ -32,41 +34,54 @@ __device__ __forceinline__ bool sync_consumers(bool vote = false) {
 // A lane's share of the tile.
 struct TileSums {
   static constexpr int kTiles = kConsumers;
-  static constexpr int kLaneChannels = kStagedChannels / kWarp;
   static constexpr int kPixels = kStagedTile.y * kQuad;
   static constexpr int kValues = kLaneChannels * kPixels;
 
   float values[kValues];  // [channel][row][column]
 
-  template <class S, bool WholeBoxes>
+  template <class S, Staging Kind>
   __device__ __forceinline__ void add(const Pooling& pooling, const StagedTiling& tiling, StageHeader header,
                                       Stage& stage, unsigned columns, unsigned rows) {
-    const int pitch = pooling.sampling.bins.x;
-    const auto step = static_cast<int>(pooling.pooled.channel);
     const int first = __ffs(static_cast<int>(columns)) - 1;
     const int count = kWarp - __clz(static_cast<int>(columns)) - first;
-    const int of_box = lane_id() * step + header.first_bin;
     const int top = (__ffs(static_cast<int>(rows)) - 1) / kRowQuads;
-    const int start = WholeBoxes ? of_box
-                                 : Stage::start_of_run(lane_id()) / int{sizeof(S)} +
-                                       (of_box & (select::kPackBytes / int{sizeof(S)} - 1));
-    const Rows<S> patch = {reinterpret_cast<const S*>(stage.gradient(tiling)) + start + top * pitch + first,
-                           WholeBoxes ? kWarp * step : Stage::start_of_run(kWarp) / int{sizeof(S)},
-                           pitch,
-                           stage.across() + (threadIdx.x / kWarp * pitch + first),
-                           count,
-                           stage.down[top],
-                           rows >> kRowQuads * top};
+    const Rows<StagedGradient<S, Kind>> patch = {{pooling, stage.gradient(tiling), header.first_bin, {top, first}},
+                                                 stage.across() + (threadIdx.x / kWarp * tiling.weighted.x + first),
+                                                 count,
+                                                 stage.down[top],
+                                                 rows >> kRowQuads * top};
     count <= 2 ? (count == 1 ? add_rows<1>(patch) : add_rows<2>(patch))
                : (count == 3 ? add_rows<3>(patch) : add_rows<kMostAtOnce>(patch));
   }
 
-  // All consumers call it together.
-  template <class S>
-  __device__ __forceinline__ void write(const Pooling& pooling, const BlockTile& tile, int channel,
-                                        Transposed& transposed) const {
+  template <class S, class Gradient>
+  __device__ __forceinline__ void write_channels_last(const Map& map, const BlockTile& tile, int channel) const {
+    constexpr int kTogether = Gradient::kChannelsLast ? kLaneChannels : 1;
+    const int left = tile.left + static_cast<int>(threadIdx.x / kWarp) * kQuad;
+    S* row = map.pixels.at<S>(tile.image(), channel + lane_id() * Gradient::kSteps.lane, tile.top, left);
 #pragma unroll
-    for (int c = 0; c < kLaneChannels; ++c, channel += kWarp) {
+    for (int y = 0; y < kStagedTile.y; ++y, row = opaque_pointer(row + map.pixels.row)) {
+      S* pixel = row;
+#pragma unroll
+      for (int x = 0; x < kQuad; ++x, pixel += map.pixels.column) {
+        const float own[kLaneChannels] = {values[y * kQuad + x], values[kPixels + y * kQuad + x]};
+#pragma unroll
+        for (int c = 0; c < kLaneChannels; c += kTogether) {
+          if (tile.top + y < map.size.y && left + x < map.size.x) {
+            store_pack<kTogether, /*Streamed=*/true>(pixel + ptrdiff_t{c} * kWarp, own + c);
+          }
+        }
+      }
+    }
+  }
+
+  // All consumers call it together.
+  template <class S, class Gradient>
+  __device__ __forceinline__ void write_planes(const Map& map, const BlockTile& tile, int channel,
+                                               Transposed& transposed) const {
+    constexpr ChannelSteps kSteps = Gradient::kSteps;
+#pragma unroll
+    for (int c = 0; c < kLaneChannels; ++c, channel += kSteps.own) {
       sync_consumers();
 #pragma unroll
       for (int y = 0; y < kStagedTile.y; ++y) {
@@ -76,9 +91,8 @@ struct TileSums {
       }
       sync_consumers();
       // Gradient maps are dense and freshly allocated, so only their width can misalign a vector.
-      const Map& map = pooling.maps[tile.map()];
-      map.size.x % kQuad == 0 ? copy_out<kQuad, S>(map, tile, channel, transposed)
-                              : copy_out<1, S>(map, tile, channel, transposed);
+      map.size.x % kQuad == 0 ? copy_out<kQuad, kSteps.lane, S>(map, tile, channel, transposed)
+                              : copy_out<1, kSteps.lane, S>(map, tile, channel, transposed);
     }
   }
 
@@ -86,11 +100,9 @@ struct TileSums {
   static constexpr int kMostAtOnce = 4;  // columns of bins
 
   // The part of a patch that gives weight to a warp's pixels.
-  template <class S>
+  template <class Gradient>
   struct Rows {
-    const S* bins;  // of the lane's first channel
-    int channel_step;
-    int pitch;
+    Gradient gradient;
     const Quad* across;
     int columns;
     const Quad* down;
@@ -98,10 +110,10 @@ struct TileSums {
   };
 
   // The loads of the first Columns of a row are in flight together.
-  template <int Columns, class S>
-  __device__ __forceinline__ void add_rows(Rows<S> patch) {
+  template <int Columns, class Gradient>
+  __device__ __forceinline__ void add_rows(Rows<Gradient> patch) {
 #pragma unroll 1
-    for (; patch.quads != 0; patch.quads >>= kRowQuads, patch.bins += patch.pitch, patch.down += kRowQuads) {
+    for (; patch.quads != 0; patch.quads >>= kRowQuads, patch.gradient.next_row(), patch.down += kRowQuads) {
       Quad down[kRowQuads];
 #pragma unroll
       for (int q = 0; q < kRowQuads; ++q) {
@@ -110,9 +122,10 @@ struct TileSums {
       float row[kLaneChannels][kQuad];
       const auto add_column = [&](int j, bool is_first) {
         const Quad weights = patch.across[j];
+        const auto gradients = patch.gradient[j];
 #pragma unroll
         for (int c = 0; c < kLaneChannels; ++c) {
-          const float gradient = widened(patch.bins[c * patch.channel_step + j]);
+          const float gradient = widened(gradients.values[c]);
 #pragma unroll
           for (int x = 0; x < kQuad; ++x) {
             row[c][x] = is_first ? gradient * weights[x] : fma(gradient, weights[x], row[c][x]);
@@ -143,7 +156,7 @@ struct TileSums {
   }
 
   // Neighbouring threads write neighbouring vectors of a row.
-  template <int Width, class S>
+  template <int Width, int LaneStep, class S>
   __device__ __forceinline__ static void copy_out(const Map& map, const BlockTile& tile, int channel,
                                                   const Transposed& transposed) {
     const auto pixel = static_cast<int>(threadIdx.x * Width % kTileArea);
@@ -152,12 +165,12 @@ struct TileSums {
     if (at.y >= map.size.y || at.x >= map.size.x) {
       return;
     }
-    const int64_t step = Width * map.pixels.channel;
-    S* to = map.pixels.at<S>(tile.image(), channel + own, at.y, at.x);
+    const int64_t step = map.pixels.channel * Width * LaneStep;
+    S* to = map.pixels.at<S>(tile.image(), channel + own * LaneStep, at.y, at.x);
 #pragma unroll 8
     for (int c = 0; c < kWarp; c += Width, to = opaque_pointer(to + step)) {
       const auto pack = *reinterpret_cast<const Pack<float, Width>*>(transposed[own + c] + pixel);
-      store_pack<Width>(to, pack.values);
+      store_pack<Width, /*Streamed=*/true>(to, pack.values);
     }
   }
 };
@@ -167,10 +180,10 @@ __device__ __forceinline__ unsigned with_weight(Quad own, bool exists) {
   return __ballot_sync(kAllLanes, exists & ((own[0] + own[1]) + (own[2] + own[3]) != 0));
 }
 
-template <class S, bool WholeBoxes>
+template <class S, Staging Kind>
 __device__ __forceinline__ void consume(const Pooling& pooling, const Schedule<float>& schedule,
                                         const StagedTiling& tiling, RingCursor ring, Transposed& transposed) {
-  const int bin_columns = pooling.sampling.bins.x;
+  const int bin_columns = tiling.weighted.x;
   for (;;) {
     TileSums sums;
     set_to_zero(sums.values);
@@ -189,7 +202,7 @@ __device__ __forceinline__ void consume(const Pooling& pooling, const Schedule<f
         break;
       }
       if (columns != 0 && rows != 0) {
-        sums.add<S, WholeBoxes>(pooling, tiling, header, *stage, columns, rows);
+        sums.add<S, Kind>(pooling, tiling, header, *stage, columns, rows);
       }
       if (ROI_OPS_RARELY(header.message == Message::LastPatchOfBlock)) {
         blocks.count(sums.values, kBlockTerms);
@@ -202,13 +215,16 @@ __device__ __forceinline__ void consume(const Pooling& pooling, const Schedule<f
     const auto [tile, split, slice] = stage->end;
     ring.mark_empty(tiling);
     if (tile.splits <= 1 || reduce_splits(schedule, tile, split, slice, sums, sync_consumers)) {
-      sums.write<S>(pooling, tile, header.channel, transposed);
+      using Gradient = StagedGradient<S, Kind>;
+      const Map& map = pooling.maps[tile.map()];
+      map.pixels.channel == 1 ? sums.write_channels_last<S, Gradient>(map, tile, header.channel)
+                              : sums.write_planes<S, Gradient>(map, tile, header.channel, transposed);
     }
   }
 }
 
 // The bounds leave each thread 128 registers, with which three blocks fit on a multiprocessor.
-template <class S, bool WholeBoxes>
+template <class S, Staging Kind>
 __global__ __launch_bounds__(256, 2) void sum_staged(const __grid_constant__ Pooling pooling,
                                                      const __grid_constant__ Schedule<float> schedule,
                                                      const __grid_constant__ StagedTiling tiling,
@@ -226,11 +242,19 @@ __global__ __launch_bounds__(256, 2) void sum_staged(const __grid_constant__ Poo
   __syncthreads();
   wait_for_previous_kernel();
   if (threadIdx.x < kConsumerThreads) {
-    consume<S, WholeBoxes>(pooling, schedule, tiling, {barriers, stages}, transposed);
+    consume<S, Kind>(pooling, schedule, tiling, {barriers, stages}, transposed);
   } else {
     fence_for_bulk_copies();
-    Producer<S, WholeBoxes>(pooling, schedule, tiling, weights, {barriers, stages}).run();
+    Producer<S, Kind>(pooling, schedule, tiling, weights, {barriers, stages}).run();
   }
+}
+
+template <class S, Staging Kind>
+void launch_staged(const Pooling& pooling, const Schedule<float>& schedule, const select::CudaBackwardPlan& plan,
+                   const WeightTable& weights) {
+  allow_shared_bytes(sum_staged<S, Kind>, plan.max_shared_bytes);
+  launch_dependent<sum_staged<S, Kind>>(true, {plan.blocks, kConsumerThreads + kWarp, plan.shared_bytes}, pooling,
+                                        schedule, plan.staged, weights);
 }
 
 }  // namespace
@@ -238,7 +262,7 @@ __global__ __launch_bounds__(256, 2) void sum_staged(const __grid_constant__ Poo
 void gather_staged(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype) {
   Schedule<float> schedule;
   const auto memory = make_schedule(pooling, plan, schedule);
-  WeightTable weights(pooling.sampling.bins, plan.staged.tiles);
+  WeightTable weights(plan.staged.weighted, plan.staged.tiles);
   const int64_t boxes = pooling.boxes.count;
   const Memory of_weights =
       allocate(boxes * static_cast<int64_t>(weights.per_box * sizeof(Quad) + weights.tile_rows * sizeof(Range) +
@@ -248,13 +272,13 @@ void gather_staged(const Pooling& pooling, const select::CudaBackwardPlan& plan,
   weights.groups = reinterpret_cast<unsigned*>(weights.bin_rows + boxes * weights.tile_rows);
   launch_dependent<write_weights>(true, {grid_of(boxes), kWeightThreads}, pooling, weights);
   with_float32_sums(dtype, [&](auto stored) {
-    const auto launch = [&](auto whole_boxes) {
-      constexpr auto kKernel = sum_staged<decltype(stored), decltype(whole_boxes)::value>;
-      allow_shared_bytes(kKernel, plan.max_shared_bytes);
-      launch_dependent<kKernel>(true, {plan.blocks, kConsumerThreads + kWarp, plan.shared_bytes}, pooling, schedule,
-                                plan.staged, weights);
-    };
-    plan.staged.whole_boxes ? launch(std::true_type{}) : launch(std::false_type{});
+    using S = decltype(stored);
+    const Staging staging = plan.staged.staging;
+    const auto launch = staging == Staging::WholeBoxes   ? launch_staged<S, Staging::WholeBoxes>
+                        : staging == Staging::WithArgmax ? launch_staged<S, Staging::WithArgmax>
+                        : staging == Staging::Runs       ? launch_staged<S, Staging::Runs>
+                                                         : launch_staged<S, Staging::ChannelsLast>;
+    launch(pooling, schedule, plan, weights);
   });
 }
 

@@ -62,8 +62,18 @@ static __global__ __launch_bounds__(kWeightThreads) void write_weights(const __g
     const int first = tiles.begin * tile_side(dim) + vector * kQuad;
     const TileAxis<float> axis = {pooling.sampling, {first, first + kQuad}, along(dim, pooling.maps[box.map].size)};
     Quad weights;
-    pooling.is(BinKind::Upright) ? axis.mean_weights(bin_samples<false>(pooling, box, 0, bin, bin, dim), weights.values)
-                                 : axis.pixel_bin_weights(pooling, box, bin, dim, weights.values);
+    if (pooling.is(BinKind::Upright)) {
+      const int own = pooling.averages() ? bin : bin / select::kStagedMaxRatio;
+      Samples<float> samples = bin_samples<false>(pooling, box, 0, own, own, dim);
+      if (!pooling.averages()) {
+        const int sample = bin % select::kStagedMaxRatio;
+        samples.on_map = samples.on_map & Range{sample, sample + 1};
+        samples.scale = 1;
+      }
+      axis.mean_weights(samples, weights.values);
+    } else {
+      axis.pixel_bin_weights(pooling, box, bin, dim, weights.values);
+    }
     quads[index] = weights;
   }
   for (int tile = tiles.begin + static_cast<int>(threadIdx.x); dim == Dim::Y && tile < tiles.end; tile += kHalf) {
