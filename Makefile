@@ -35,6 +35,7 @@ sanitize: $(if $(wildcard $(VENV)/.built),,build)
 # ARGS selects among the operators, so it leaves the whole model out.
 bench: build
 	$(RUN) -m benchmarks $(ARGS)
+	$(if $(ARGS),,$(RUN) -m benchmarks.detectors)
 	$(if $(ARGS),,$(RUN) -m benchmarks.mask_rcnn)
 
 lint: build $(VENV)/.linters

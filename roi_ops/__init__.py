@@ -6,6 +6,7 @@ from roi_ops._torch import decomposition as _decomposition  # noqa: F401
 from roi_ops._torch import fake as _fake  # noqa: F401
 from roi_ops._version import __version__
 from roi_ops.boxes import NMS, BoxIoU, PaddedNMS, box_iou, nms, padded_nms
+from roi_ops.keypoints import DecodeKeypoints, decode_keypoints
 from roi_ops.masks import PasteMasks, paste_masks
 from roi_ops.regions.align import MultiScaleRoIAlign, RoIAlign, multiscale_roi_align, roi_align
 from roi_ops.regions.bezier import BezierAlign, bezier_align
@@ -48,6 +49,7 @@ __all__ = [
     "NMS",
     "BezierAlign",
     "BoxIoU",
+    "DecodeKeypoints",
     "DeformPSRoIPool",
     "DeformPSRoIPoolPack",
     "DeformRoIPool",
@@ -75,6 +77,7 @@ __all__ = [
     "box_iou",
     "build_info",
     "compat",
+    "decode_keypoints",
     "deform_ps_roi_pool",
     "deform_roi_pool",
     "fold",

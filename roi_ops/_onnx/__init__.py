@@ -11,9 +11,15 @@ import torch
 from roi_ops._onnx import align, bezier, deform, iou, nms, paste, pool, rotated, scores, windows
 from roi_ops._onnx.refusal import refusal
 
+
+def _decode_keypoints(*_: Any) -> None:
+    raise refusal("decode_keypoints", "it would take a loop that resizes the heatmaps of each box")
+
+
 TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "bezier_align": bezier.bezier_align,
     "box_iou": iou.box_iou,
+    "decode_keypoints": _decode_keypoints,
     "deform_ps_roi_pool": deform.deform_ps_roi_pool,
     "deform_roi_pool": deform.deform_roi_pool,
     "multiscale_roi_align_rotated": rotated.multiscale_roi_align_rotated,

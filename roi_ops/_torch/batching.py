@@ -168,7 +168,7 @@ def _paste(call: _Call) -> tuple[Any, Any]:
     return call.unfolded(call.run())
 
 
-def _padded_nms(call: _Call) -> tuple[Any, Any]:
+def _two_results(call: _Call) -> tuple[Any, Any]:
     _fold_tensors(call)
     return tuple(map(call.split, call.run())), (0, 0)
 
@@ -212,6 +212,6 @@ _register(_windows, "windows", "windows_transpose")
 _register(_one_by_one, "windows_weight_backward", "windows_weight_tangent")
 _register(_score_slots, "roi_score_slots")
 _register(_paste, "paste_masks", "paste_masks_backward")
-_register(_padded_nms, "padded_nms")
+_register(_two_results, "padded_nms", "decode_keypoints")
 _register(_box_iou, "box_iou")
 _register(_refuse_nms, "nms")

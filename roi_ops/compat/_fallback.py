@@ -46,13 +46,13 @@ class BadRowError(IndexError):
     """A row of boxes must not reach the original."""
 
 
-def _run_while_compiling(function: _Function) -> _Function:
+def run_while_compiling(function: _Function) -> _Function:
     """`torch.compiler.assume_constant_result`, without its slow import of the compiler."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 
 
-@_run_while_compiling
+@run_while_compiling
 def report(name: str, cause: str, details: str = "") -> bool:
     if (name, cause) not in _reported:
         _reported.add((name, cause))
@@ -72,7 +72,7 @@ def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
 _served_devices: dict[torch.device, bool] = {}
 
 
-@_run_while_compiling
+@run_while_compiling
 def _has_kernels(device: torch.device) -> bool:
     if device not in _served_devices:
         built = _library.build_info()["cuda_architectures"] if device.type == "cuda" else []
@@ -99,7 +99,7 @@ def obstacle(input: object) -> str | None:
     return None
 
 
-@_run_while_compiling
+@run_while_compiling
 def is_exporting() -> bool:
     """If torch 2.10 traced this question, it would say yes under torch.compile too."""
     return torch.compiler.is_exporting()
@@ -236,7 +236,7 @@ def _original_class(name: str) -> Any:
     return found
 
 
-@_run_while_compiling
+@run_while_compiling
 def _patch_in(name: str) -> str | None:
     file, _, class_name = name.rpartition(".")
     if not isinstance(getattr(sys.modules.get(file), class_name, None), type):  # then nothing can have patched it

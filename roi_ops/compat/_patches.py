@@ -74,7 +74,8 @@ def _was_edited(file: str, package: str) -> bool:
 class _Search:
     """A search for patches in a library. It keeps each lookup, so that later calls need only repeat those."""
 
-    def __init__(self, library: str) -> None:
+    def __init__(self, library: str, ignored: frozenset[str] = frozenset()) -> None:
+        self._ignored = ignored
         self._libraries = {library, *_DEPENDENCIES.get(library, ())} - {"torch"}
         self._trusted = {*self._libraries, "torch", "packaging", *sys.stdlib_module_names}
         self._seen: set[tuple[int, str]] = set()
@@ -128,6 +129,8 @@ class _Search:
         if _was_edited(function.__code__.co_filename, _package(module)):
             yield f"the source of {module} has been edited"
         for first, *others in _dotted_names(function.__code__):
+            if self._ignored.intersection((first, *others)):
+                continue
             if first == "self":
                 # Other attributes are settings or parts, which only the caller can judge.
                 if others and kind is not None and callable(getattr(kind, others[0], None)):
@@ -177,33 +180,36 @@ def _layers(function: Any) -> Iterator[Any]:
         yield from _layers(function.__wrapped__)
 
 
-_clean: dict[tuple[int, str], tuple[object, _Search]] = {}
+_clean: dict[tuple[int, str, frozenset[str]], tuple[object, _Search]] = {}
 
 
-def _search(root: Any, name: str, library: str) -> _Search | str:
+def _search(root: Any, name: str, library: str, ignored: frozenset[str]) -> _Search | str:
     """`root` is the function that should have this name, or for a qualified name a class with such a method."""
-    known = _clean.get((id(root), name))
+    known = _clean.get((id(root), name, ignored))
     if known is not None and known[1].is_current():
         return known[1]
-    search, (owner, _, method) = _Search(library), name.rpartition(".")
+    search, (owner, _, method) = _Search(library, ignored), name.rpartition(".")
     function = search.look_up(root, method) if owner else root
+    if owner and _package(_home(function)) == "roi_ops":  # it stands in for the method of the library's own class
+        stock = next((base for base in root.__mro__ if _package(base.__module__) == library), root)
+        function = search.look_up(stock, method)
     if not (callable(function) and search.is_stock(function, name)):
         return f"{name} has been replaced"
     if patch := next(search.in_code(function, root if owner else None), None):
         return patch
     search.methods.add(method)
-    _clean[id(root), name] = root, search  # holding the root keeps its id from being used again
+    _clean[id(root), name, ignored] = root, search  # holding the root keeps its id from being used again
     return search
 
 
-def find(root: Any, name: str, library: str) -> str | None:
+def find(root: Any, name: str, library: str, ignored: frozenset[str] = frozenset()) -> str | None:
     """Describes a patch, if there is one, in what a library's function or method would run.
 
     `name` is such as "box_iou" for the function `root`, or such as "Matcher.__call__" where `root` is a class or an
-    instance. An instance is also searched for methods of its own.
+    instance. An instance is also searched for methods of its own. The search does not follow the names in `ignored`.
     """
     is_instance = "." in name and not isinstance(root, type)
-    search = _search(type(root) if is_instance else root, name, library)
+    search = _search(type(root) if is_instance else root, name, library, ignored)
     if isinstance(search, str):
         return search
     own = search.methods.intersection(getattr(root, "__dict__", ())) if is_instance else None

@@ -23,6 +23,9 @@ _log = logging.getLogger("roi_ops")
 _REPLACEMENTS = {
     "torch.nn.modules.fold.Fold": "compat.nn.Fold",
     "torch.nn.modules.fold.Unfold": "compat.nn.Unfold",
+    "torchvision.models.detection.fcos.FCOS": "compat.torchvision.FCOS",
+    "torchvision.models.detection.retinanet.RetinaNet": "compat.torchvision.RetinaNet",
+    "torchvision.models.detection.ssd.SSD": "compat.torchvision.SSD",
     "torchvision.models.detection.roi_heads.RoIHeads": "compat.torchvision.RoIHeads",
     "torchvision.models.detection.rpn.RegionProposalNetwork": "compat.torchvision.RegionProposalNetwork",
     "torchvision.models.detection.transform.GeneralizedRCNNTransform": "compat.torchvision.GeneralizedRCNNTransform",
@@ -114,8 +117,8 @@ def accelerate(model: _Model) -> _Model:
     """Makes a model's RoI modules of torchvision, mmcv and detectron2, and its ``nn.Unfold`` and ``nn.Fold``, ours.
 
     The ``rpn``, ``roi_heads`` and ``transform`` of torchvision's Faster, Mask and Keypoint R-CNN are swapped too, and
-    then filter, match and paste with the operators of roi_ops. The single-level RoI extractors of mmdet and mmrotate
-    pool from all maps in one call.
+    then filter, match, paste and decode keypoints with the operators of roi_ops. So are RetinaNet, FCOS and SSD, for
+    their detections. The single-level RoI extractors of mmdet and mmrotate pool from all maps in one call.
 
     Each module stays the same object and only changes its class, so parameters, state-dict keys, hooks and references
     to it are kept. Subclasses and modules with a replaced ``forward`` are left alone. The logger ``roi_ops`` reports

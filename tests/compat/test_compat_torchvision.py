@@ -10,7 +10,7 @@ from harness.checks import assert_close, assert_identical
 from harness.inputs import arbitrary_boxes, noise_like
 from scripting import eager_and_scripted, script, script_save_and_load
 from torchvision import ops as original
-from torchvision.models.detection import roi_heads, rpn, transform
+from torchvision.models.detection import fcos, retinanet, roi_heads, rpn, ssd, transform
 
 import roi_ops
 from roi_ops.compat import torchvision as ours
@@ -55,9 +55,11 @@ def parameters(function):
     return [(entry.name, entry.kind, entry.default) for entry in inspect.signature(function).parameters.values()]
 
 
-@pytest.mark.parametrize("name", ours.__all__)
+@pytest.mark.parametrize("name", sorted(set(ours.__all__) - {"PaddedDetector", "unpad_detections"}))
 def test_signatures_are_the_originals(name):
-    home = next(module for module in (original, roi_heads, rpn, transform) if hasattr(module, name))
+    home = next(
+        module for module in (original, roi_heads, rpn, transform, retinanet, fcos, ssd) if hasattr(module, name)
+    )
     mine, theirs = getattr(ours, name), getattr(home, name)
     added = [("scales", inspect.Parameter.KEYWORD_ONLY, None)] if name == "MultiScaleRoIAlign" else []
     assert parameters(mine) == parameters(theirs) + added

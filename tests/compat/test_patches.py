@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from harness.checks import assert_identical
+from harness.detectors import pictures, small_detector
 from harness.swapping import STAGES, prepare, runs_ours
 from scripting import script
 from torch import nn
@@ -37,7 +38,8 @@ MODULES = {
     "PSRoIPool": (lambda: ops.PSRoIPool(2, 1.0), (IMAGE, ROIS)),
     "MultiScaleRoIAlign": (lambda: ops.MultiScaleRoIAlign(["a", "b"], 2, 2, canonical_scale=32), PYRAMID),
 }
-each_method = pytest.mark.parametrize("name", [*MODULES, *STAGES])
+ONE_STAGE = ["retinanet", "fcos", "ssd"]
+each_method = pytest.mark.parametrize("name", [*MODULES, *STAGES, *ONE_STAGE])
 
 
 def original(name):
@@ -45,6 +47,12 @@ def original(name):
     if name in STAGES:
         module, arguments = prepare(name, dtype=torch.float32)
         return module, name, arguments
+    if name in ONE_STAGE:
+        model, seen = small_detector(name).requires_grad_(False), []
+        model.postprocess_detections = lambda *arguments: seen.append(arguments) or []
+        model.transform.postprocess = lambda *_: None
+        model(list(pictures(1)))
+        return small_detector(name), "postprocess_detections", seen[0]
     return MODULES[name][0](), "forward", MODULES[name][1]
 
 

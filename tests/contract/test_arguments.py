@@ -79,7 +79,7 @@ def test_a_subclass_may_give_a_setting_its_own_meaning():
     assert Median(2, mode="median").mode == "median"
 
 
-@every_operator
+@for_operators(lambda operator: operator.sample().options)
 @pytest.mark.parametrize("mode", [lambda: torch.device("meta"), torch._subclasses.FakeTensorMode], ids=["meta", "fake"])
 def test_a_module_is_made_and_checked_without_real_tensors(operator, mode):
     call = operator.sample()
@@ -194,7 +194,7 @@ def as_tensor(value):
     return torch.from_numpy(np.array(value))
 
 
-@every_operator
+@for_operators(lambda operator: operator.sample().options)
 @pytest.mark.parametrize(
     "convert", [np.array, lambda value: np.array(value)[()], as_tensor], ids=["array", "scalar", "tensor"]
 )

@@ -256,6 +256,7 @@ ROWS = {
     ),
     "pairs of boxes": Row(samples.box_iou(), "pairwise", "pairwise", ["iou"]),
     "aligned boxes": Row(samples.box_iou(aligned=True), "aligned", "aligned", ["iou"]),
+    "keypoints": Row(samples.decode_keypoints(), "columns", "columns", ["keypoints"]),
     "pasting": Row(samples.paste_masks(), "tiles rows", "tiles rows", ["paste", "paste_backward"]),
 }
 

@@ -129,7 +129,11 @@ def test_expanded_features_and_gradients(operator, device, axes):
     expected = sample.expected(gradient)
     for call, label in fast_variants(sample, device, [torch.float32]):
         assert_results_close(call.results(gradient), expected, label)
-    assert_matches_reference(sample.to(device).map_features(expand))
+    expanded = sample.to(device).map_features(expand)
+    if operator.id == "decode_keypoints":  # on a flat heatmap, rounding decides which pixel is the greatest
+        assert_results_identical(expanded.results(), expanded.map_features(torch.Tensor.contiguous).results())
+    else:
+        assert_matches_reference(expanded)
 
 
 @region_operators

@@ -92,6 +92,11 @@ void print_detections() {
   print("paste_gradient", masks.grad());
   print("paste_options",
         roi_ops::paste_masks(masks, upright.narrow(0, 0, 2), {18, 25}, {.convention = "torchvision", .threshold = 9}));
+
+  const auto [keypoints, keypoint_scores] =
+      roi_ops::decode_keypoints(numbers.view({2, 2, 3, 5}), upright.narrow(0, 0, 2));
+  print("keypoints", keypoints);
+  print("keypoint_scores", keypoint_scores);
 }
 
 }  // namespace

@@ -135,7 +135,7 @@ class Call:
 
     def with_rows_repeated(self, times):
         """More boxes, sooner than a sample draws them."""
-        names = [name for name in self.tensors if name in ("boxes", "offsets", "scores", "masks")]
+        names = [name for name in self.tensors if name in ("boxes", "offsets", "scores", "masks", "heatmaps")]
         return self.map(lambda rows: rows.repeat(times, *[1] * (rows.dim() - 1)), names)
 
     def with_empty_images(self, count):

@@ -375,6 +375,17 @@ BOX_IOU = [
     *ANGLES,
 ]
 
+DECODE_KEYPOINTS = [
+    *not_floating("heatmaps"),
+    *bad_rank("heatmaps", 3, 5),
+    Refusal("heatmaps", "no_height", lambda maps: maps[:, :, :0], mentions="0"),
+    Refusal("heatmaps", "too_wide", lambda maps: maps[..., :1].expand(-1, -1, -1, 4097), mentions="4097"),
+    *bad_plain_boxes("boxes"),
+    Refusal("boxes", "with_an_image_column", lambda boxes: boxes[:, [0, 0, 1, 2, 3]], mentions="5"),
+    Refusal("boxes", "too_few_rows", lambda boxes: boxes[:7], mentions="7"),
+    Refusal("boxes", "device", on_another_device, mentions="cpu"),
+]
+
 PASTE_MASKS = [
     *not_floating("masks"),
     *bad_rank("masks", 2, 5)[1:],

@@ -196,6 +196,15 @@ def paste_masks(images=None, channels=4, count=9, size=(5, 6), **options):
     return Call("paste_masks", {"masks": masks, "boxes": boxes}, options)
 
 
+def decode_keypoints(images=None, channels=4, count=9, size=(5, 6)):
+    """Neighbouring cells differ, so that rounding does not decide a maximum. The boxes are exact in 16 bits."""
+    cells = size[0] * size[1]
+    ranks = torch.rand(count, channels, cells, generator=seeded(0)).argsort(2)
+    heatmaps = (4 - (ranks - cells + 1).clamp(min=-16).square() / 64).unflatten(2, size)
+    starts, sides = torch.randint(-4, 60, (2, count, 2), generator=seeded(1)) / 2
+    return ForwardCall("decode_keypoints", {"heatmaps": heatmaps, "boxes": torch.cat([starts, starts + sides], 1)}, {})
+
+
 def candidates(count, rotated, degrees, seed=0):
     boxes = clustered_boxes(count, rotated, seed)
     return in_degrees(boxes) if degrees else boxes

@@ -129,6 +129,13 @@ OPERATORS = [
     Operator("roi_score_reshape", samples.roi_score_reshape, roi_ops.RoIScoreReshape, refusals.ROI_SCORE_RESHAPE),
     Operator("paste_masks", samples.paste_masks, roi_ops.PasteMasks, refusals.PASTE_MASKS),
     Operator("paste_masks_torchvision", partial(samples.paste_masks, convention="torchvision"), roi_ops.PasteMasks),
+    Operator(
+        "decode_keypoints",
+        samples.decode_keypoints,
+        roi_ops.DecodeKeypoints,
+        refusals.DECODE_KEYPOINTS,
+        is_linear=False,
+    ),
     nms_row("nms", refusals.NMS, score_threshold=-1.5, max_kept=200),
     nms_row("nms_rotated", rotated=True, groups=None),
     padded_nms_row("padded_nms", refusals.PADDED_NMS, score_threshold=-1.5),

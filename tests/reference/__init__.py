@@ -5,6 +5,7 @@ from .align_variants import deform_roi_pool, ps_roi_align
 from .bezier import bezier_align
 from .deform import deform_ps_roi_pool
 from .iou import box_iou
+from .keypoints import decode_keypoints
 from .paste import paste_masks
 from .pool import ps_roi_pool, roi_pool
 from .precise import precise_roi_pool
@@ -19,6 +20,7 @@ __all__ = [
     "bezier_align",
     "box_iou",
     "choose_level",
+    "decode_keypoints",
     "deform_ps_roi_pool",
     "deform_roi_pool",
     "fold",

@@ -11,7 +11,7 @@ import torch
 from harness.devices import on_cuda
 
 import roi_ops
-from benchmarks import chart, mask_rcnn, meters, report, workloads
+from benchmarks import chart, detectors, mask_rcnn, meters, report, workloads
 from benchmarks.__main__ import main
 from benchmarks.case import Case, Contender, Operator, Setting
 from benchmarks.operators import OPERATORS, box_iou, shapes
@@ -312,3 +312,9 @@ def test_the_report_refuses_other_json(tmp_path, capsys):
 def test_the_chart_labels_each_speed_up(saved_run, tmp_path):
     chart.main([saved_run, str(tmp_path / "chart.svg")])
     assert {"box_head", "7.00×"} <= set(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+
+
+@pytest.mark.slow
+def test_every_form_of_a_detector_does_the_same_work(device, capsys):
+    detectors.main(f"--device {device} --model ssdlite --steps 1".split())
+    assert capsys.readouterr().out.count("(600 detections") == (4 if device == "cuda" else 3)

@@ -118,7 +118,10 @@ def python_detections():
     masks = numbers.view(2, 6, 5).clone().requires_grad_()
     pasted = roi_ops.paste_masks(masks, upright[:2], 20)
     pasted.sum().backward()
+    keypoints, keypoint_scores = roi_ops.decode_keypoints(numbers.view(2, 2, 3, 5), upright[:2])
     return {
+        "keypoints": keypoints,
+        "keypoint_scores": keypoint_scores,
         "nms_defaults": roi_ops.nms(upright, scores, 0.3),
         "nms_options": roi_ops.nms(rotated, scores, 0.1, groups=groups, **options),
         "nms_limit": roi_ops.nms(rotated, scores, 0.1, max_kept=4, clockwise=True),

@@ -50,6 +50,9 @@ def with_result_beyond_any_memory(call):
         return call.replace(num_images=2**24, max_boxes=2**24)
     if call.name == "paste_masks":
         return call.replace(image_size=2**24)
+    if call.name == "decode_keypoints":
+        call = call.map(lambda tensor: stretched(tensor, 0, 2**26))
+        return call.map_features(lambda maps: stretched(maps, 1, 2**24))
     if call.name == "box_iou":
         return call.map(lambda boxes: stretched(boxes, 0, 2**24)).replace(aligned=False)
     if call.name == "padded_nms":

@@ -2,34 +2,57 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import roi_ops
 
-
-def upload(values: Sequence[Any], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """``torch.tensor(values, device=device)`` would wait for a GPU."""
-    on_host = torch.tensor(values, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
-    return on_host.to(device, non_blocking=True)
+ImageShapes = Sequence[tuple[int, int]]  # of each image, or one for all
 
 
-def decode(coder: Any, deltas: Tensor, proposals: Tensor) -> Tensor:
-    """Moves (K, 4) proposals by (K, classes, 4) deltas. It rounds where the coder does, which shows in 16 bits."""
-    weights = upload(coder.weights, torch.promote_types(deltas.dtype, torch.float32), deltas.device)
-    shifts, log_scales = (deltas / weights).to(deltas.dtype).chunk(2, 2)
-    starts, ends = proposals.to(deltas.dtype).unsqueeze(1).chunk(2, 2)
+class Selection(NamedTuple):
+    """What each image keeps, best first. Its rows from its count on are padding, and hold any values."""
+
+    counts: Tensor
+    boxes: Tensor
+    scores: Tensor
+    groups: Tensor
+
+
+def constant(values: Sequence[Any], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A few numbers on a device. Outside a compiler, ``torch.tensor(values, device=device)`` would wait for a GPU."""
+    if isinstance(values, Tensor):
+        return values.to(device, dtype)
+    if device.type != "cuda" or torch.compiler.is_compiling():
+        return torch.tensor(values, dtype=dtype, device=device)
+    if torch.cuda.is_current_stream_capturing():  # a graph would copy from host memory that is long reused
+        on_host = torch.tensor(values, dtype=dtype, device="cpu")
+        filled = [torch.full((), value, dtype=dtype, device=device) for value in on_host.flatten().tolist()]
+        return torch.stack(filled).view(on_host.shape)
+    return torch.tensor(values, dtype=dtype, device="cpu", pin_memory=True).to(device, non_blocking=True)
+
+
+def decode(coder: Any, deltas: Tensor, boxes: Tensor) -> Tensor:
+    """Moves (..., 4) boxes by (..., 4) deltas. It rounds where the coder does, which shows in 16 bits."""
+    weights = constant(coder.weights, torch.promote_types(deltas.dtype, torch.float32), deltas.device)
+    shifts, log_scales = (deltas / weights).to(deltas.dtype).chunk(2, -1)
+    starts, ends = boxes.to(deltas.dtype).chunk(2, -1)
     sides = ends - starts
     centres = shifts * sides + (starts + 0.5 * sides)
     halves = 0.5 * (log_scales.clamp(max=coder.bbox_xform_clip).exp() * sides)
-    return torch.cat([centres - halves, centres + halves], 2)
+    return torch.cat([centres - halves, centres + halves], -1)
 
 
-def pick(boxes: Tensor, scores: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-    """Of (B, K, 4) boxes and (B, K) scores, those at (B, L) indices."""
-    return boxes.gather(1, indices.unsqueeze(2).expand(-1, -1, 4)), scores.gather(1, indices)
+def rows_at(values: Tensor, indices: Tensor) -> Tensor:
+    """Of (B, K, columns) values, the rows at (B, L) indices."""
+    return values.gather(1, indices.unsqueeze(2).expand(-1, -1, values.shape[2]))
+
+
+def check_image_count(image_shapes: ImageShapes, images: int) -> None:
+    if len(image_shapes) != images:
+        raise ValueError(f"image_shapes must list {images} images, but lists {len(image_shapes)}")
 
 
 def select(
@@ -37,30 +60,26 @@ def select(
     scores: Tensor,
     groups: Tensor,
     eligible: Tensor,
-    image_shapes: list[tuple[int, int]],
-    *,
-    min_size: float,
+    image_shapes: ImageShapes,
     iou_threshold: float,
     max_kept: int,
-) -> tuple[Tensor, ...]:
-    """Clips (B, K, 4) boxes to their images, drops the small and the ineligible, and runs NMS within the groups.
-
-    Returns how many each image keeps, and their padded boxes, scores and groups.
-    """
-    if len(image_shapes) != len(boxes):
-        raise ValueError(f"image_shapes must list {len(boxes)} images, but lists {len(image_shapes)}")
-    limits = upload([[(width, height) * 2] for height, width in image_shapes], boxes.dtype, boxes.device)
-    boxes = boxes.clamp(min=0).clamp(max=limits)
-    starts, ends = boxes.chunk(2, 2)
-    wide, tall = (ends - starts >= min_size).unbind(2)
-    candidates = scores.masked_fill(~(eligible & wide & tall), -math.inf)
-    kept, counts = roi_ops.padded_nms(boxes, candidates, iou_threshold, min(max_kept, boxes.shape[1]), groups=groups)
+    min_size: float | None = None,
+) -> Selection:
+    """Clips (B, K, 4) boxes to their images, drops the small and the ineligible, and runs NMS within the groups."""
+    limits = constant([[(width, height) * 2] for height, width in image_shapes], boxes.dtype, boxes.device)
+    boxes = boxes.clamp(min=0).minimum(limits)
+    if min_size is not None:
+        starts, ends = boxes.chunk(2, 2)
+        eligible = eligible & (ends - starts >= min_size).all(2)
+    kept, counts = roi_ops.padded_nms(
+        boxes, scores.masked_fill(~eligible, -math.inf), iou_threshold, max_kept, groups=groups
+    )
     kept = kept.clamp(min=0)
-    return counts, *pick(boxes, scores, kept), groups.gather(1, kept)
+    return Selection(counts, rows_at(boxes, kept), scores.gather(1, kept), groups.gather(1, kept))
 
 
-def trimmed(selections: Sequence[tuple[Sequence[int], tuple[Tensor, ...]]], fields: int) -> list[list[Tensor]]:
-    """Cuts the padding off the first `fields` results of `select`, each given with the numbers of its images.
+def trimmed(selections: Sequence[tuple[Sequence[int], Selection]], fields: int) -> list[list[Tensor]]:
+    """Cuts the padding off the first `fields` padded tensors of selections, each given with the numbers of its images.
 
     It waits once, for all lengths. The results are copies, since a view would keep its whole batch alive.
     """

@@ -13,8 +13,15 @@ from roi_ops.compat import _fallback, _patches
 
 # The parts of a module whose work a stage does in its own way, with what torchvision has there.
 DECODING = {"box_coder": "BoxCoder.decode"}
+DISTANCE_DECODING = {"box_coder": "BoxLinearCoder.decode"}
 MATCHING = {"proposal_matcher": "Matcher.__call__"}
 SAMPLING = {"fg_bg_sampler": "BalancedPositiveNegativeSampler.__call__"}
+
+# What a detector's `forward` calls only in training mode. Programs often replace these.
+TRAINING_ONLY = frozenset(
+    {"assign_targets_to_anchors", "compute_loss", "select_training_samples", "torch_choice", "box_iou"}
+    | {"fastrcnn_loss", "keypointrcnn_loss", "maskrcnn_loss"}
+)
 
 # The originals are Python, so no value crashes them.
 _REFUSALS = (*_fallback.SAFE_REFUSALS, ValueError)

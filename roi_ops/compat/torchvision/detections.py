@@ -1,4 +1,4 @@
-"""torchvision's NMS, box IoU, mask targets and mask pasting.
+"""torchvision's NMS, box IoU, mask targets, mask pasting and keypoints.
 
 What roi_ops cannot serve, and TorchScript, gets the original.
 """
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 # Taken now, because a program may later put ours in their place.
+from torchvision.models.detection.roi_heads import heatmaps_to_keypoints as _their_keypoints
 from torchvision.models.detection.roi_heads import paste_masks_in_image as _their_paste
 from torchvision.models.detection.roi_heads import project_masks_on_boxes as _their_projection
 from torchvision.ops import batched_nms as _their_batched_nms
@@ -28,6 +29,7 @@ _COLUMNS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "cxcywhr": 5, "xywhr": 5, "xyxyxy
 
 _grouped_nms = _names.renaming(roi_ops.nms, groups="idxs")
 _crop = _names.renaming(_masks.crop, masks="gt_masks", indices="matched_idxs", output_size="M")
+_decode_keypoints = _names.renaming(roi_ops.decode_keypoints, heatmaps="maps", boxes="rois")
 _paste_masks = _names.renaming(roi_ops.paste_masks, image_size="img_shape")
 
 
@@ -221,3 +223,25 @@ def paste_masks_in_image(masks: Tensor, boxes: Tensor, img_shape: tuple[int, int
         return _fallback.serve(name, _our_paste, _their_paste, cause, masks, boxes, img_shape, padding)
     images: Tensor = _their_paste(masks, boxes, img_shape, padding)
     return images
+
+
+def _our_keypoints(maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
+    keypoints, scores = _decode_keypoints(maps, check.tensor(rois, "rois").to(check.tensor(maps, "maps").device))
+    return keypoints.float(), scores.float()
+
+
+def _keypoint_obstacle(maps: Any, rois: Any) -> str | None:
+    if cause := _obstacle(maps):
+        return cause
+    if any(isinstance(own, Tensor) and _may_need_derivative(own) for own in (maps, rois)):
+        return "the heatmaps or the boxes need a gradient"
+    return None
+
+
+def heatmaps_to_keypoints(maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
+    """``torchvision.models.detection.roi_heads.heatmaps_to_keypoints``, which itself takes what needs a gradient."""
+    if not is_scripting():
+        name, cause = "torchvision.models.detection.roi_heads.heatmaps_to_keypoints", _keypoint_obstacle(maps, rois)
+        return _fallback.serve(name, _our_keypoints, _their_keypoints, cause, maps, rois)
+    found: tuple[Tensor, Tensor] = _their_keypoints(maps, rois)
+    return found

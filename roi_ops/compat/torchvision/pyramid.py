@@ -75,6 +75,39 @@ def _counted_levels(table: Tensor, scales: list[float], mapper: LevelMapper) -> 
     return counted
 
 
+def pool_table(pooler: Any, x: dict[str, Tensor], table: Tensor, image_shape: tuple[int, int]) -> Tensor:
+    """What torchvision's pooler or ours gives for (K, 5) boxes on images of one shape. It changes no state."""
+    maps, scales, mapper = _named_maps(x, pooler.featmap_names), pooler.scales, pooler.map_levels
+    is_constructed = isinstance(pooler, MultiScaleRoIAlign) and not pooler._original
+    if scales is None or (mapper is None and not is_constructed):
+        found = _inferred_levels(maps, [image_shape])
+        scales = [2.0**-own for own in found]
+        mapper = LevelMapper(found[0], found[-1], pooler.canonical_scale, pooler.canonical_level)
+    levels = None
+    if mapper is not None and not _drops_boxes(len(maps), mapper):
+        levels = _counted_levels(table, scales, mapper)
+    elif mapper is not None and not is_constructed and len(maps) > 1:
+        raise NotImplementedError("the pyramid skips or reverses levels, so that torchvision pools some boxes to zeros")
+    size, level = (pooler.canonical_scale, pooler.canonical_level) if mapper is None else (mapper.s0, mapper.lvl0)
+    return _pool_levels(pooler, maps, table, scales, size, level, levels)
+
+
+def _pool_levels(
+    pooler: Any, maps: list[Tensor], table: Tensor, scales: list[float], size: float, level: int, levels: Tensor | None
+) -> Tensor:
+    return roi_ops.multiscale_roi_align(
+        maps,
+        table,
+        whole(pooler.output_size),
+        scales,
+        whole(pooler.sampling_ratio),
+        canonical_size=float(size),
+        canonical_level=whole(level),
+        levels=levels,
+        memory_format=torch.contiguous_format,
+    )
+
+
 class MultiScaleRoIAlign(_fallback.Swappable, _originals.MultiScaleRoIAlign):  # type: ignore[misc]
     """``torchvision.ops.MultiScaleRoIAlign``, in one kernel for all levels.
 
@@ -192,17 +225,7 @@ class MultiScaleRoIAlign(_fallback.Swappable, _originals.MultiScaleRoIAlign):  #
             bins = list(self.output_size)
             return _scripted_align(maps, table, bins, scales, int(self.sampling_ratio), False, size, level, levels)
         else:
-            return roi_ops.multiscale_roi_align(
-                maps,
-                table,
-                whole(self.output_size),
-                scales,
-                whole(self.sampling_ratio),
-                canonical_size=size,
-                canonical_level=whole(level),
-                levels=levels,
-                memory_format=torch.contiguous_format,
-            )
+            return _pool_levels(self, maps, table, scales, size, level, levels)
 
     def _check_types(self, x: dict[str, Tensor], boxes: list[Tensor]) -> None:
         if not isinstance(x, Mapping):

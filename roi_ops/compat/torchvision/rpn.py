@@ -1,13 +1,14 @@
 """The region proposal network."""
 
-import itertools
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torchvision.models.detection import rpn
 
-from roi_ops.compat.torchvision._selection import pick, select, trimmed, upload
+from roi_ops.compat.torchvision import _inference
+from roi_ops.compat.torchvision._selection import check_image_count, rows_at, trimmed
 from roi_ops.compat.torchvision._stage import MATCHING, SAMPLING, Staged, stage
 from roi_ops.compat.torchvision._targets import match, sample
 
@@ -23,22 +24,10 @@ class RegionProposalNetwork(Staged, rpn.RegionProposalNetwork):  # type: ignore[
         image_shapes: list[tuple[int, int]],
         num_anchors_per_level: list[int],
     ) -> tuple[list[Tensor], list[Tensor]]:
-        logits = objectness.detach().reshape(len(proposals), -1)
-        best = self._get_top_n_idx(logits, num_anchors_per_level)
-        level_ends = upload(list(itertools.accumulate(num_anchors_per_level)), best.dtype, best.device)
-        boxes, logits = pick(proposals, logits, best)
-        scores = logits.sigmoid()
-        selection = select(
-            boxes,
-            scores,
-            torch.bucketize(best, level_ends, right=True),
-            scores >= self.score_thresh,
-            image_shapes,
-            min_size=self.min_size,
-            iou_threshold=self.nms_thresh,
-            max_kept=self.post_nms_top_n(),
-        )
-        kept_boxes, kept_scores = trimmed([(range(len(boxes)), selection)], 2)
+        check_image_count(image_shapes, len(proposals))
+        logits, boxes_at = objectness.detach().reshape(len(proposals), -1), partial(rows_at, proposals)
+        selection = _inference.proposals(self, logits, num_anchors_per_level, boxes_at, image_shapes)
+        kept_boxes, kept_scores = trimmed([(range(len(proposals)), selection)], 2)
         return kept_boxes, kept_scores
 
     @stage(MATCHING | {"box_similarity": "box_iou"})

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 from torchvision.models.detection import transform
 
-from roi_ops.compat.torchvision._selection import upload
+from roi_ops.compat.torchvision._selection import constant
 from roi_ops.compat.torchvision._stage import Staged, stage
 from roi_ops.compat.torchvision.detections import paste_masks_in_image
 
 
-def _scaled(values: Tensor, factors: list[float]) -> Tensor:
-    scaled = values * upload(factors, torch.float32, values.device)
-    return scaled.to(values.dtype) if values.is_floating_point() else scaled
+def scaled(values: Tensor, factors: list[float]) -> Tensor:
+    result = values * constant(factors, torch.float32, values.device)
+    return result.to(values.dtype) if values.is_floating_point() else result
 
 
 class GeneralizedRCNNTransform(Staged, transform.GeneralizedRCNNTransform):  # type: ignore[misc]
@@ -30,12 +30,12 @@ class GeneralizedRCNNTransform(Staged, transform.GeneralizedRCNNTransform):  # t
         changes = []
         for found, (height, width), size in zip(result, image_shapes, original_image_sizes, strict=True):
             across, down = size[1] / width, size[0] / height
-            changed = {"boxes": _scaled(found["boxes"], [across, down] * 2)}
+            changed = {"boxes": scaled(found["boxes"], [across, down] * 2)}
             if "masks" in found:
                 changed["masks"] = paste_masks_in_image(found["masks"], changed["boxes"], size)
             if "keypoints" in found:
                 others = [1.0] * (found["keypoints"].shape[-1] - 2)  # usually the visibility
-                changed["keypoints"] = _scaled(found["keypoints"], [across, down, *others])
+                changed["keypoints"] = scaled(found["keypoints"], [across, down, *others])
             changes.append(changed)
         for found, changed in zip(result, changes, strict=True):
             found.update(changed)

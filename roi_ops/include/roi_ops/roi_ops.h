@@ -230,4 +230,10 @@ inline at::Tensor paste_masks(const at::Tensor& masks, const at::Tensor& boxes, 
       .toTensor();
 }
 
+// The keypoints, (K, N, 3), and their scores, (K, N), from `heatmaps`, (K, N, h, w), of `boxes`, (K, 4).
+inline std::tuple<at::Tensor, at::Tensor> decode_keypoints(const at::Tensor& heatmaps, const at::Tensor& boxes) {
+  const auto results = call("decode_keypoints", {heatmaps, boxes});
+  return {results[0].toTensor(), results[1].toTensor()};
+}
+
 }  // namespace roi_ops
