@@ -1,5 +1,7 @@
 """A PaddedDetector gives the original's detections from every way of deploying it."""
 
+import copy
+
 import pytest
 import torch
 from harness.detectors import BUILDERS, assert_same_detections, pictures, small_detector
@@ -89,3 +91,10 @@ def test_an_accelerated_model_still_compiles(kind):
     with torch.no_grad():
         compiled = torch.compile(roi_ops.accelerate(small_detector(kind)), backend="eager")
         assert_same_detections(compiled(images), model(images))
+
+
+def test_a_patch_made_before_compiling_is_refused():
+    padded = copy.deepcopy(PaddedDetector(small_detector("ssd")))
+    padded.model.postprocess_detections = print
+    with pytest.raises(Exception, match="cannot reproduce this model"):
+        torch.compile(padded, backend="eager")(pictures(0))

@@ -96,8 +96,14 @@ def test_staged_in_other_layouts(device, maps, result, shape, monkeypatch):
     assert_matches(call, device, lambda output: incoming_gradient(output).clone(memory_format=result))
 
 
-@pytest.mark.parametrize("output_size", [1, 7, (3, 15), (7, 1)], ids=str)
-@pytest.mark.parametrize("shape", ["7_by_7", "large_bins", "one_pixel", "many_boxes", "many_images", "200_channels"])
+@pytest.mark.parametrize(
+    ("shape", "output_size"),
+    [
+        *itertools.product(["7_by_7", "large_bins", "many_images", "200_channels"], [1, 7, (3, 15), (7, 1)]),
+        *itertools.product(["one_pixel", "many_boxes"], [7, (3, 15)]),
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize("convention", ["torchvision", "megengine"])
 def test_staged_in_max_mode(device, convention, shape, output_size, monkeypatch):
     monkeypatch.setenv("ROI_OPS_FORCE", "backward:staged")

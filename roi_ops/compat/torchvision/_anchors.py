@@ -11,8 +11,8 @@ from roi_ops.compat.torchvision._selection import constant
 
 
 @run_while_compiling
-def _listed(generator: Any, name: str) -> list[list[list[float]]]:
-    return [table.tolist() for table in getattr(generator, name)]
+def _listed(table: Tensor) -> list[list[float]]:
+    return table.tolist()
 
 
 def _tables(generator: Any, name: str, dtype: torch.dtype, device: torch.device) -> list[Tensor]:
@@ -20,7 +20,7 @@ def _tables(generator: Any, name: str, dtype: torch.dtype, device: torch.device)
     tables = getattr(generator, name)
     if not tables[0].is_cpu or tables[0].device == device:
         return [table.to(device, dtype) for table in tables]
-    return [constant(rows, dtype, device) for rows in _listed(generator, name)]
+    return [constant(_listed(table), dtype, device) for table in tables]
 
 
 def _grid(across: Tensor, down: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torchvision.models import detection
 from torchvision.models.detection.anchor_utils import DefaultBoxGenerator
 from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
 
-from roi_ops.compat import _fallback, _patches
+from roi_ops.compat import _patches
 from roi_ops.compat.torchvision._stage import DECODING, DISTANCE_DECODING, TRAINING_ONLY
 
 KINDS = (GeneralizedRCNN, detection.RetinaNet, detection.FCOS, detection.ssd.SSD)
@@ -40,7 +40,6 @@ def _stages(model: Any) -> Iterator[tuple[str, Any, str]]:
     yield f"{place}.anchor_generator", dense.anchor_generator, f"{generator}.forward"
 
 
-@_fallback.run_while_compiling
 def customisation(model: Any) -> str | None:
     for place, stage, method in _stages(model):
         if patch := _patches.find(stage, method, "torchvision", TRAINING_ONLY):

@@ -1,7 +1,9 @@
 """A whole detector of torchvision, in shapes that do not depend on data."""
 
+import itertools
 import math
 import operator
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +16,7 @@ from torchvision.models.detection.rpn import concat_box_prediction_layers
 
 import roi_ops
 from roi_ops import _arguments as check
+from roi_ops.compat import _fallback
 from roi_ops.compat._boxes import widened
 from roi_ops.compat.torchvision import _inference, _stock
 from roi_ops.compat.torchvision._anchors import anchors
@@ -22,6 +25,15 @@ from roi_ops.compat.torchvision.pyramid import pool_table
 from roi_ops.compat.torchvision.transform import scaled
 
 _Size = tuple[int, int]
+
+# By number, because what runs while torch 2.11 compiles can be given constants, but no module.
+_detectors: "weakref.WeakValueDictionary[int, PaddedDetector]" = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+@_fallback.run_while_compiling
+def _customisation(number: int) -> str | None:
+    return _stock.customisation(_detectors[number].model)
 
 
 def _resized(transform: Any, height: int, width: int) -> _Size:
@@ -122,10 +134,19 @@ class PaddedDetector(nn.Module):
         if self.mask_threshold is not None and math.isnan(self.mask_threshold):
             raise ValueError("mask_threshold must not be NaN")
         self.training = self.model.training
+        self._register()
         self._check_stages()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._register()
+
+    def _register(self) -> None:
+        self._number = next(_numbers)
+        _detectors[self._number] = self
+
     def _check_stages(self) -> None:
-        if cause := _stock.customisation(self.model):
+        if cause := _customisation(self._number):
             raise NotImplementedError(f"PaddedDetector cannot reproduce this model, because {cause}")
 
     def _check_call(self, images: Tensor) -> None:
