@@ -140,16 +140,15 @@ __device__ __forceinline__ Pack<S, N> packed_as(const T* values) {
   return pack;
 }
 
-// To global memory. What is Streamed leaves the L2 cache first, which keeps the inputs there.
-template <int N, bool Streamed = false, class S, class T>
+// To global memory.
+template <int N, class S, class T>
 __device__ __forceinline__ void store_pack(S* to, const T* values) {
   const Pack<S, N> pack = packed_as<S, N>(values);
   Word<sizeof(pack)> words[sizeof(pack) / sizeof(Word<sizeof(pack)>)];
   memcpy(words, &pack, sizeof(pack));
 #pragma unroll
   for (size_t k = 0; k < sizeof(words) / sizeof(words[0]); ++k) {
-    auto* word = reinterpret_cast<Word<sizeof(pack)>*>(to) + k;
-    Streamed ? __stcs(word, words[k]) : __stcg(word, words[k]);
+    __stcg(reinterpret_cast<Word<sizeof(pack)>*>(to) + k, words[k]);
   }
 }
 

@@ -36,8 +36,8 @@ constexpr int kBinnedSplitRoom = 4;
 // In the staged kernel, each box on a tile costs as much as this many of its bins, and a usual box lies on several.
 constexpr int kStagedBoxContributions = 24;
 constexpr int kStagedTilesOfBox = 8;
-// Its tiles start early from about nine usual boxes on. Their partial sums are large, so a split has about twenty.
-constexpr int kStagedBusyContributions = 400;
+// Its tiles start early from about six usual boxes on. Their partial sums are large, so a split has about twenty.
+constexpr int kStagedBusyContributions = 260;
 constexpr int kStagedSplitContributions = 1000;
 
 ScheduleKind choose_schedule(const Pooling& pooling, Items items, int64_t tiles, bool has_direct, Choices& choices) {

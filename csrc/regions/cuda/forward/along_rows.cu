@@ -180,7 +180,7 @@ __device__ __forceinline__ void sum_across(const BoxTaps& box, PerAxis<int> bins
       const int place = k * bins.x;
       value = add(TapGroup(groups[place]), read, value);
     }
-    store_pack<1, /*Streamed=*/true>(result, &value);
+    store_pack<1>(result, &value);
   }
 }
 

@@ -15,15 +15,16 @@ class Producer {
       : pooling_(pooling), schedule_(schedule), tiling_(tiling), weights_(weights), ring_(ring) {}
 
   // A task is one slice of channels of a tile, and a counter hands them out. Those of split and of busy tiles are long,
-  // and start early, in turns with short ones to keep the memory busy. Memory is written faster in order, so
+  // and start early, with some short ones between them to keep the memory busy. Memory is written faster in order, so
   // tasks go slice by slice in contiguous maps, and tile by tile in channels_last.
   __device__ __forceinline__ void run() {
+    constexpr unsigned kMostBetween = kWholeBoxes ? 3 : 1;
     const auto tiles = static_cast<unsigned>(schedule_.grid.total(pooling_));
     const unsigned splits = schedule_.totals->splits;
     const unsigned early_items = splits + schedule_.totals->busy_tiles;
     const unsigned early_tasks = early_items * schedule_.slices;
     // The early tasks have all started before half of the others have.
-    const unsigned period = tiles >= 2 * early_items ? 2 : 1;
+    const unsigned period = 1 + lesser(tiles / greater(early_items, 1U) / 2, kMostBetween);
     while (true) {
       const unsigned task =
           __shfl_sync(kAllLanes, lane_id() == 0 ? atomicAdd(&schedule_.totals->started_tasks, 1) : 0, 0);

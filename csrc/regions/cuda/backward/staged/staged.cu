@@ -68,7 +68,7 @@ struct TileSums {
 #pragma unroll
         for (int c = 0; c < kLaneChannels; c += kTogether) {
           if (tile.top + y < map.size.y && left + x < map.size.x) {
-            store_pack<kTogether, /*Streamed=*/true>(pixel + ptrdiff_t{c} * kWarp, own + c);
+            store_pack<kTogether>(pixel + ptrdiff_t{c} * kWarp, own + c);
           }
         }
       }
@@ -170,7 +170,7 @@ struct TileSums {
 #pragma unroll 8
     for (int c = 0; c < kWarp; c += Width, to = opaque_pointer(to + step)) {
       const auto pack = *reinterpret_cast<const Pack<float, Width>*>(transposed[own + c] + pixel);
-      store_pack<Width, /*Streamed=*/true>(to, pack.values);
+      store_pack<Width>(to, pack.values);
     }
   }
 };
