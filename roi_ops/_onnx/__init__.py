@@ -1,6 +1,7 @@
 """Export to ONNX: while ``torch.onnx.export`` decomposes a graph, each operator is replaced by standard ones.
 
-A translation takes the arguments of its operator, which the operator has checked when the graph was captured.
+A translation takes the arguments of its operator by name, which the operator has checked when the graph was captured.
+It gets no `memory_format` and no `indices`, and the pair `scales`, (sy, sx), in place of a single `spatial_scale`.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from roi_ops._onnx import align, bezier, deform, iou, nms, paste, pool, rotated,
 from roi_ops._onnx.refusal import refusal
 
 
-def _decode_keypoints(*_: Any) -> None:
+def _decode_keypoints(**_: Any) -> None:
     raise refusal("decode_keypoints", "it would take a loop that resizes the heatmaps of each box")
 
 
@@ -32,9 +33,9 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "roi_align": align.roi_align,
     "roi_align_3d": align.roi_align_3d,
     "roi_align_rotated": rotated.roi_align_rotated,
-    "roi_align_values": lambda *arguments: align.roi_align(*arguments)[0],
+    "roi_align_values": lambda **named: align.roi_align(**named)[0],
     "roi_pool": pool.roi_pool,
-    "roi_pool_values": lambda *arguments: pool.roi_pool(*arguments)[0],
+    "roi_pool_values": lambda **named: pool.roi_pool(**named)[0],
     "roi_score_pool": scores.roi_score_pool,
     "roi_score_slots": scores.roi_score_slots,
     "windows": windows.windows,
@@ -42,14 +43,16 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _has_dynamic_bins(operator: Any, arguments: tuple[Any, ...]) -> bool:
-    named = dict(zip((argument.name for argument in operator._schema.arguments), arguments, strict=False))
-    pools = "boxes" in named or "curves" in named
-    return pools and any(isinstance(bins, torch.SymInt) for bins in named.get("output_size", ()))
-
-
 def translated(operator: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     name = operator.name().removeprefix("roi_ops::")
-    if _has_dynamic_bins(operator, arguments):
+    named = dict(zip((argument.name for argument in operator._schema.arguments), arguments, strict=False)) | keywords
+    pools = "boxes" in named or "curves" in named
+    if pools and any(isinstance(bins, torch.SymInt) for bins in named.get("output_size", ())):
         raise refusal(f"{name.removesuffix('_values')} with a dynamic output_size", "ONNX needs a fixed number of bins")
-    return TRANSLATIONS[name](*arguments, **keywords)
+    if named.pop("indices", None) is not None:
+        raise refusal(f"{name.removesuffix('_values')} with given indices", "only its derivatives need that")
+    named.pop("memory_format", None)
+    if isinstance(named.get("spatial_scale"), (int, float)):  # that of a volume is a list
+        y, x = named.pop("spatial_scale"), named.pop("spatial_scale_x", None)
+        named["scales"] = y, y if x is None else x
+    return TRANSLATIONS[name](**named)

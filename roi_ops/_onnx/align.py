@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from roi_ops._onnx.corners import placed, scale_pair, shifted, start_and_extent
+from roi_ops._onnx.corners import placed, shifted, start_and_extent
 from roi_ops._onnx.grids import sample_grids, without_vast
 from roi_ops._onnx.levels import assign_levels
 from roi_ops._onnx.maps import Maps
-from roi_ops._onnx.refusal import refusal
 from roi_ops._onnx.rows import Rows, constants, for_bins, saturated
 
 
@@ -18,7 +17,6 @@ def roi_align(
     features: list[Tensor],
     boxes: Tensor,
     levels: Tensor | None,
-    indices: Tensor | None,
     spatial_scales: list[float],
     output_size: list[int],
     sampling_ratio: list[int],
@@ -28,11 +26,8 @@ def roi_align(
     convention: str,
     canonical_size: float,
     canonical_level: int,
-    memory_format: torch.memory_format | None,
     spatial_scales_x: list[float] | None = None,
 ) -> tuple[Tensor, Tensor]:
-    if indices is not None:
-        raise refusal("roi_align with given indices", "only its derivatives need that")
     rows = Rows.of(boxes, features[0])
     scales = constants(spatial_scales, rows.coordinates)[:, None]
     if spatial_scales_x is not None and spatial_scales_x != spatial_scales:
@@ -106,16 +101,10 @@ def _on_each_map(
 
 
 def ps_roi_align(
-    input: Tensor,
-    boxes: Tensor,
-    output_size: list[int],
-    spatial_scale: float,
-    sampling_ratio: list[int],
-    memory_format: torch.memory_format | None,
-    spatial_scale_x: float | None = None,
+    input: Tensor, boxes: Tensor, output_size: list[int], scales: tuple[float, float], sampling_ratio: list[int]
 ) -> Tensor:
     rows = Rows.of(boxes, input)
-    start, extent = placed(rows.coordinates, scale_pair(spatial_scale, spatial_scale_x), 0.5)
+    start, extent = placed(rows.coordinates, scales, 0.5)
     rows = without_vast(rows, extent, sampling_ratio, [input])
     grids, positions = sample_grids(start, extent, output_size, sampling_ratio, rows.pooled)
     maps = Maps.position_sensitive(input, grids.spread(rows.image), output_size, output_size)
@@ -129,7 +118,6 @@ def roi_align_3d(
     spatial_scale: list[float],
     sampling_ratio: list[int],
     aligned: bool,
-    memory_format: torch.memory_format | None,
 ) -> Tensor:
     rows = Rows.of(boxes, input)
     start, extent = placed(rows.coordinates, spatial_scale, 0.5 if aligned else 0)

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from roi_ops._onnx.arithmetic import quotient, unfused
-from roi_ops._onnx.corners import scale_pair
 from roi_ops._onnx.grids import bin_starts, sample_grids, without_vast
 from roi_ops._onnx.maps import Maps
 from roi_ops._onnx.rows import Rows, constant, constants, saturated
@@ -26,15 +25,13 @@ def bezier_align(
     input: Tensor,
     curves: Tensor,
     output_size: list[int],
-    spatial_scale: float,
+    scales: tuple[float, float],
     sampling_ratio: list[int],
     aligned: bool,
-    memory_format: torch.memory_format | None,
-    spatial_scale_x: float | None = None,
 ) -> Tensor:
     rows = Rows.of(curves, input)
-    scales = constants(scale_pair(spatial_scale, spatial_scale_x), rows.coordinates)
-    points = saturated(rows.coordinates.unflatten(1, (8, 2)).flip(2) * scales).transpose(1, 2)
+    factors = constants(scales, rows.coordinates)
+    points = saturated(rows.coordinates.unflatten(1, (8, 2)).flip(2) * factors).transpose(1, 2)
     sides = torch.stack([points[:, :, :4], points[:, :, 4:].flip(2)], 2)  # (K, y and x, top and bottom, 4)
     extent = (sides[..., 3] - sides[..., 0]).abs().amax(2)
     extent = saturated(extent.clamp(min=2.0**-64 if aligned else 1))

@@ -8,10 +8,6 @@ from roi_ops._onnx.arithmetic import unfused
 from roi_ops._onnx.rows import constant, constants, saturated
 
 
-def scale_pair(spatial_scale: float, spatial_scale_x: float | None) -> tuple[float, float]:
-    return spatial_scale, spatial_scale if spatial_scale_x is None else spatial_scale_x
-
-
 def corner_scales(scales: Sequence[float], like: Tensor) -> Tensor:
     """The factor for each column of the corners, or one for all."""
     return constant(scales[0], like) if len(set(scales)) == 1 else constants(2 * [*reversed(scales)], like)

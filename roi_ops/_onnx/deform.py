@@ -7,7 +7,7 @@ from torch import Tensor
 
 from roi_ops._onnx.align import roi_align
 from roi_ops._onnx.arithmetic import quotient, unfused
-from roi_ops._onnx.corners import placed, rounded, scale_pair
+from roi_ops._onnx.corners import placed, rounded
 from roi_ops._onnx.grids import Grids, bin_starts, for_axes, sample_grids, without_vast
 from roi_ops._onnx.maps import Maps, cell_of_bins
 from roi_ops._onnx.rows import Rows, all_finite, constant, constants, for_bins, saturated
@@ -28,16 +28,13 @@ def deform_roi_pool(
     boxes: Tensor,
     offsets: Tensor | None,
     output_size: list[int],
-    spatial_scale: float,
+    scales: tuple[float, float],
     sampling_ratio: list[int],
     offset_scale: float,
-    memory_format: torch.memory_format | None,
-    spatial_scale_x: float | None = None,
 ) -> Tensor:
-    scales = scale_pair(spatial_scale, spatial_scale_x)
     if offsets is None:
-        settings = (output_size, sampling_ratio, True, 0.5, "avg", "torchvision", 1.0, 0, memory_format)
-        return roi_align([input], boxes, None, None, [scales[0]], *settings, [scales[1]])[0]
+        settings = (output_size, sampling_ratio, True, 0.5, "avg", "torchvision", 1.0, 0)
+        return roi_align([input], boxes, None, [scales[0]], *settings, [scales[1]])[0]
     rows = Rows.of(boxes, input)
     start, extent = placed(rows.coordinates, scales, 0.5)
     rows = without_vast(rows, extent, sampling_ratio, [input])
@@ -52,13 +49,11 @@ def deform_ps_roi_pool(
     boxes: Tensor,
     offsets: Tensor | None,
     output_size: list[int],
-    spatial_scale: float,
+    scales: tuple[float, float],
     sampling_ratio: list[int],
     group_size: int,
     offset_scale: float,
-    memory_format: torch.memory_format | None,
     return_counts: bool,
-    spatial_scale_x: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     rows = Rows.of(boxes, input)
     shape = (boxes.shape[0], input.shape[1] // group_size**2, *output_size)
@@ -71,7 +66,7 @@ def deform_ps_roi_pool(
         offsets = offsets.index_select(2, cell_of_bins(output_size, parts, offsets).flatten()).unflatten(2, output_size)
 
     corners = unfused(rounded(rows.coordinates) + constants([0, 0, 1, 1], rows.coordinates))
-    start, extent = placed(corners, scale_pair(spatial_scale, spatial_scale_x), 0.5)
+    start, extent = placed(corners, scales, 0.5)
     extent = torch.maximum(extent, constant(0.1, extent))
     bin = quotient(extent, constants(output_size, extent))
     origins, finite = bin_starts(start, bin, output_size), for_bins(rows.pooled)

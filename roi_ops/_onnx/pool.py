@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from roi_ops._onnx.arithmetic import quotient, unfused
-from roi_ops._onnx.corners import corner_scales, placed, rounded, scale_pair, start_and_extent
+from roi_ops._onnx.corners import corner_scales, placed, rounded, start_and_extent
 from roi_ops._onnx.grids import Grids, bin_starts, for_axes
 from roi_ops._onnx.maps import Maps
-from roi_ops._onnx.refusal import refusal
 from roi_ops._onnx.rows import Rows, constants, saturated
 
 
@@ -65,19 +64,9 @@ def _areas(runs: Sequence[_Run]) -> Tensor:
 
 
 def roi_pool(
-    input: Tensor,
-    boxes: Tensor,
-    indices: Tensor | None,
-    output_size: list[int],
-    spatial_scale: float,
-    mode: str,
-    convention: str,
-    memory_format: torch.memory_format | None,
-    spatial_scale_x: float | None = None,
+    input: Tensor, boxes: Tensor, output_size: list[int], scales: tuple[float, float], mode: str, convention: str
 ) -> tuple[Tensor, Tensor]:
-    if indices is not None:
-        raise refusal("roi_pool with given indices", "only its derivatives need that")
-    rows, scales = Rows.of(boxes, input), scale_pair(spatial_scale, spatial_scale_x)
+    rows = Rows.of(boxes, input)
     if convention == "mmcv":
         runs = _mmcv_runs(rows.coordinates, scales, output_size, input.shape[2:])
     else:
@@ -92,15 +81,8 @@ def roi_pool(
     return rows.finish(bins), rows.finish_argmax(argmax)
 
 
-def ps_roi_pool(
-    input: Tensor,
-    boxes: Tensor,
-    output_size: list[int],
-    spatial_scale: float,
-    memory_format: torch.memory_format | None,
-    spatial_scale_x: float | None = None,
-) -> Tensor:
-    rows, scales = Rows.of(boxes, input), scale_pair(spatial_scale, spatial_scale_x)
+def ps_roi_pool(input: Tensor, boxes: Tensor, output_size: list[int], scales: tuple[float, float]) -> Tensor:
+    rows = Rows.of(boxes, input)
     runs = _rounded_runs(rows.coordinates, scales, output_size, [size - 1 for size in input.shape[2:]], inclusive=False)
     grids, y, x, present = _pixel_grids(runs)
     maps = Maps.position_sensitive(input, grids.spread(rows.image), output_size, output_size)
@@ -117,16 +99,9 @@ def _mean_of_tent(centre: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return (integral(centre - 1, centre) + integral(centre, centre + 1)) / (high - low)
 
 
-def precise_roi_pool(
-    input: Tensor,
-    boxes: Tensor,
-    output_size: list[int],
-    spatial_scale: float,
-    memory_format: torch.memory_format | None,
-    spatial_scale_x: float | None = None,
-) -> Tensor:
+def precise_roi_pool(input: Tensor, boxes: Tensor, output_size: list[int], scales: tuple[float, float]) -> Tensor:
     rows = Rows.of(boxes, input)
-    start, extent = placed(rows.coordinates, scale_pair(spatial_scale, spatial_scale_x), 0)
+    start, extent = placed(rows.coordinates, scales, 0)
     ulp = torch.finfo(start.dtype).eps
     # A bin keeps some width however it is rounded.
     edges = [

@@ -1,6 +1,7 @@
 """RoIAlign of rotated boxes, from gathered samples, and the turn of the channels that makes it RiRoIAlign."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,20 +21,10 @@ def _cos(angle: Tensor) -> Tensor:
     return 1 - 2 * half * half
 
 
-def roi_align_rotated(
-    input: Tensor,
-    boxes: Tensor,
-    output_size: list[int],
-    spatial_scale: float,
-    sampling_ratio: list[int],
-    aligned: bool,
-    degrees: bool,
-    clockwise: bool,
-    memory_format: torch.memory_format | None,
-    orientations: int = 1,
-) -> Tensor:
-    settings = (output_size, sampling_ratio, aligned, degrees, clockwise, 1.0, 0, memory_format, orientations)
-    return multiscale_roi_align_rotated([input], boxes, None, [spatial_scale], *settings)
+def roi_align_rotated(input: Tensor, boxes: Tensor, scales: tuple[float, float], **settings: Any) -> Tensor:
+    return multiscale_roi_align_rotated(
+        [input], boxes, None, [scales[0]], canonical_size=1.0, canonical_level=0, **settings
+    )
 
 
 def multiscale_roi_align_rotated(
@@ -48,7 +39,6 @@ def multiscale_roi_align_rotated(
     clockwise: bool,
     canonical_size: float,
     canonical_level: int,
-    memory_format: torch.memory_format | None,
     orientations: int = 1,
 ) -> Tensor:
     rows = Rows.of(boxes, features[0])
