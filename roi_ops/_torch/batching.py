@@ -157,26 +157,18 @@ def _score_slots(call: _Call) -> tuple[Tensor, int]:
     return (slots - places * torch.arange(call.size, device=slots.device)[:, None]).clamp(max=places), 0
 
 
-def _fold_tensors(call: _Call) -> None:
+def _by_rows(call: _Call) -> tuple[Any, Any]:
+    """For an operator whose tensors and results all share their first axis."""
     for name, value in call.values.items():
         if isinstance(value, Tensor):
             call.fold(name)
-
-
-def _paste(call: _Call) -> tuple[Any, Any]:
-    _fold_tensors(call)
-    return call.unfolded(call.run())
-
-
-def _two_results(call: _Call) -> tuple[Any, Any]:
-    _fold_tensors(call)
-    return tuple(map(call.split, call.run())), (0, 0)
+    result = call.run()
+    return (call.split(result), 0) if isinstance(result, Tensor) else (tuple(map(call.split, result)), (0, 0))
 
 
 def _box_iou(call: _Call) -> tuple[Tensor, int]:
     if call.values.get("aligned"):
-        _fold_tensors(call)
-        return call.split(call.run()), 0
+        return _by_rows(call)
     if call.is_batched("boxes1") and call.is_batched("boxes2"):
         return _one_by_one(call)  # one call would also compare the boxes of different entries
     axis = int(call.is_batched("boxes2"))
@@ -211,7 +203,6 @@ _register(_by_images, "roi_score_pool")
 _register(_windows, "windows", "windows_transpose")
 _register(_one_by_one, "windows_weight_backward", "windows_weight_tangent")
 _register(_score_slots, "roi_score_slots")
-_register(_paste, "paste_masks", "paste_masks_backward")
-_register(_two_results, "padded_nms", "decode_keypoints")
+_register(_by_rows, "paste_masks", "paste_masks_backward", "padded_nms", "decode_keypoints")
 _register(_box_iou, "box_iou")
 _register(_refuse_nms, "nms")

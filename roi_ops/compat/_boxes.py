@@ -31,10 +31,6 @@ def rotated(boxes: Tensor, name: str) -> Tensor:
     return checked(boxes[:, :5] if boxes.dim() == 2 else boxes, 5, name)
 
 
-def checked_rois(rois: Tensor, columns: int) -> Tensor:
-    return checked(rois, columns, "rois")
-
-
 def widened(values: Tensor) -> Tensor:
     """In the dtype of the operators' arithmetic."""
     return values.to(torch.promote_types(values.dtype, torch.float32))

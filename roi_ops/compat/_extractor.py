@@ -130,7 +130,7 @@ class Extractor(OperatorModule, _fallback.Swappable, ABC):
                 f"feats must have out_channels = {self.out_channels} channels, "
                 f"but feats[0] has shape {check.shape_text(maps[0])}"
             )
-        rois = _boxes.checked_rois(rois, self._columns).detach()
+        rois = _boxes.checked(rois, self._columns, "rois").detach()
         rois = rois.to(torch.promote_types(_boxes.widened(rois).dtype, maps[0].dtype))
         levels = None
         if len(maps) > 1:  # the originals also skip the factor for one map

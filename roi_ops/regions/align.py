@@ -196,29 +196,10 @@ def multiscale_roi_align(
     return pooled
 
 
-class _AlignModule(SamplingModule):
-    """The settings that both forms of RoIAlign have."""
-
-    _operator = "roi_align"
-
-    def __init__(
-        self,
-        output_size: PerAxis,
-        sampling_ratio: PerAxis,
-        aligned: bool,
-        mode: str,
-        convention: str,
-        memory_format: torch.memory_format,
-    ) -> None:
-        super().__init__(output_size, sampling_ratio, memory_format)
-        self.aligned = aligned
-        self.mode = mode
-        self.convention = convention
-
-
-class RoIAlign(_AlignModule):
+class RoIAlign(SamplingModule):
     """:func:`roi_align` as a module, called with ``(input, boxes)``."""
 
+    _operator = "roi_align"
     __constants__ = (*SamplingModule.__constants__, "return_indices")
     _settings = (
         *("output_size", "spatial_scale", "sampling_ratio", "aligned"),
@@ -238,7 +219,10 @@ class RoIAlign(_AlignModule):
         return_indices: bool = False,
         memory_format: torch.memory_format = torch.preserve_format,
     ) -> None:
-        super().__init__(output_size, sampling_ratio, aligned, mode, convention, memory_format)
+        super().__init__(output_size, sampling_ratio, memory_format)
+        self.aligned = aligned
+        self.mode = mode
+        self.convention = convention
         self.spatial_scale = spatial_scale
         self.offset = offset
         self.return_indices = return_indices
@@ -260,9 +244,10 @@ class RoIAlign(_AlignModule):
         return torch.ops.roi_ops.roi_align_values([input], table, None, None, *self._operands)
 
 
-class MultiScaleRoIAlign(_AlignModule):
+class MultiScaleRoIAlign(SamplingModule):
     """:func:`multiscale_roi_align` as a module, called with ``(features, boxes, levels=None)``."""
 
+    _operator = "roi_align"
     _settings = (
         *("output_size", "spatial_scales", "sampling_ratio", "aligned"),
         *("mode", "convention", "canonical_size", "canonical_level", "memory_format"),
@@ -281,7 +266,10 @@ class MultiScaleRoIAlign(_AlignModule):
         canonical_level: int = 4,
         memory_format: torch.memory_format = torch.preserve_format,
     ) -> None:
-        super().__init__(output_size, sampling_ratio, aligned, mode, convention, memory_format)
+        super().__init__(output_size, sampling_ratio, memory_format)
+        self.aligned = aligned
+        self.mode = mode
+        self.convention = convention
         self.spatial_scales = spatial_scales
         self.canonical_size = canonical_size
         self.canonical_level = canonical_level

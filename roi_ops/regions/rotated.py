@@ -95,29 +95,7 @@ def multiscale_roi_align_rotated(
     return pooled
 
 
-class _RotatedModule(SamplingModule):
-    """The settings that both forms have."""
-
-    orientations = 1  # which older pickles lack
-
-    def __init__(
-        self,
-        output_size: PerAxis,
-        sampling_ratio: PerAxis,
-        aligned: bool,
-        degrees: bool,
-        clockwise: bool,
-        memory_format: torch.memory_format,
-        orientations: int,
-    ) -> None:
-        super().__init__(output_size, sampling_ratio, memory_format)
-        self.aligned = aligned
-        self.degrees = degrees
-        self.clockwise = clockwise
-        self.orientations = orientations
-
-
-class RoIAlignRotated(_RotatedModule):
+class RoIAlignRotated(SamplingModule):
     """:func:`roi_align_rotated` as a module, called with ``(input, boxes)``."""
 
     _operator = "roi_align_rotated"
@@ -125,6 +103,7 @@ class RoIAlignRotated(_RotatedModule):
         *("output_size", "spatial_scale", "sampling_ratio", "aligned"),
         *("degrees", "clockwise", "memory_format", "orientations"),
     )
+    orientations = 1  # which older pickles lack
 
     def __init__(
         self,
@@ -138,7 +117,11 @@ class RoIAlignRotated(_RotatedModule):
         memory_format: torch.memory_format = torch.preserve_format,
         orientations: int = 1,
     ) -> None:
-        super().__init__(output_size, sampling_ratio, aligned, degrees, clockwise, memory_format, orientations)
+        super().__init__(output_size, sampling_ratio, memory_format)
+        self.aligned = aligned
+        self.degrees = degrees
+        self.clockwise = clockwise
+        self.orientations = orientations
         self.spatial_scale = spatial_scale
         _trial.check_settings(self, self.forward, _trial.MAP, _trial.ROTATED_BOXES)
 
@@ -153,7 +136,7 @@ class RoIAlignRotated(_RotatedModule):
         return pooled
 
 
-class MultiScaleRoIAlignRotated(_RotatedModule):
+class MultiScaleRoIAlignRotated(SamplingModule):
     """:func:`multiscale_roi_align_rotated` as a module, called with ``(features, boxes, levels=None)``."""
 
     _operator = "multiscale_roi_align_rotated"
@@ -161,6 +144,7 @@ class MultiScaleRoIAlignRotated(_RotatedModule):
         *("output_size", "spatial_scales", "sampling_ratio", "aligned", "degrees", "clockwise"),
         *("canonical_size", "canonical_level", "memory_format", "orientations"),
     )
+    orientations = 1  # which older pickles lack
 
     def __init__(
         self,
@@ -176,7 +160,11 @@ class MultiScaleRoIAlignRotated(_RotatedModule):
         memory_format: torch.memory_format = torch.preserve_format,
         orientations: int = 1,
     ) -> None:
-        super().__init__(output_size, sampling_ratio, aligned, degrees, clockwise, memory_format, orientations)
+        super().__init__(output_size, sampling_ratio, memory_format)
+        self.aligned = aligned
+        self.degrees = degrees
+        self.clockwise = clockwise
+        self.orientations = orientations
         self.spatial_scales = spatial_scales
         self.canonical_size = canonical_size
         self.canonical_level = canonical_level

@@ -100,7 +100,7 @@ class ROIAlign(_Level):
     def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
         return roi_ops.roi_align(
             _maps.floating(_dequantized(input)),
-            _boxes.checked_rois(rois, 5).detach(),
+            _boxes.checked(rois, 5, "rois").detach(),
             whole(self.output_size),
             _maps.scale(self.spatial_scale),
             whole(self.sampling_ratio),
@@ -111,7 +111,7 @@ class ROIAlign(_Level):
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         if not is_scripting():
             return self._serve(self._pool, input, rois)
-        input, boxes = _maps.floating(_dequantized(input)), _boxes.checked_rois(rois, 5).detach()
+        input, boxes = _maps.floating(_dequantized(input)), _boxes.checked(rois, 5, "rois").detach()
         pooled: Tensor = torch.ops.roi_ops.roi_align([input], boxes, None, None, *self._operands)[0]
         return pooled
 
@@ -130,7 +130,7 @@ class ROIAlignRotated(_Level):
     def _pool(self, input: Tensor, rois: Tensor) -> Tensor:
         return roi_ops.roi_align_rotated(
             _maps.floating(input),
-            _boxes.checked_rois(rois, 6).detach(),
+            _boxes.checked(rois, 6, "rois").detach(),
             whole(self.output_size),
             _maps.scale(self.spatial_scale),
             whole(self.sampling_ratio),
@@ -141,7 +141,7 @@ class ROIAlignRotated(_Level):
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         if not is_scripting():
             return self._serve(self._pool, input, rois)
-        input, boxes = _maps.floating(input), _boxes.checked_rois(rois, 6).detach()
+        input, boxes = _maps.floating(input), _boxes.checked(rois, 6, "rois").detach()
         pooled: Tensor = torch.ops.roi_ops.roi_align_rotated(input, boxes, *self._operands)
         return pooled
 
@@ -156,7 +156,7 @@ class _RoIPool(_Level):
         self._check_settings(self.forward)
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
-        input, boxes = _maps.floating(input), _boxes.checked_rois(rois, 5).detach()
+        input, boxes = _maps.floating(input), _boxes.checked(rois, 5, "rois").detach()
         if not is_scripting():
             scale = _maps.scale(self.spatial_scale)
             return roi_ops.roi_pool(input, boxes, self.output_size, scale, memory_format=torch.contiguous_format)

@@ -39,7 +39,7 @@ def roi_align(
         raise ValueError(f"pool_mode must be 'avg' or 'max', but is {pool_mode!r}")
     return _roi_align(
         _maps.floating(input),
-        _boxes.checked_rois(rois, 5).detach(),
+        _boxes.checked(rois, 5, "rois").detach(),
         whole(output_size),
         _maps.scale(spatial_scale),
         whole(sampling_ratio),
@@ -53,7 +53,7 @@ def roi_pool(input: Tensor, rois: Tensor, output_size: PerAxis, spatial_scale: f
     """``mmcv.ops.roi_pool``, whose bins differ from torchvision's."""
     return _roi_pool(
         _maps.floating(input),
-        _boxes.checked_rois(rois, 5).detach(),
+        _boxes.checked(rois, 5, "rois").detach(),
         whole(output_size),
         _maps.scale(spatial_scale),
         convention="mmcv",
@@ -73,7 +73,7 @@ def roi_align_rotated(
     """``mmcv.ops.roi_align_rotated``. Rois are (image, cx, cy, w, h, angle in radians)."""
     return _roi_align_rotated(
         _maps.floating(input),
-        _boxes.checked_rois(rois, 6).detach(),
+        _boxes.checked(rois, 6, "rois").detach(),
         whole(output_size),
         _maps.scale(spatial_scale),
         whole(sampling_ratio),
@@ -95,7 +95,7 @@ def riroi_align_rotated(
     """``mmcv.ops.riroi_align_rotated``. Rois are those of :func:`roi_align_rotated`, and are never aligned."""
     return _riroi_align_rotated(
         _maps.floating(features, "features"),
-        _boxes.checked_rois(rois, 6).detach(),
+        _boxes.checked(rois, 6, "rois").detach(),
         whole(out_size),
         _maps.scale(spatial_scale),
         whole(num_samples),
@@ -139,7 +139,7 @@ def deform_roi_pool(
     moves = offset is not None and check.tensor(offset, "offset").shape != (0,)
     return _deform_roi_pool(
         _maps.floating(input),
-        _boxes.checked_rois(rois, 5).detach(),
+        _boxes.checked(rois, 5, "rois").detach(),
         offset if moves else None,
         whole(output_size),
         _maps.scale(spatial_scale),
@@ -153,7 +153,7 @@ def prroi_pool(features: Tensor, rois: Tensor, output_size: PerAxis, spatial_sca
     """``mmcv.ops.prroi_pool``. The coordinates of ``rois`` get a gradient."""
     return _precise_roi_pool(
         _maps.floating(features, "features"),
-        _boxes.checked_rois(rois, 5),
+        _boxes.checked(rois, 5, "rois"),
         whole(output_size),
         _maps.scale(spatial_scale),
         memory_format=torch.contiguous_format,
