@@ -8,7 +8,7 @@
 
 namespace roi_ops::cuda {
 
-constexpr int kWeightThreads = 128;
+constexpr int kWeightThreads = 2 * kWarp;  // few, so that the blocks of a usual call all run at once
 
 ROI_OPS_INLINE constexpr int tile_side(Dim dim) {
   return dim == Dim::Y ? +kStagedTile.y : +kStagedTile.x;
