@@ -4,11 +4,13 @@ import io
 import math
 from copy import deepcopy
 
+import numpy as np
 import pytest
 import torch
 from harness.calls import RecordedOps
 from harness.detectors import BUILDERS, assert_same_detections, calibrated, pictures, settings_of, small_detector
 from harness.devices import no_host_synchronisation, on_cuda
+from scripting import script
 from torchvision import models
 from torchvision.models.detection import _utils, anchor_utils, faster_rcnn, roi_heads, rpn, transform
 
@@ -181,6 +183,20 @@ def test_accelerated_keypoints_keep_their_gradient():
 
 
 @every_kind
+@pytest.mark.filterwarnings("ignore:.*always returns a")
+def test_an_accelerated_model_is_scripted(kind):
+    model, images = small_detector(kind), list(pictures(1))
+    assert_same_detections(script(roi_ops.accelerate(deepcopy(model)))(images)[1], script(model)(images)[1])
+
+
+@every_kind
+def test_float64_and_statistics_from_numpy(kind, device):
+    model = small_detector(kind).to(device, torch.float64)
+    model.transform.image_mean = np.array(model.transform.image_mean)
+    assert sum(assert_reproduced(model, pictures(1).to(device, torch.float64))) > 0
+
+
+@every_kind
 def test_pickles(kind):
     padded, file = PaddedDetector(roi_ops.accelerate(small_detector(kind))), io.BytesIO()
     torch.save(padded, file)
@@ -206,6 +222,12 @@ CUSTOMISATIONS = {
     "nms": lambda model, patch: patch(rpn.box_ops, "batched_nms", nothing),
     "masks": lambda model, patch: patch(roi_heads, "maskrcnn_inference", nothing),
     "pooler": lambda model, patch: patch(models.detection.faster_rcnn.MultiScaleRoIAlign, "forward", nothing),
+    "call": lambda model, patch: patch(
+        model.transform, "__class__", type("Own", (type(model.transform),), {"__call__": nothing})
+    ),
+    "norm": lambda model, patch: model.roi_heads.mask_head.append(
+        torch.nn.BatchNorm2d(8, track_running_stats=False).eval()
+    ),
     "hook": lambda model, patch: model.rpn.register_forward_hook(nothing),
 }
 
@@ -246,6 +268,7 @@ def test_training_mode_is_refused(kind):
         (lambda model: PaddedDetector(model, mask_threshold=math.nan), ValueError, "mask_threshold"),
         (lambda model: PaddedDetector(model, paste_masks="no"), TypeError, "paste_masks"),
         (lambda model: PaddedDetector(model)(list(pictures(0))), TypeError, "images"),
+        (lambda model: PaddedDetector(model)(pictures(0, 0)), ValueError, "images"),
         (lambda model: PaddedDetector(model)(pictures(0)[0]), ValueError, "images"),
         (lambda model: PaddedDetector(model)(pictures(0).permute(0, 2, 3, 1)), ValueError, "images"),
         (lambda model: PaddedDetector(model)(pictures(0).byte()), TypeError, "images"),

@@ -77,7 +77,9 @@ def test_in_onnx(kind):
     model = small_detector(kind)
     padded = PaddedDetector(model)
     runtime = Runtime(torch.onnx.export(padded, (pictures(0),), dynamo=True, dynamic_shapes=ANY_BATCH))
-    assert_deployed(lambda images: dict(zip(padded(images), runtime(images), strict=True)), model)
+    assert_deployed(
+        lambda images: dict(zip(padded(images), (own.numpy() for own in runtime(images)), strict=True)), model
+    )
 
 
 def test_onnx_refuses_keypoints_by_name():

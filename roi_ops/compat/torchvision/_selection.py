@@ -23,15 +23,13 @@ class Selection(NamedTuple):
 
 def constant(values: Sequence[Any], dtype: torch.dtype, device: torch.device) -> Tensor:
     """A few numbers on a device. Outside a compiler, ``torch.tensor(values, device=device)`` would wait for a GPU."""
-    if isinstance(values, Tensor):
-        return values.to(device, dtype)
-    if device.type != "cuda" or torch.compiler.is_compiling():
-        return torch.tensor(values, dtype=dtype, device=device)
+    if device.type != "cuda" or torch.compiler.is_compiling() or (isinstance(values, Tensor) and not values.is_cpu):
+        return torch.as_tensor(values, dtype=dtype, device=device)
+    on_host = torch.as_tensor(values, dtype=dtype, device="cpu")
     if torch.cuda.is_current_stream_capturing():  # a graph would copy from host memory that is long reused
-        on_host = torch.tensor(values, dtype=dtype, device="cpu")
         filled = [torch.full((), value, dtype=dtype, device=device) for value in on_host.flatten().tolist()]
         return torch.stack(filled).view(on_host.shape)
-    return torch.tensor(values, dtype=dtype, device="cpu", pin_memory=True).to(device, non_blocking=True)
+    return on_host.pin_memory().to(device, non_blocking=True)
 
 
 def decode(coder: Any, deltas: Tensor, boxes: Tensor) -> Tensor:

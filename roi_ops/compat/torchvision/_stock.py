@@ -40,18 +40,25 @@ def _stages(model: Any) -> Iterator[tuple[str, Any, str]]:
     yield f"{place}.anchor_generator", dense.anchor_generator, f"{generator}.forward"
 
 
+def _head_norms(model: Any) -> list[Any]:
+    heads = model.roi_heads.modules() if isinstance(model, GeneralizedRCNN) else ()
+    return [own for own in heads if isinstance(own, nn.modules.batchnorm._BatchNorm)]
+
+
 def customisation(model: Any) -> str | None:
     for place, stage, method in _stages(model):
         if patch := _patches.find(stage, method, "torchvision", TRAINING_ONLY):
             return f"{place} is subclassed or patched: {patch}"
         if isinstance(stage, nn.Module) and (stage._forward_hooks or stage._forward_pre_hooks):
             return f"{place} has a hook, which would not be called"
+        if isinstance(stage, nn.Module) and type(stage).__call__ is not nn.Module.__call__:
+            return f"{place} is subclassed: it has a __call__ of its own"
+    if any(norm.running_mean is None for norm in _head_norms(model)):
+        return "model.roi_heads has a batch norm with no running statistics, which would count the padding rows"
     return None
 
 
 def is_training(model: Any) -> bool:
     """In training mode, a batch norm of an R-CNN's heads would also learn from the padding rows."""
-    if not isinstance(model, GeneralizedRCNN):
-        return bool(model.training or model.transform.training)
-    norms = [own for own in model.roi_heads.modules() if isinstance(own, nn.modules.batchnorm._BatchNorm)]
-    return any(own.training for own in (model, model.transform, model.rpn, model.roi_heads, *norms))
+    stages = (model.rpn, model.roi_heads) if isinstance(model, GeneralizedRCNN) else ()
+    return any(own.training for own in (model, model.transform, *stages, *_head_norms(model)))

@@ -46,13 +46,13 @@ def _resized(transform: Any, height: int, width: int) -> _Size:
 def _prepared(transform: Any, images: Tensor, size: _Size) -> Tensor:
     """Normalised, resized, and padded to whole strides."""
     mean, std = (
-        constant(check.plain(values), images.dtype, images.device)[:, None, None]
+        constant(values, images.dtype, images.device)[:, None, None]
         for values in (transform.image_mean, transform.image_std)
     )
     images = (images - mean) / std
     if size != images.shape[2:]:
         images = functional.interpolate(images, size, mode="bilinear", align_corners=False)
-    below, right = (-side % transform.size_divisible for side in size)
+    below, right = (-side % int(transform.size_divisible) for side in size)
     return functional.pad(images, (0, right, 0, below)) if below or right else images
 
 
@@ -151,9 +151,11 @@ class PaddedDetector(nn.Module):
 
     def _check_call(self, images: Tensor) -> None:
         channels = len(self.model.transform.image_mean)  # one channel broadcasts, in the images or the mean
-        is_batch = check.tensor(images, "images").dim() == 4 and images.shape[2] > 0 and images.shape[3] > 0
+        is_batch = check.tensor(images, "images").dim() == 4 and all(side > 0 for side in images.shape)
         if not is_batch or (images.shape[1] != channels and images.shape[1] != 1 and channels != 1):
-            raise ValueError(f"images must have shape (B, {channels}, H, W), but has shape {check.shape_text(images)}")
+            raise ValueError(
+                f"images must have shape (B, {channels}, H, W) with no 0, but has shape {check.shape_text(images)}"
+            )
         if not images.is_floating_point():
             raise TypeError(f"images must have a float dtype, with values from 0 to 1, but has {images.dtype}")
         if _stock.is_training(self.model):
@@ -198,8 +200,8 @@ class PaddedDetector(nn.Module):
             keypoints, scores = roi_ops.decode_keypoints(
                 heads.keypoint_predictor(heads.keypoint_head(pooled)), table[:, 1:]
             )
-            result["keypoints"] = _or_zeros(scaled(keypoints, [*factors, 1.0]).unflatten(0, found.shape), found)
-            result["keypoints_scores"] = _or_zeros(scores.unflatten(0, found.shape), found)
+            result["keypoints"] = _or_zeros(scaled(keypoints.float(), [*factors, 1.0]).unflatten(0, found.shape), found)
+            result["keypoints_scores"] = _or_zeros(scores.float().unflatten(0, found.shape), found)
         return result
 
     def _finished_masks(self, masks: Tensor, boxes: Tensor, found: Tensor, size: _Size) -> Tensor:
@@ -221,10 +223,11 @@ class PaddedDetector(nn.Module):
 def unpad_detections(result: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
     """Turns a result of :class:`PaddedDetector` into torchvision's list, with a dict for each image.
 
-    It waits once, for the counts. The tensors are copies, so the next replay of a CUDA graph does not change them.
+    The values may be arrays, as from onnxruntime. It waits once, for the counts. The tensors are copies,
+    so the next replay of a CUDA graph does not change them.
     """
     if not isinstance(result, Mapping) or "counts" not in result:
         raise TypeError("result must be the dict that a PaddedDetector returns, with its counts")
-    fields = {name: check.tensor(values, f"result[{name!r}]") for name, values in result.items()}
+    fields = {name: torch.as_tensor(values) for name, values in result.items()}
     counts = fields.pop("counts").tolist()
     return [{name: own[image, :count].clone() for name, own in fields.items()} for image, count in enumerate(counts)]

@@ -1,6 +1,7 @@
 """The heads for boxes, masks and keypoints."""
 
 import copy
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -23,7 +24,10 @@ class _OriginalForward:
     """The one that torchvision's class has at the time of scripting. TorchScript cannot call ``super()``."""
 
     def __get__(self, heads: Any, kind: Any = None) -> Any:
-        return _Original.forward.__get__(heads, kind)
+        own = _Original.forward  # under another name, by which TorchScript tells the methods apart
+        renamed = FunctionType(own.__code__, own.__globals__, "_scripted_forward", own.__defaults__, own.__closure__)
+        renamed.__annotations__ = own.__annotations__
+        return renamed.__get__(heads, kind)
 
 
 @_fallback.run_while_compiling
