@@ -5,13 +5,15 @@
 #include <ATen/core/Tensor.h>
 #include <torch/library.h>
 
-#include "binding/legacy_vmap.h"
 #include "core/cpu/threads.h"
 
 namespace roi_ops {
 
 // The CUDA kernel of every operator in a CPU-only build.
 void refuse_cuda(const c10::OperatorHandle& op, torch::jit::Stack* stack);
+
+// Registers a kernel for torch's older vmap, which calls the operator for each entry of the batch.
+void support_legacy_vmap(torch::Library& library, const char* name);
 
 // A kernel inside a cpu::ForkScope.
 template <auto Function>

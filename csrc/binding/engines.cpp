@@ -4,7 +4,6 @@
 #include <c10/util/StringUtil.h>
 
 #include <cstdio>
-#include <sstream>
 
 #include "binding/checks.h"
 #include "binding/library.h"
@@ -23,15 +22,6 @@ namespace {
 
 constexpr const int* kVectorBytes[] = ROI_OPS_INSTRUCTION_SETS(kVectorBytes);
 constexpr const char* kInstructionSets[] = {"DEFAULT", "AVX2", "AVX512"};
-
-std::vector<std::string> split_at(char separator, std::string_view text) {
-  std::vector<std::string> parts;
-  std::istringstream stream{std::string(text)};
-  for (std::string part; std::getline(stream, part, separator);) {
-    parts.push_back(part);
-  }
-  return parts;
-}
 
 }  // namespace
 
@@ -70,12 +60,13 @@ bool previews_cuda() {
 select::Choices start_choices(const char* direction) {
   select::Choices choices;
   if (const std::string_view setting = environment("ROI_OPS_FORCE"); !setting.empty()) {
-    for (const std::string& entry : split_at(',', setting)) {
-      const std::vector<std::string> parts = split_at(':', entry);
+    for (const std::string_view entry : c10::split(setting, ',')) {
+      const auto parts = c10::split(entry, ':');
       TORCH_CHECK_VALUE(parts.size() == 2,
                         "ROI_OPS_FORCE must look like backward:narrow/binned,forward:strided, but is ", setting);
       if (parts[0] == direction) {
-        choices.forced = split_at('/', parts[1]);
+        const auto names = c10::split(parts[1], '/');
+        choices.forced.assign(names.begin(), names.end());
       }
     }
   }

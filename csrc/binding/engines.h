@@ -45,8 +45,7 @@ void run(const Engine& engine, const Caller& caller, const typename Engine::Call
     choices = {};
   }
   const auto plan = plan_with(engine.plan_cpu, cpu_facts());
-  const cpu::SerialScope scope(plan.serial);
-  engine.on_cpu[instruction_set()](call, plan, dtype, pointers...);
+  cpu::run_serial_if(plan.serial, [&] { engine.on_cpu[instruction_set()](call, plan, dtype, pointers...); });
 }
 
 }  // namespace roi_ops::engines

@@ -1,4 +1,6 @@
-#include "binding/legacy_vmap.h"
+// torch's older vmap, which serves `is_grads_batched` and `jacobian(vectorize=True)`. The rules that
+// torch.library.register_vmap takes do not reach it, and its own fallback refuses lists of tensors.
+#include "binding/backends.h"
 
 #include <ATen/LegacyBatchedTensorImpl.h>
 #include <ATen/core/dispatch/Dispatcher.h>

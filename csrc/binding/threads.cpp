@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <c10/core/thread_pool.h>
+#include <c10/util/ScopeExit.h>
 #include <pthread.h>
 #include <sys/syscall.h>
 #include <torch/csrc/stable/c/shim.h>
@@ -81,12 +82,9 @@ void run_share(int64_t begin, int64_t end, void* context) {
 
 }  // namespace
 
-SerialScope::SerialScope(bool is_serial) : was_serial_(serial) {
-  serial = serial || is_serial;
-}
-
-SerialScope::~SerialScope() {
-  serial = was_serial_;
+void run_serial_if(bool is_serial, c10::function_ref<void()> work) {
+  const auto restore = c10::make_scope_exit([was = std::exchange(serial, serial || is_serial)] { serial = was; });
+  work();
 }
 
 ForkScope::ForkScope() : is_outermost_(forked && threads_outside_scope == 0 && omp_set_num_threads != nullptr) {

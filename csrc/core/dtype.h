@@ -61,6 +61,21 @@ void with_float32_sums(c10::ScalarType dtype, const Body& body) {
   dtype == c10::kFloat ? body(float{}) : dtype == c10::kHalf ? body(c10::Half{}) : body(c10::BFloat16{});
 }
 
+// Calls `body` with an unsigned integer of 1, 2, 4 or 8 bytes.
+template <class Body>
+void with_bits_type(int bytes, const Body& body) {
+  switch (bytes) {
+    case 1:
+      return body(uint8_t{});
+    case 2:
+      return body(uint16_t{});
+    case 4:
+      return body(uint32_t{});
+    default:
+      return body(uint64_t{});
+  }
+}
+
 inline bool is_byte(c10::ScalarType dtype) {
   return dtype == c10::kByte || dtype == c10::kBool;
 }

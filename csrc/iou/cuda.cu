@@ -73,12 +73,11 @@ void box_iou(const IouCall& call, const select::IouPlan& plan, c10::ScalarType d
     using Box = decltype(box);
     using Result = decltype(result);
     if (call.aligned) {
-      aligned_iou<Box, Result><<<blocks, kIouThreads, 0, current_stream()>>>(call);
+      launch_kernel(aligned_iou<Box, Result>, blocks, kIouThreads, 0, call);
     } else {
-      pairwise_iou<Box, Result><<<blocks, kIouThreads, 0, current_stream()>>>(call, plan.tile, plan.tiles.x);
+      launch_kernel(pairwise_iou<Box, Result>, blocks, kIouThreads, 0, call, plan.tile, plan.tiles.x);
     }
   });
-  check_launch();
 }
 
 }  // namespace roi_ops::cuda

@@ -68,8 +68,7 @@ __global__ __launch_bounds__(kThreads) void find_peaks(const __grid_constant__ K
 
 void decode_keypoints(const KeypointCall& call, const select::PlainPlan& /*plan*/, c10::ScalarType dtype) {
   with_float_type(dtype, [&](auto stored) {
-    find_peaks<decltype(stored)><<<grid_of(call.planes()), kThreads, 0, current_stream()>>>(call);
-    check_launch();
+    launch_kernel(find_peaks<decltype(stored)>, grid_of(call.planes()), kThreads, 0, call);
   });
 }
 

@@ -330,8 +330,7 @@ void launch(const NmsCall& call, const select::CudaNmsPlan& plan) {
   check_status(cudaMemsetAsync(progress, 0, cleared_bytes, stream));
   check_status(cudaMemsetAsync(call.indices, 0xff, images * call.max_kept * sizeof(int64_t), stream));  // to -1
   const auto kernel = plan.buckets > 0 ? suppress_chunks<Box, true> : suppress_chunks<Box, false>;
-  kernel<<<grid_of(images * plan.tasks), plan.chunk, 0, stream>>>(call, scratch);
-  check_launch();
+  launch_kernel(kernel, grid_of(images * plan.tasks), plan.chunk, 0, call, scratch);
 }
 
 }  // namespace

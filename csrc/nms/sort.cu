@@ -79,9 +79,7 @@ Memory radix_sort(const NmsCall& call, Memory memory) {
   cub::DoubleBuffer<uint64_t> keys(first_keys, first_keys + total);
   cub::DoubleBuffer<int> order(static_cast<int*>(memory.get()), static_cast<int*>(spare.get()));
   const auto sort_by = [&](bool images, int bits) {
-    write_keys<<<ceil_div(total, kThreads), kThreads, 0, current_stream()>>>(call, keys.Current(), order.Current(),
-                                                                             images);
-    check_launch();
+    launch_kernel(write_keys, ceil_div(total, kThreads), kThreads, 0, call, keys.Current(), order.Current(), images);
     size_t bytes = 0;
     const auto sort = [&](void* scratch) {
       check_status(cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, order, total, 0, bits, current_stream()));
@@ -104,9 +102,8 @@ Memory sort_candidates(const NmsCall& call, select::NmsSort sort) {
   if (sort == select::NmsSort::Radix) {
     return radix_sort(call, std::move(order));
   }
-  count_earlier<<<call.images * ceil_div(call.boxes.count, kWarp), kThreads, 0, current_stream()>>>(
-      call, static_cast<int*>(order.get()));
-  check_launch();
+  launch_kernel(count_earlier, call.images * ceil_div(call.boxes.count, kWarp), kThreads, 0, call,
+                static_cast<int*>(order.get()));
   return order;
 }
 

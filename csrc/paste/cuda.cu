@@ -167,9 +167,8 @@ void paste(const PasteCall& call, const select::PastePlan& plan, c10::ScalarType
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     auto* kernel = call.has_threshold ? paste_tiles<S, bool> : paste_tiles<S, S>;
-    kernel<<<grid_of(call.planes() * plan.tiling.per_plane()), kPasteThreads, 0, current_stream()>>>(call, plan.tiling);
+    launch_kernel(kernel, grid_of(call.planes() * plan.tiling.per_plane()), kPasteThreads, 0, call, plan.tiling);
   });
-  check_launch();
 }
 
 void paste_backward(const PasteCall& call, const select::CudaPasteBackwardPlan& plan, c10::ScalarType dtype) {
@@ -180,12 +179,11 @@ void paste_backward(const PasteCall& call, const select::CudaPasteBackwardPlan& 
   const dim3 grid(grid_of(call.planes() * call.mask_size.y), ceil_div(call.mask_size.x, kPasteThreads), tiles);
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
-    gather_masks<S><<<grid, kPasteThreads, 0, current_stream()>>>(call, plan.tiling, of_tiles);
+    launch_kernel(gather_masks<S>, grid, kPasteThreads, 0, call, plan.tiling, of_tiles);
     if (tiles > 1) {
-      add_tiles<<<grid_of(cells), kWarp, 0, current_stream()>>>(of_tiles, tiles, static_cast<S*>(call.masks.data));
+      launch_kernel(add_tiles<S>, grid_of(cells), kWarp, 0, of_tiles, tiles, static_cast<S*>(call.masks.data));
     }
   });
-  check_launch();
 }
 
 }  // namespace roi_ops::cuda

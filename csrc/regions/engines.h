@@ -3,11 +3,11 @@
 
 #include "core/engine.h"
 #include "regions/geometry/bezier.h"
+#include "regions/geometry/orientations.h"
 #include "regions/plan/backward.h"
 #include "regions/plan/box_grad.h"
 #include "regions/plan/cpu.h"
 #include "regions/plan/forward.h"
-#include "regions/plan/steps.h"
 
 namespace roi_ops {
 

@@ -133,12 +133,7 @@ void sum_task(const ScoreSums& sums, const select::CpuScoresPlan& plan, int64_t 
   }
   for (int64_t category = first_class; category < end_class; ++category) {
     const int64_t piece = (image * sums.classes + category) * sums.parts + part;
-    const auto total = static_cast<T>(totals[category - first_class]);
-    if (sums.final) {
-      static_cast<S*>(sums.pieces)[piece] = static_cast<S>(total);
-    } else {
-      static_cast<T*>(sums.pieces)[piece] = total;
-    }
+    store_piece<S>(sums, piece, static_cast<T>(totals[category - first_class]));
   }
 }
 

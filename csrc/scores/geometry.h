@@ -58,4 +58,13 @@ ROI_OPS_INLINE ScoreShare score_share(const ScoreSums& sums, const ScoreInput& i
   return {all.offset + first * input.step, rows, all.row_stride, lesser(width, all.length - first)};
 }
 
+template <class S, class T>
+ROI_OPS_INLINE void store_piece(const ScoreSums& sums, int64_t piece, T total) {
+  if (sums.final) {
+    static_cast<S*>(sums.pieces)[piece] = static_cast<S>(total);
+  } else {
+    static_cast<T*>(sums.pieces)[piece] = total;
+  }
+}
+
 }  // namespace roi_ops

@@ -61,19 +61,11 @@ void write_channels_last(const Strided& tensor, void* result, int batch, int cha
   const unsigned channel_squares = ceil_div(channels, kSide);
   const unsigned pixel_squares = grid_of(ceil_div<int64_t>(pixels, kSide));
   const unsigned grid = grid_of(int64_t{batch} * channel_squares * pixel_squares);
-  const auto launch = [&](auto* to) {
-    launch_dependent<transpose_kernel<std::remove_pointer_t<decltype(to)>>>(
-        dependent, {grid, kThreads}, tensor, to, channels, pixels, size.x, channel_squares, pixel_squares);
-  };
-  if (element_size == 1) {
-    launch(static_cast<uint8_t*>(result));
-  } else if (element_size == 2) {
-    launch(static_cast<uint16_t*>(result));
-  } else if (element_size == 4) {
-    launch(static_cast<uint32_t*>(result));
-  } else {
-    launch(static_cast<uint64_t*>(result));
-  }
+  with_bits_type(element_size, [&](auto bits) {
+    launch_dependent<transpose_kernel<decltype(bits)>>(dependent, {grid, kThreads}, tensor,
+                                                       static_cast<decltype(bits)*>(result), channels, pixels, size.x,
+                                                       channel_squares, pixel_squares);
+  });
 }
 
 void write_contiguous(const void* channels_last, void* result, int batch, int channels, int pixels, int element_size) {

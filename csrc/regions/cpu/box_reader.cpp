@@ -132,11 +132,7 @@ void visit_through_panel(const Pooling& pooling, const SortedBoxes<T>& sorted, c
   if (pooling.images > 0) {
     find_cells(pooling, sorted, group, slice.section, pass, workspace);
     const Block<S> map = map_block<S>(pooling, group.map, group.image, slice);
-    parallel_for(size.y, 16, [&](int64_t begin, int64_t end) {
-      for (auto row = static_cast<int>(begin); row < end; ++row) {
-        pack_row(map, panel, row, size.x, channels, workspace.cells.row(row));
-      }
-    });
+    parallel_each(size.y, 16, [&](int row) { pack_row(map, panel, row, size.x, channels, workspace.cells.row(row)); });
   }
   const auto visit_box = [&](int64_t k, BoxWorkspace<T>& box_workspace) {
     const int place = group.places.begin + static_cast<int>(k);

@@ -16,13 +16,11 @@ void copy_planes(const Pooling& pooling, const Strided& from, const Strided& to)
   constexpr int64_t kPixels = 32;
   const int64_t pixels = int64_t{pooling.maps[0].size.y} * pooling.maps[0].size.x;
   const int64_t pieces = ceil_div(pixels, kPixels);
-  parallel_for(pooling.images * pieces, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t k = begin; k < end; ++k) {
-      const int64_t first = k % pieces * kPixels;
-      copy_matrix(Matrix<S>{from.at<S>(k / pieces, 0, 0, first), from.column, from.channel},
-                  Matrix<S>{to.at<S>(k / pieces, 0, 0, first), to.column, to.channel},
-                  std::min(kPixels, pixels - first), int64_t{pooling.channels} * pooling.planes());
-    }
+  parallel_each(pooling.images * pieces, 1, [&](int64_t k) {
+    const int64_t first = k % pieces * kPixels;
+    copy_matrix(Matrix<S>{from.at<S>(k / pieces, 0, 0, first), from.column, from.channel},
+                Matrix<S>{to.at<S>(k / pieces, 0, 0, first), to.column, to.channel}, std::min(kPixels, pixels - first),
+                int64_t{pooling.channels} * pooling.planes());
   });
 }
 

@@ -5,10 +5,8 @@
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
 void place_curves(const CurveCall& call, const select::PlainPlan&, c10::ScalarType dtype) {
-  parallel_for(call.columns(), 1, [&](int64_t begin, int64_t end) {
-    for (int64_t column = begin; column < end; ++column) {
-      dtype == c10::kDouble ? place_curve_column<double>(call, column) : place_curve_column<float>(call, column);
-    }
+  parallel_each(call.columns(), 1, [&](int64_t column) {
+    dtype == c10::kDouble ? place_curve_column<double>(call, column) : place_curve_column<float>(call, column);
   });
 }
 

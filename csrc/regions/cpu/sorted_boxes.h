@@ -24,7 +24,7 @@ template <class T>
 class SortedBoxes {
  public:
   explicit SortedBoxes(const Pooling& pooling) : pooling_(pooling), entries_(pooling.boxes.count) {
-    for_each_index(kBoxesPerThread, [&](int row) {
+    parallel_each(pooling_.boxes.count, kBoxesPerThread, [&](int row) {
       const Box<T> box = decode_box<T>(pooling, row);
       const Dim axis = select::band_axis(pooling.maps[box.map].size);
       const Range reach = box.pooled() ? along(axis, pixels_reached(pooling, box)) : Range{0, 0};
@@ -35,7 +35,7 @@ class SortedBoxes {
               [](const Entry& a, const Entry& b) { return std::tie(a.key, a.row) < std::tie(b.key, b.row); });
     if (2 * entries_.size() * sizeof(Box<T>) <= static_cast<size_t>(pooling.pooled_elements())) {
       boxes_.resize(entries_.size());
-      for_each_index(kBoxesPerThread, [&](int place) { boxes_[place] = decoded(place); });
+      parallel_each(pooling_.boxes.count, kBoxesPerThread, [&](int place) { boxes_[place] = decoded(place); });
     }
   }
 
@@ -98,7 +98,7 @@ class SortedBoxes {
       }
     }
     cached_.resize(entries_.size() * classes);
-    for_each_index(kTablesPerThread, [&](int place) {
+    parallel_each(pooling_.boxes.count, kTablesPerThread, [&](int place) {
       for (int k = 0; k < classes; ++k) {
         cached_[k * entries_.size() + place].build(pooling_, box(place), k, {{0, bins.y}, {0, bins.x}});
       }
@@ -143,15 +143,6 @@ class SortedBoxes {
     const auto found = std::partition_point(entries_.begin() + places.begin, entries_.begin() + places.end,
                                             [least](const Entry& entry) { return entry.key < least; });
     return static_cast<int>(found - entries_.begin());
-  }
-
-  template <class Body>
-  void for_each_index(int64_t grain, const Body& body) const {
-    parallel_for(pooling_.boxes.count, grain, [&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) {
-        body(static_cast<int>(index));
-      }
-    });
   }
 
   C10_NOINLINE Box<T> decoded(int place) const { return decode_box<T>(pooling_, entries_[place].row); }

@@ -19,8 +19,7 @@ __global__ void place_curve_columns(const __grid_constant__ CurveCall call) {
 
 void place_curves(const CurveCall& call, const select::PlainPlan&, c10::ScalarType dtype) {
   const auto kernel = dtype == c10::kDouble ? place_curve_columns<double> : place_curve_columns<float>;
-  kernel<<<grid_of(ceil_div<int64_t>(call.columns(), kThreads)), kThreads, 0, current_stream()>>>(call);
-  check_launch();
+  launch_kernel(kernel, grid_of(ceil_div<int64_t>(call.columns(), kThreads)), kThreads, 0, call);
 }
 
 }  // namespace roi_ops::cuda

@@ -95,9 +95,8 @@ void turn_channels(const TurnCall& call, const select::PlainPlan&, c10::ScalarTy
   with_float_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     const auto kernel = call.pass.transposed ? turn_squares<S, Compute<S>> : turn_squares<Compute<S>, S>;
-    kernel<<<blocks, kThreads, 0, current_stream()>>>(call, channel_squares, bin_squares);
+    launch_kernel(kernel, blocks, kThreads, 0, call, channel_squares, bin_squares);
   });
-  check_launch();
 }
 
 }  // namespace roi_ops::cuda

@@ -110,4 +110,11 @@ inline int64_t slice_count(const Pooling& pooling, int width) {
   return int64_t{pooling.sections()} * ceil_div(pooling.class_channels(), width);
 }
 
+// To turn orientations, a task takes so many bins of one box, and goes through them so many channels at a time.
+struct TurnPlan {
+  bool serial;
+  int piece_channels;
+  int piece_bins;
+};
+
 }  // namespace roi_ops::select

@@ -2,8 +2,8 @@
 // fixed order, and writes each row once.
 #include "core/cpu/memory.h"
 #include "windows/cpu/add_line.h"
-#include "windows/engines.h"
 #include "windows/geometry/types.h"
+#include "windows/plan/plan.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {
@@ -67,10 +67,8 @@ void sum_lines(const Windows<int64_t>& call, const select::CpuWindowsPlan& plan)
   const int64_t width = kMostElements / call.depth;
   const int64_t spans = ceil_div(call.axes[2].size, width);
   const int64_t rows = call.planes * call.axes[0].size * call.axes[1].size;
-  parallel_for(spans, rows < spans ? 1 : spans, [&](int64_t begin, int64_t end) {
-    for (int64_t span = begin; span < end; ++span) {
-      sum_columns<S, Sum, Weighted>(call, plan, {span * width, std::min((span + 1) * width, call.axes[2].size)});
-    }
+  parallel_each(spans, rows < spans ? 1 : spans, [&](int64_t span) {
+    sum_columns<S, Sum, Weighted>(call, plan, {span * width, std::min((span + 1) * width, call.axes[2].size)});
   });
 }
 

@@ -72,7 +72,6 @@ void sum_by_table(const Windows<int64_t>& call, const select::CpuWindowsPlan& pl
     Windows<int64_t> undivided = call;
     undivided.mean = false;
     weights = tabulate_weights<Compute<S>>(undivided, plan);
-    drop_unweighted(weights, targets);
   }
   // They take the padding. With only one, each addition would wait for the one before.
   constexpr uint32_t kSpareSums = 16;

@@ -12,7 +12,7 @@
 
 #include "core/cpu/threads.h"
 #include "windows/geometry/padding.h"
-#include "windows/plan/cpu.h"
+#include "windows/plan/plan.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 

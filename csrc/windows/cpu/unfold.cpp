@@ -2,8 +2,8 @@
 #include <numeric>
 
 #include "windows/cpu/write_line.h"
-#include "windows/engines.h"
 #include "windows/geometry/types.h"
+#include "windows/plan/plan.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {

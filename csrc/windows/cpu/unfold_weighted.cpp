@@ -1,8 +1,8 @@
 // The gradient of a fold with a weight or a mean, on the CPU.
 #include "core/cpu/memory.h"
 #include "windows/cpu/write_line.h"
-#include "windows/engines.h"
 #include "windows/geometry/types.h"
+#include "windows/plan/plan.h"
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 namespace {

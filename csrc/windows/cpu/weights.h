@@ -66,14 +66,6 @@ ROI_OPS_INLINE bool with_weight(const T* weights, int64_t k, const Body& body) {
   return true;
 }
 
-// Points the taps of weight 0 at the padding.
-template <class T>
-ROI_OPS_INLINE void drop_unweighted(const std::vector<T>& weights, std::vector<uint32_t>& sources) {
-  for (size_t k = 0; k < weights.size(); ++k) {
-    sources[k] = weights[k] == 0 ? 0 : sources[k];
-  }
-}
-
 // The weights of the taps of a line.
 template <class T>
 ROI_OPS_INLINE const T* line_weights(const Windows<int64_t>& call, int64_t tz, int64_t ty) {
@@ -130,13 +122,13 @@ ROI_OPS_INLINE void divide_run(const From* from, const T* totals, To* to, int64_
              [totals](int64_t k, auto sum) C10_ALWAYS_INLINE_ATTRIBUTE { return divided(totals, k, sum); });
 }
 
-// Calls body(first element, its totals, elements) for runs of some columns of a row, and returns where they end. No
-// window reaches the rest.
-template <class T, class Body>
-ROI_OPS_INLINE int64_t for_each_totals_run(const Windows<int64_t>& call, const WindowTotals& totals, int64_t pz,
-                                           int64_t py, Span columns, const Body& body) {
+// Divides some columns of a row by call.totals. Those that no window reaches become 0.
+template <class T, class From, class To>
+ROI_OPS_INLINE void divide_row(const Windows<int64_t>& call, const WindowTotals& totals, int64_t pz, int64_t py,
+                               Span columns, const From* from, To* to) {
   const TotalsRun slab = totals.run(call, 0, pz);
   const TotalsRun row = totals.run(call, 1, py);
+  const auto elements_before = [&](int64_t column) { return (column - columns.begin) * call.depth; };
   int64_t column = columns.begin;
   while (slab.pixels > 0 && row.pixels > 0 && column < columns.end) {
     const TotalsRun run = totals.run(call, 2, column);
@@ -144,22 +136,12 @@ ROI_OPS_INLINE int64_t for_each_totals_run(const Windows<int64_t>& call, const W
     if (pixels <= 0) {
       break;
     }
-    body((column - columns.begin) * call.depth,
-         static_cast<const T*>(call.totals) + slab.offset + row.offset + run.offset, pixels * call.depth);
+    divide_run(from + elements_before(column),
+               static_cast<const T*>(call.totals) + slab.offset + row.offset + run.offset, to + elements_before(column),
+               pixels * call.depth);
     column += pixels;
   }
-  return (column - columns.begin) * call.depth;
-}
-
-// Divides some columns of a row by call.totals.
-template <class T, class From, class To>
-ROI_OPS_INLINE void divide_row(const Windows<int64_t>& call, const WindowTotals& totals, int64_t pz, int64_t py,
-                               Span columns, const From* from, To* to) {
-  const int64_t end = for_each_totals_run<T>(
-      call, totals, pz, py, columns, [&](int64_t first, const T* own, int64_t count) C10_ALWAYS_INLINE_ATTRIBUTE {
-        divide_run(from + first, own, to + first, count);
-      });
-  std::fill(to + end, to + (columns.end - columns.begin) * call.depth, To(0));
+  std::fill(to + elements_before(column), to + elements_before(columns.end), To(0));
 }
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

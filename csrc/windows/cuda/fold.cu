@@ -2,9 +2,9 @@
 // All planes have the same geometry, so it works out its offsets once and uses them on several planes.
 #include "core/cuda/runtime.h"
 #include "windows/cuda/indexing.cuh"
-#include "windows/engines.h"
 #include "windows/geometry/totals.h"
 #include "windows/geometry/types.h"
+#include "windows/plan/plan.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -129,9 +129,8 @@ template <class S, int FirstAxis, bool InFloat64, class Index>
 void launch(const Windows<int64_t>& call, const Windows<Index>& indexed, const PlaneGrid& grid) {
   const auto kernel = call.weight != nullptr ? sum_windows<S, Index, FirstAxis, InFloat64, kIsFloat<S>>
                                              : sum_windows<S, Index, FirstAxis, InFloat64, false>;
-  kernel<<<grid.blocks, kWindowThreads, 0, current_stream()>>>(indexed, FoldIndexing<Index>(indexed, grid),
-                                                               WeightSteps<Index>(call));
-  check_launch();
+  launch_kernel(kernel, grid.blocks, kWindowThreads, 0, indexed, FoldIndexing<Index>(indexed, grid),
+                WeightSteps<Index>(call));
 }
 
 }  // namespace

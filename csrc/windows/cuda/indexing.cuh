@@ -9,7 +9,7 @@
 #include <ATen/cuda/detail/IntegerDivider.cuh>
 
 #include "core/cuda/warp.cuh"
-#include "windows/plan/cuda.h"
+#include "windows/plan/plan.h"
 
 namespace roi_ops::cuda {
 

@@ -1,7 +1,7 @@
 // The table of total weights that the gradient of a mean divides by.
 #include "core/cuda/dependent_launch.cuh"
 #include "windows/cuda/indexing.cuh"
-#include "windows/engines.h"
+#include "windows/plan/plan.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -54,11 +54,11 @@ void normalize(const Windows<int64_t>& table, const select::CudaWindowsPlan& pla
                void* totals) {
   with_indexing(table, plan, [&](const auto& indexed, auto /*first_axis*/) {
     with_float_type(dtype, [&](auto stored) {
-      sum_weights<<<plan.grid.blocks, kWindowThreads, 0, current_stream()>>>(
-          indexed, FoldIndexing(indexed, plan.grid), static_cast<Compute<decltype(stored)>*>(totals));
+      using T = Compute<decltype(stored)>;
+      launch_kernel(sum_weights<T, decltype(indexed.depth)>, plan.grid.blocks, kWindowThreads, 0, indexed,
+                    FoldIndexing(indexed, plan.grid), static_cast<T*>(totals));
     });
   });
-  check_launch();
 }
 
 }  // namespace roi_ops::cuda

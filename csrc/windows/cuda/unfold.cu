@@ -5,9 +5,9 @@
 // that it uses whole sectors of the rows that it reads.
 #include "core/cuda/dependent_launch.cuh"
 #include "windows/cuda/unfold_options.cuh"
-#include "windows/engines.h"
 #include "windows/geometry/padding.h"
 #include "windows/geometry/types.h"
+#include "windows/plan/plan.h"
 
 namespace roi_ops::cuda {
 namespace {

@@ -18,21 +18,6 @@ C10_HOST_DEVICE inline Sum added(Sum sum, S value) {
   }
 }
 
-// Calls `body` with an unsigned integer of 1, 2, 4 or 8 bytes.
-template <class Body>
-void with_bits_type(int bytes, const Body& body) {
-  switch (bytes) {
-    case 1:
-      return body(uint8_t{});
-    case 2:
-      return body(uint16_t{});
-    case 4:
-      return body(uint32_t{});
-    default:
-      return body(uint64_t{});
-  }
-}
-
 // Signed integers add up to the same bits as unsigned ones.
 template <class Body>
 void with_summable_type(c10::ScalarType dtype, const Body& body) {

@@ -10,9 +10,9 @@
 #include "binding/engines.h"
 #include "binding/linear.h"
 #include "core/cuda/transpose.h"
-#include "windows/engines.h"
 #include "windows/geometry/totals.h"
 #include "windows/ops/shape.h"
+#include "windows/plan/plan.h"
 
 namespace roi_ops {
 namespace {

@@ -1,5 +1,4 @@
-#include "windows/engines.h"
-#include "windows/plan/long_sums.h"
+#include "windows/plan/plan.h"
 
 namespace roi_ops::select {
 namespace {

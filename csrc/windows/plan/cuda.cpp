@@ -1,7 +1,6 @@
 #include <algorithm>
 
-#include "windows/engines.h"
-#include "windows/plan/long_sums.h"
+#include "windows/plan/plan.h"
 
 namespace roi_ops::select {
 namespace {

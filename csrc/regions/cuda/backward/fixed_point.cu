@@ -9,7 +9,7 @@
 
 #include "core/cuda/runtime.h"
 #include "core/cuda/warp.cuh"
-#include "regions/cuda/backward/kernels.h"
+#include "regions/cuda/kernels.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -175,8 +175,7 @@ void scatter_fixed_point(const Pooling& pooling, const select::CudaBackwardPlan&
   with_float32_sums(dtype, [&](auto stored) {
     const auto kernel = scatter_to_plane<decltype(stored)>;
     allow_shared_bytes(kernel, plan.max_shared_bytes);
-    kernel<<<plan.blocks, kThreads, plan.shared_bytes, current_stream()>>>(pooling, plan.band_pixels);
-    check_launch();
+    launch_kernel(kernel, plan.blocks, kThreads, plan.shared_bytes, pooling, plan.band_pixels);
   });
 }
 

@@ -143,8 +143,7 @@ Memory make_tile_lists(const Pooling& pooling, const select::TileListPlan& plan,
   cudaStream_t stream = current_stream();
   const auto bin = [&](bool fills) {
     const int blocks = ceil_div(plan.items.count, plan.items_per_warp * (kThreads / kWarp));
-    bin_items<T><<<blocks, kThreads, 0, stream>>>(pooling, lists, counts, plan.items_per_warp, fills);
-    check_launch();
+    launch_kernel(bin_items<T>, blocks, kThreads, 0, pooling, lists, counts, plan.items_per_warp, fills);
   };
   size_t scan_bytes = 0;
   const auto scan = [&](void* scratch) {
@@ -156,8 +155,7 @@ Memory make_tile_lists(const Pooling& pooling, const select::TileListPlan& plan,
   bin(false);
   scan(allocate(static_cast<int64_t>(scan_bytes)).get());
   bin(true);
-  sort_lists<<<tiles, plan.sort_threads, 0, stream>>>(lists);
-  check_launch();
+  launch_kernel(sort_lists, tiles, plan.sort_threads, 0, lists);
   return memory;
 }
 

@@ -9,10 +9,10 @@
 #pragma once
 
 #include "core/cuda/runtime.h"
-#include "regions/cuda/box_grad/kernels.h"
 #include "regions/cuda/box_grad/offsets.cuh"
 #include "regions/cuda/box_grad/sample_table.cuh"
 #include "regions/cuda/box_grad/warp_task.cuh"
+#include "regions/cuda/kernels.h"
 
 namespace roi_ops::cuda {
 
@@ -140,21 +140,18 @@ void launch(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, T* 
   if constexpr (Derivatives::kOneSquarePerSample) {
     kernel = plan.kernel == select::BoxGradientKernel::Table ? sum_by_table<Derivatives, Reader> : kernel;
   }
-  kernel<<<plan.blocks, kThreads, 0, current_stream()>>>(pooling, plan.tiling, sums);
-  check_launch();
+  launch_kernel(kernel, plan.blocks, kThreads, 0, pooling, plan.tiling, sums);
   if (partials > 1) {
-    add_partial_sums<<<grid_of(ceil_div<int64_t>(elements, kThreads)), kThreads, 0, current_stream()>>>(
-        sums, partials, elements, result);
-    check_launch();
+    launch_kernel(add_partial_sums<T>, grid_of(ceil_div<int64_t>(elements, kThreads)), kThreads, 0, sums, partials,
+                  elements, result);
   }
 }
 
 template <template <class, bool> class Reader, class S>
 void sum_with(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, Compute<S>* sums) {
   if (plan.kernel == select::BoxGradientKernel::Merged) {
-    sum_merged<Reader<S, false>>
-        <<<plan.blocks, select::kMergedThreads, 0, current_stream()>>>(pooling, plan.tiling, sums);
-    return check_launch();
+    launch_kernel(sum_merged<Reader<S, false>>, plan.blocks, select::kMergedThreads, 0, pooling, plan.tiling, sums);
+    return;
   }
   with_derivatives<Compute<S>>(pooling.sampling, [&](auto tag) {
     using Derivatives = typename decltype(tag)::Type;

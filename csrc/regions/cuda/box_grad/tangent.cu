@@ -59,9 +59,8 @@ void box_tangent(const Pooling& pooling, const select::PlainPlan&, c10::ScalarTy
   with_map_type(dtype, [&](auto stored) {
     using S = decltype(stored);
     with_derivatives<Compute<S>>(pooling.sampling, [&](auto form) {
-      tangent_kernel<typename decltype(form)::Type, S><<<grid, kThreads, 0, current_stream()>>>(
-          pooling, static_cast<const Compute<S>*>(tangent), pooling.maps[0].pixels.channel == 1);
-      check_launch();
+      launch_kernel(tangent_kernel<typename decltype(form)::Type, S, Compute<S>>, grid, kThreads, 0, pooling,
+                    static_cast<const Compute<S>*>(tangent), pooling.maps[0].pixels.channel == 1);
     });
   });
 }

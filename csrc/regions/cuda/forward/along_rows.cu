@@ -6,8 +6,8 @@
 //    with all those loads in flight together. So the warp reads whole pieces of rows.
 // 2. A lane takes a bin, and sums across from shared memory. Columns between the taps were loaded, but enter no bin.
 #include "core/cuda/dependent_launch.cuh"
-#include "regions/cuda/forward/kernels.h"
 #include "regions/cuda/forward/without_table.cuh"
+#include "regions/cuda/kernels.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -308,9 +308,8 @@ void pool_along_rows(const Pooling& pooling, const select::CudaForwardPlan& plan
   const int pitch = plan.box_tap_groups;
   const Memory memory = allocate(int64_t{pooling.boxes.count} * pitch * int64_t{sizeof(TapGroup)});
   auto* boxes = static_cast<BoxTaps*>(memory.get());
-  write_box_taps<<<pooling.boxes.count, kWarp, plan.box_tiling.staging_offset, current_stream()>>>(
-      pooling, plan.box_tiling, element_size(dtype), boxes, pitch);
-  check_launch();
+  launch_kernel(write_box_taps, pooling.boxes.count, kWarp, plan.box_tiling.staging_offset, pooling, plan.box_tiling,
+                element_size(dtype), boxes, pitch);
   with_float32_sums(dtype, [&](auto stored) {
     launch_dependent<pool_rows_kernel<decltype(stored)>>(true, {plan.blocks, plan.threads, plan.shared_bytes}, pooling,
                                                          plan.tiling, boxes, pitch);

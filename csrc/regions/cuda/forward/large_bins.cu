@@ -4,8 +4,8 @@
 // of one row or column of a chunk, then all share out its pixels, and a tree adds up their sums. If there are very few
 // bins, several blocks split each along its longer side, and a second kernel adds their sums in order.
 #include "core/cuda/runtime.h"
-#include "regions/cuda/forward/kernels.h"
 #include "regions/cuda/forward/patch.cuh"
+#include "regions/cuda/kernels.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -159,13 +159,11 @@ void pool_large_bins(const Pooling& pooling, const select::CudaForwardPlan& plan
     const int splits = plan.splits;
     const Memory memory = splits > 1 ? allocate(pooling.pooled_elements() * splits * sizeof(Compute<S>)) : Memory();
     auto* of_splits = static_cast<Compute<S>*>(memory.get());
-    pool_large_bin<S><<<dim3(plan.blocks, splits), plan.threads, plan.shared_bytes, current_stream()>>>(
-        pooling, plan.tiling, of_splits);
-    check_launch();
+    launch_kernel(pool_large_bin<S>, dim3(plan.blocks, splits), plan.threads, plan.shared_bytes, pooling, plan.tiling,
+                  of_splits);
     if (splits > 1) {
-      add_splits<Pooled<S>>
-          <<<pooling.boxes.count * pooling.channels, kWarp, 0, current_stream()>>>(pooling, of_splits, splits);
-      check_launch();
+      launch_kernel(add_splits<Pooled<S>>, pooling.boxes.count * pooling.channels, kWarp, 0, pooling, of_splits,
+                    splits);
     }
   });
 }

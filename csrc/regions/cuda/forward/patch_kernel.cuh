@@ -7,8 +7,8 @@
 #pragma once
 
 #include "core/cuda/runtime.h"
-#include "regions/cuda/forward/kernels.h"
 #include "regions/cuda/forward/without_table.cuh"
+#include "regions/cuda/kernels.h"
 
 namespace roi_ops::cuda {
 
@@ -63,8 +63,7 @@ __global__ __launch_bounds__(select::kForwardThreads,
 
 template <class Bin, bool Uniform = true>
 void launch(const Pooling& pooling, const select::CudaForwardPlan& plan) {
-  pool_kernel<Bin, Uniform><<<plan.blocks, plan.threads, plan.shared_bytes, current_stream()>>>(pooling, plan.tiling);
-  check_launch();
+  launch_kernel(pool_kernel<Bin, Uniform>, plan.blocks, plan.threads, plan.shared_bytes, pooling, plan.tiling);
 }
 
 template <class Reader>

@@ -4,8 +4,8 @@
 // bins, so the result and its argmax are written as they lie, with no transpose.
 #include "core/cuda/runtime.h"
 #include "regions/cuda/forward/copy_planes.cuh"
-#include "regions/cuda/forward/kernels.h"
 #include "regions/cuda/forward/table_bins.cuh"
+#include "regions/cuda/kernels.h"
 #include "regions/geometry/pixel_bins.h"
 
 namespace roi_ops::cuda {
@@ -123,8 +123,7 @@ void pool_shared_max(const Pooling& pooling, const select::CudaForwardPlan& plan
   with_float32_sums(dtype, [&](auto stored) {
     const auto kernel = pool_shared_max_kernel<decltype(stored)>;
     allow_shared_bytes(kernel, plan.max_shared_bytes);
-    kernel<<<plan.blocks, plan.threads, plan.shared_bytes, current_stream()>>>(pooling);
-    check_launch();
+    launch_kernel(kernel, plan.blocks, plan.threads, plan.shared_bytes, pooling);
   });
 }
 

@@ -5,8 +5,8 @@
 // belong to the same bins, so a thread pools them together.
 #include "core/cuda/runtime.h"
 #include "regions/cuda/forward/copy_planes.cuh"
-#include "regions/cuda/forward/kernels.h"
 #include "regions/cuda/forward/without_table.cuh"
+#include "regions/cuda/kernels.h"
 #include "regions/engines.h"
 
 namespace roi_ops::cuda {
@@ -67,8 +67,7 @@ void pool_shared_planes(const Pooling& pooling, const select::CudaForwardPlan& p
     const auto kernel = plan.kernel == select::ForwardKernel::SharedPixelPlanes ? pool_planes_kernel<S, true>
                                                                                 : pool_planes_kernel<S, false>;
     allow_shared_bytes(kernel, plan.max_shared_bytes);
-    kernel<<<plan.blocks, plan.threads, plan.shared_bytes, current_stream()>>>(pooling);
-    check_launch();
+    launch_kernel(kernel, plan.blocks, plan.threads, plan.shared_bytes, pooling);
   });
 }
 

@@ -1,6 +1,6 @@
 // The gather kernels for RoIAlign in max mode.
 #include "regions/cuda/backward/gather/few_or_wide.cuh"
-#include "regions/cuda/backward/kernels.h"
+#include "regions/cuda/kernels.h"
 
 namespace roi_ops::cuda {
 

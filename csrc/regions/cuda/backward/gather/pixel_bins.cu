@@ -2,7 +2,7 @@
 #include "regions/cuda/backward/gather/few_or_wide.cuh"
 #include "regions/cuda/backward/gather/narrow_accumulator.cuh"
 #include "regions/cuda/backward/gather/other_bins.cuh"
-#include "regions/cuda/backward/kernels.h"
+#include "regions/cuda/kernels.h"
 
 namespace roi_ops::cuda {
 

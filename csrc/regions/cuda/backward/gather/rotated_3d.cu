@@ -1,7 +1,7 @@
 // The gather kernels for rotated and 3-D boxes.
 #include "regions/cuda/backward/gather/few_or_wide.cuh"
 #include "regions/cuda/backward/gather/other_bins.cuh"
-#include "regions/cuda/backward/kernels.h"
+#include "regions/cuda/kernels.h"
 
 namespace roi_ops::cuda {
 

@@ -309,8 +309,7 @@ __global__ __launch_bounds__(kPlanThreads) void plan_sorted_tiles(const __grid_c
 template <class T>
 void sort_and_plan(const Pooling& pooling, const Schedule<T>& schedule, float least_contributions) {
   const unsigned groups = grid_of(int64_t{pooling.images} * pooling.map_count);
-  sort_boxes<<<groups, kSortThreads, 0, current_stream()>>>(pooling, schedule);
-  check_launch();
+  launch_kernel(sort_boxes<T>, groups, kSortThreads, 0, pooling, schedule);
   int blocks_per_image = 0;
   for (int map = 0; map < pooling.map_count; ++map) {
     blocks_per_image += plan_blocks(schedule.grid, pooling.maps[map]);
@@ -321,13 +320,11 @@ void sort_and_plan(const Pooling& pooling, const Schedule<T>& schedule, float le
 
 template <class T>
 void measure_and_plan(const Pooling& pooling, const Schedule<T>& schedule, float least_contributions) {
-  cudaStream_t stream = current_stream();
-  check_status(cudaMemsetAsync(schedule.totals, 0, sizeof(ScheduleTotals), stream));
-  measure_items<<<ceil_div(schedule.lists.items.count, kPlanThreads), kPlanThreads, 0, stream>>>(pooling, schedule);
-  check_launch();
+  check_status(cudaMemsetAsync(schedule.totals, 0, sizeof(ScheduleTotals), current_stream()));
+  launch_kernel(measure_items<T>, ceil_div(schedule.lists.items.count, kPlanThreads), kPlanThreads, 0, pooling,
+                schedule);
   const unsigned blocks = grid_of(ceil_div<int64_t>(schedule.grid.total(pooling), kPlanThreads / kWarp));
-  plan_binned_tiles<<<blocks, kPlanThreads, 0, stream>>>(pooling, schedule, least_contributions);
-  check_launch();
+  launch_kernel(plan_binned_tiles<T>, blocks, kPlanThreads, 0, pooling, schedule, least_contributions);
 }
 
 }  // namespace

@@ -4,9 +4,9 @@
 // A block owns some tiles of pixels and up to four channels. Its threads queue the boxes that reach them, in order, and
 // each warp adds those of its own tile (bins.cuh). Several warps may split a tile, and add up their sums in the end.
 #include "core/cuda/runtime.h"
-#include "regions/cuda/backward/kernels.h"
 #include "regions/cuda/backward/separable/bins.cuh"
 #include "regions/cuda/backward/tile_lists.h"
+#include "regions/cuda/kernels.h"
 
 namespace roi_ops::cuda {
 namespace {
@@ -279,8 +279,7 @@ auto* kernel_for(const Pooling& pooling) {
 void gather_separable(const Pooling& pooling, const select::SeparablePlan& plan) {
   TileLists lists;
   const Memory memory = make_tile_lists<float>(pooling, plan.lists, lists);
-  kernel_for(pooling)<<<plan.blocks, plan.threads, plan.shared_bytes, current_stream()>>>(pooling, lists, plan.tiling);
-  check_launch();
+  launch_kernel(kernel_for(pooling), plan.blocks, plan.threads, plan.shared_bytes, pooling, lists, plan.tiling);
 }
 
 }  // namespace roi_ops::cuda

@@ -7,9 +7,9 @@
 // keeps four columns of the tile in registers, with two channels in a lane. It sums each row of bins across, and
 // spreads those sums down the rows of the tile. For contiguous maps they then transpose the tile together, to write
 // whole rows.
-#include "regions/cuda/backward/kernels.h"
 #include "regions/cuda/backward/staged/gradient.cuh"
 #include "regions/cuda/backward/staged/producer.cuh"
+#include "regions/cuda/kernels.h"
 
 namespace roi_ops::cuda {
 namespace {

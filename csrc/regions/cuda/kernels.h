@@ -1,10 +1,16 @@
-// The kernels of the backward pass, with a gather kernel for each of select::BackwardBins. They have a file each, so
-// that they compile in parallel.
+// The kernels of pooling on CUDA. They have a file each, or one for each dtype, so that they compile in parallel.
 #pragma once
 
-#include "regions/plan/backward.h"
+#include "regions/engines.h"
 
 namespace roi_ops::cuda {
+
+template <class S>
+void pool_patches(const Pooling& pooling, const select::CudaForwardPlan& plan);
+void pool_along_rows(const Pooling& pooling, const select::CudaForwardPlan& plan, c10::ScalarType dtype);
+void pool_large_bins(const Pooling& pooling, const select::CudaForwardPlan& plan, c10::ScalarType dtype);
+void pool_shared_max(const Pooling& pooling, const select::CudaForwardPlan& plan, c10::ScalarType dtype);
+void pool_shared_planes(const Pooling& pooling, const select::CudaForwardPlan& plan, c10::ScalarType dtype);
 
 void gather_separable(const Pooling& pooling, const select::SeparablePlan& plan);
 void gather_staged(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype);
@@ -15,5 +21,8 @@ void gather_max(const Pooling& pooling, const select::CudaBackwardPlan& plan, c1
 void gather_pixel_average(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype);
 void gather_pixel_max(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype);
 void gather_rotated_or_3d(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype);
+
+template <class S>
+void sum_box_gradient(const Pooling& pooling, const select::CudaBoxGradientPlan& plan, void* result);
 
 }  // namespace roi_ops::cuda
