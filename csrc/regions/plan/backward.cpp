@@ -26,8 +26,7 @@ constexpr int kMinSeparableTiles = 8;
 constexpr int64_t kSparseTilesPerBox = 128;
 constexpr int64_t kSparseMapRatio = 64;
 
-// Each box costs the staged kernel a turn of its ring buffer. On crowded tiles, only this many bins repay that, or
-// kFewBins where the other kernels need no copy of the gradient.
+// Each box costs the staged kernel a turn of its ring buffer. On crowded tiles, only this many bins repay that.
 constexpr int kMinStagedBins = 32;
 
 // Half of the 32 MB that the bound on scratch memory allows to any call.
@@ -43,6 +42,17 @@ BackwardBins choose_bins(const Pooling& pooling, Choices& choices) {
       {BackwardBins::PixelMax, "pixel_max", pixels && !pooling.averages()},
       {BackwardBins::RotatedOr3d, "rotated_or_3d", !samples && !pixels},
   });
+}
+
+bool staging_pays(const Pooling& pooling, bool packed_gradient) {
+  const int64_t tiles = tile_grid(pooling, kStagedTile).total(pooling);
+  const bool small_patches = pooling.bin_count() < kMinStagedBins && pooling.boxes.count > tiles;
+  // A channels_last gradient spares the other kernels a copy. They then win on a single map or a crowded pyramid,
+  // unless the bins are many, or are the integrals of precise pooling, whose weights cost more.
+  const bool cheap_bins =
+      pooling.bin_count() < kFewBins && (pooling.is(BinKind::Upright) || pooling.is(BinKind::Pixels));
+  const bool others_win = packed_gradient && cheap_bins && (pooling.map_count == 1 || pooling.boxes.count > 2 * tiles);
+  return !is_tiny(pooling) && !small_patches && !others_win;
 }
 
 Accumulator choose_accumulator(const Pooling& pooling, c10::ScalarType dtype, const CudaFacts& device,
@@ -71,15 +81,13 @@ Accumulator choose_accumulator(const Pooling& pooling, c10::ScalarType dtype, co
                             (pooling.pooled.channel > 1 || packed_gradient) &&
                             std::all_of(pooling.maps, pooling.maps + pooling.map_count, is_packed);
 
-  const bool small_patches = pooling.bin_count() < (average && packed_gradient ? kFewBins : kMinStagedBins) &&
-                             pooling.boxes.count > tile_grid(pooling, kStagedTile).total(pooling);
-  const bool staging_pays = !is_tiny(pooling) && !small_patches && !(tensor_cores && packed_gradient);
   const bool many_planes = int64_t{pooling.images} * channels >= device.multiprocessors / 2;
 
   return choices.pick<Accumulator>({
       {Accumulator::FixedPoint, "fixed_point", can_sum_in_fixed_point(pooling, dtype), many_planes,
        "there are many small contiguous planes"},
-      {Accumulator::Staged, "staged", can_stage(pooling, dtype), sparse || staging_pays,
+      {Accumulator::Staged, "staged", can_stage(pooling, dtype),
+       sparse || (staging_pays(pooling, packed_gradient) && !(tensor_cores && packed_gradient)),
        "there are many channels, of boxes with many bins"},
       {Accumulator::Separable, "separable", separable, many_pixels, "there are few channels, and many pixels"},
       {Accumulator::Separable, "separable", separable, sparse, "there are few boxes on large contiguous maps"},
