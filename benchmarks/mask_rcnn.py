@@ -38,9 +38,9 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         "--detections",
         type=int,
         nargs="*",
-        default=[100, 20],
+        default=[20],
         metavar="COUNT",
-        help="kept in each image; inference is timed for each count (default: 100 20)",
+        help="kept in each image; inference is timed for each count (default: 20)",
     )
     add("--steps", type=int, help=f"timed steps of each model (default: {_STEPS})")
     add("--dtype", choices=["float32", "bfloat16", "float16"], help=f"16-bit ones use autocast (default: {_DTYPES})")
