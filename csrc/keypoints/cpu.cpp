@@ -20,7 +20,7 @@ class PeakFinder {
       tabulate(box.y, down_);
       tabulate(box.x, across_);
     }
-    height_ = ceil_div(call.size.y, kWidth) * kWidth;
+    height_ = int64_t{ceil_div(call.size.y, kWidth)} * kWidth;
     columns_.resize(height_ * call.size.x);
     strip_columns_.resize(height_ * kWidth);
     strip_.resize((height_ + kCubicTaps) * kWidth);
