@@ -109,6 +109,8 @@ class _Search:
             return True
         if name != "apply" and _is_applied_function(value):
             return self.is_stock(value, "apply") and _package(_home(value.__self__)) in self._libraries
+        if name == "apply" and inspect.isfunction(value) and self._stands_in(value):  # as mmcv/stand_in.py sets it
+            return True
         own_name = getattr(value, "__qualname__" if "." in name else "__name__", None)
         # What a factory makes, such as mmengine's to_2tuple, has the name of its template.
         if own_name != name and "<locals>" not in getattr(value, "__qualname__", ""):

@@ -24,6 +24,7 @@ SIGNATURES = {
     "nms": "boxes, scores, iou_threshold, offset=0, score_threshold=0, max_num=-1",
     "batched_nms": "boxes, scores, idxs, nms_cfg, class_agnostic=False",
     "nms_rotated": "dets, scores, iou_threshold, labels=None, clockwise=True",
+    "bbox_overlaps": "bboxes1, bboxes2, mode='iou', aligned=False, offset=0",
     "box_iou_rotated": "bboxes1, bboxes2, mode='iou', aligned=False, clockwise=True",
     "RoIAlign": "output_size, spatial_scale=1.0, sampling_ratio=0, pool_mode='avg', aligned=True, "
     "use_torchvision=False",
@@ -191,3 +192,11 @@ def test_a_trained_pack_predicts_from_the_undeformed_pass(kind, input, rois):
 def test_a_bad_argument_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(torch.ones(1, 4, 5, 5), torch.zeros(2, 5))
+
+
+def test_bbox_overlaps(device):
+    first, second = torch.tensor([[[0.0, 0, 3, 3]], [[1, 0, 5, 3]]], device=device, requires_grad=True)
+    assert mmcv.bbox_overlaps(first, second).item() == pytest.approx(6 / 15)
+    assert mmcv.bbox_overlaps(first, second, "iof", True, 1).tolist() == [12 / 16]
+    assert not mmcv.bbox_overlaps(first, second).requires_grad
+    assert mmcv.bbox_overlaps(first.new_zeros(0), second).shape == (0, 1)

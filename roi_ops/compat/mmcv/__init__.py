@@ -1,4 +1,4 @@
-"""The RoI operators, NMS and rotated IoU of ``mmcv.ops``, without mmcv.
+"""The RoI operators, NMS and IoU of ``mmcv.ops``, without mmcv.
 
 Results are contiguous, and only PrRoIPool gives rois a gradient.
 """
@@ -13,7 +13,7 @@ from roi_ops import _trial
 from roi_ops._arguments import PerAxis
 from roi_ops.compat import _names, _swapped
 from roi_ops.compat._settings import whole
-from roi_ops.compat.mmcv.detections import batched_nms, box_iou_rotated, nms, nms_rotated
+from roi_ops.compat.mmcv.detections import batched_nms, bbox_overlaps, box_iou_rotated, nms, nms_rotated
 from roi_ops.compat.mmcv.pooling import (
     bezier_align,
     deform_roi_pool,
@@ -36,6 +36,7 @@ __all__ = [
     "RoIAlignRotated",
     "RoIPool",
     "batched_nms",
+    "bbox_overlaps",
     "bezier_align",
     "box_iou_rotated",
     "deform_roi_pool",

@@ -1,4 +1,4 @@
-"""NMS and rotated IoU of ``mmcv.ops``. Angles are radians, and clockwise by default."""
+"""NMS and IoU of ``mmcv.ops``. Angles are radians, and clockwise by default."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,6 +31,16 @@ def _scored(boxes: Tensor, scores: Tensor, kept: Tensor) -> tuple[Tensor, Tensor
     return torch.cat([rows if rows.is_floating_point() else _boxes.lossless(rows), scores[kept, None]], 1), kept
 
 
+def _grown(boxes: Tensor, offset: int) -> Tensor:
+    """With an offset of 1, a box includes its last row and column of pixels."""
+    if check.number(offset, "offset") not in (0, 1):
+        raise ValueError(f"offset must be 0 or 1, but is {offset}")
+    if not offset:
+        return boxes
+    corners, far_corners = (_boxes.widened(boxes) if boxes.is_floating_point() else boxes.long()).chunk(2, 1)
+    return torch.cat([corners, far_corners + 1], 1)
+
+
 @_with_old_keywords
 def _keep_upright(
     boxes: Tensor,
@@ -41,12 +51,7 @@ def _keep_upright(
     score_threshold: float = 0,
     max_num: int = -1,
 ) -> Tensor:
-    _boxes.checked(boxes, 4, "boxes")
-    if check.number(offset, "offset") not in (0, 1):
-        raise ValueError(f"offset must be 0 or 1, but is {offset}")
-    if offset:
-        corners, far_corners = (_boxes.widened(boxes) if boxes.is_floating_point() else boxes.long()).chunk(2, 1)
-        boxes = torch.cat([corners, far_corners + 1], 1)
+    boxes = _grown(_boxes.checked(boxes, 4, "boxes"), offset)
     least = None if check.number(score_threshold, "score_threshold") <= 0 else score_threshold
     return _grouped_nms(boxes, scores, iou_threshold, groups=groups, score_threshold=least, max_kept=_limit(max_num))
 
@@ -112,7 +117,7 @@ def batched_nms(
         getattr(kind, "__name__", kind) if getattr(kind, "__module__", "").startswith(("mmcv.", "roi_ops.")) else kind
     )
     if kind == "soft_nms":
-        raise ValueError("nms_cfg asks for soft_nms, which roi_ops does not have: use mmcv's batched_nms for it")
+        raise ValueError("nms_cfg asks for soft_nms, which roi_ops does not have: it needs compiled mmcv")
     if kind not in ("nms", "nms_rotated"):
         raise ValueError(f"the type in nms_cfg must be 'nms' or 'nms_rotated', but is {kind!r}")
     agnostic = check.flag(settings.pop("class_agnostic", class_agnostic), "class_agnostic")
@@ -134,3 +139,15 @@ def box_iou_rotated(
     """``mmcv.ops.box_iou_rotated``, for rows of (cx, cy, w, h, angle). As there, the result is a constant."""
     first, second = _boxes.rotated(bboxes1, "bboxes1"), _boxes.rotated(bboxes2, "bboxes2")
     return _box_iou(first.detach(), second.detach(), mode=mode, aligned=aligned, rotated=True, clockwise=clockwise)
+
+
+def bbox_overlaps(
+    bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned: bool = False, offset: int = 0
+) -> Tensor:
+    """``mmcv.ops.bbox_overlaps``. As there, the result is a constant, in the float dtype of ``bboxes1``."""
+    first, second = (
+        _grown(_boxes.checked(own.new_empty(0, 4) if own.shape[:1] == (0,) else own.detach(), 4, name), offset)
+        for own, name in ((check.tensor(bboxes1, "bboxes1"), "bboxes1"), (check.tensor(bboxes2, "bboxes2"), "bboxes2"))
+    )
+    overlaps = _box_iou(first, second, mode=mode, aligned=aligned)
+    return overlaps.to(bboxes1.dtype) if bboxes1.is_floating_point() else overlaps
