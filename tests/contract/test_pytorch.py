@@ -261,7 +261,9 @@ def test_compiles_with_images_that_a_mask_keeps(operator, device):
 def test_compiles_with_boxes_that_a_mask_keeps(operator, device):
     call = operator.sample().to(device)
     keep = torch.arange(9, device=device) % 3 > 0
-    rows = [name for name in ("scores", "boxes", "boxes1", "offsets", "masks", "groups") if name in call.tensors]
+    rows = [
+        name for name in ("scores", "boxes", "boxes1", "offsets", "masks", "heatmaps", "groups") if name in call.tensors
+    ]
     axis = 1 if call.name == "padded_nms" else 0
 
     def function(**arguments):
