@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from harness.detectors import BUILDERS, assert_same_detections, pictures, small_detector
+from harness.detectors import BUILDERS, assert_same_detections, pictures, settings_of, small_detector
 from harness.devices import on_cuda
 from torch._dynamo.utils import counters
 
@@ -80,6 +80,22 @@ def test_in_onnx(kind):
     assert_deployed(
         lambda images: dict(zip(padded(images), (own.numpy() for own in runtime(images)), strict=True)), model
     )
+
+
+@pytest.mark.parametrize("kind", ["mask", "retinanet", "ssd"])
+@pytest.mark.parametrize(
+    "settings", [{"score_thresh": 1.0}, {"detections_per_img": 700, "topk_candidates": 5}], ids=["nothing", "few"]
+)
+def test_no_detections_and_fewer_candidates_than_rows(kind, settings):
+    from onnx_export import Runtime
+
+    model = small_detector(kind)
+    vars(settings_of(model)).update(settings)
+    padded = PaddedDetector(model)
+    program = torch.export.export(padded, (pictures(0),))
+    runtime = Runtime(torch.onnx.export(program, dynamo=True))
+    assert_deployed(program.module(), model, counts=(2,))
+    assert_deployed(lambda images: dict(zip(padded(images), runtime(images), strict=True)), model, counts=(2,))
 
 
 def test_onnx_refuses_keypoints_by_name():
