@@ -375,15 +375,19 @@ BOX_IOU = [
     *ANGLES,
 ]
 
+ONE_BOX_FOR_EACH = [
+    *bad_plain_boxes("boxes"),
+    Refusal("boxes", "with_an_image_column", lambda boxes: boxes[:, [0, 0, 1, 2, 3]], mentions="5"),
+    Refusal("boxes", "too_few_rows", lambda boxes: boxes[:7], mentions="7"),
+    Refusal("boxes", "device", on_another_device, mentions="cpu"),
+]
+
 DECODE_KEYPOINTS = [
     *not_floating("heatmaps"),
     *bad_rank("heatmaps", 3, 5),
     Refusal("heatmaps", "no_height", lambda maps: maps[:, :, :0], mentions="0"),
     Refusal("heatmaps", "too_wide", lambda maps: maps[..., :1].expand(-1, -1, -1, 4097), mentions="4097"),
-    *bad_plain_boxes("boxes"),
-    Refusal("boxes", "with_an_image_column", lambda boxes: boxes[:, [0, 0, 1, 2, 3]], mentions="5"),
-    Refusal("boxes", "too_few_rows", lambda boxes: boxes[:7], mentions="7"),
-    Refusal("boxes", "device", on_another_device, mentions="cpu"),
+    *ONE_BOX_FOR_EACH,
 ]
 
 PASTE_MASKS = [
@@ -391,10 +395,7 @@ PASTE_MASKS = [
     *bad_rank("masks", 2, 5)[1:],
     Refusal("masks", "no_height", lambda masks: masks[:, :, :0], mentions="0"),
     Refusal("masks", "too_wide", lambda masks: masks[..., :1].expand(-1, -1, -1, 4097), mentions="4097"),
-    *bad_plain_boxes("boxes"),
-    Refusal("boxes", "with_an_image_column", lambda boxes: boxes[:, [0, 0, 1, 2, 3]], mentions="5"),
-    Refusal("boxes", "too_few_rows", lambda boxes: boxes[:7], mentions="7"),
-    Refusal("boxes", "device", on_another_device, mentions="cpu"),
+    *ONE_BOX_FOR_EACH,
     *bad_per_axis("image_size", -1, 2**24 + 1),
     *bad_values("convention", "mmcv"),
     Refusal("threshold", "text", "half", TypeError),
