@@ -13,7 +13,7 @@ RUN := $(VENV)/bin/python
 # Test processes share the cores, so their idle threads must not spin.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(RUN) -m pytest -n auto --maxprocesses 4
 NATIVE := $(shell find csrc -type f | sort)
-CPP_FILES := $(NATIVE) $(shell find roi_ops/include examples tests -name '*.h' -o -name '*.cpp' | sort)
+CPP_FILES := $(NATIVE) $(shell find src/roi_ops/include examples tests -name '*.h' -o -name '*.cpp' | sort)
 LINTERS := ruff==0.17.8 mypy==2.5.0 clang-format==23.1.5 clang-tidy==23.1.7
 
 .PHONY: demo test test-slow sanitize bench lint format newer-gpus build clean
@@ -51,16 +51,17 @@ format: $(VENV)/.linters
 	clang-format -i $(CPP_FILES)
 
 # Compiles the sources that hold all the code for newer GPUs, which a build for 7.5 leaves out.
-newer-gpus: $(VENV)/.tools
-	for source in gather/average staged/staged; do \
-		nvcc -std=c++20 -arch=sm_90 --expt-relaxed-constexpr -cubin -o /dev/null -Icsrc \
-			-I$$($(RUN) -c 'import torch; print(torch.__path__[0])')/include csrc/regions/cuda/backward/$$source.cu || exit; \
+newer-gpus: build
+	for target in 90:gather/average 90:staged/staged 100:staged/staged 120:staged/staged; do \
+		$$($(RUN) -c 'from build_support import toolkit; print(toolkit.find())')/bin/nvcc -arch=sm_$${target%:*} \
+			-std=c++20 --expt-relaxed-constexpr -cubin -o /dev/null -Icsrc csrc/regions/cuda/backward/$${target#*:}.cu \
+			-I$$($(RUN) -c 'import torch; print(torch.__path__[0])')/include || exit; \
 	done
 
 build: $(VENV)/.built
 
 clean:
-	rm -rf build roi_ops/*.so roi_ops/_build.json $(VENV)/.built
+	rm -rf build $(addprefix src/roi_ops/,*.so _binding.zip _build.json) $(VENV)/.built
 
 $(VENV)/.tools:
 	$(PYTHON) -m venv $(VENV)
@@ -68,6 +69,7 @@ $(VENV)/.tools:
 	touch $@
 
 $(VENV)/.built: $(VENV)/.tools setup.py $(wildcard build_support/*.py) pyproject.toml $(NATIVE)
+	$(RUN) -m build_support.toolkit | xargs -r $(RUN) -m pip install
 	$(RUN) -m pip install --no-build-isolation -e '.[test]'
 	touch $@
 

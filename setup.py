@@ -16,13 +16,10 @@ class Distribution(setuptools.Distribution):  # type: ignore[misc]
     def run_commands(self) -> None:
         if not set(self.commands) <= {"egg_info", "sdist"}:
             requirements.check()
-            from build_support import extension, wheel
+            from build_support import extension
 
-            self.ext_modules = [extension.library(), extension.module()]
+            self.ext_modules = extension.extensions()
             self.cmdclass["build_ext"] = extension.Build
-            # An editable install gets no pin, since it can be rebuilt for another torch behind the installer's back.
-            if "bdist_wheel" in self.commands:
-                self.cmdclass["bdist_wheel"] = wheel.PinnedWheel
         super().run_commands()
 
 

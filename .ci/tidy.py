@@ -16,7 +16,7 @@ FOLDERS = ["csrc", "examples", "tests"]
 def flags(source: Path) -> list[str]:
     system = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
     own = ["-std=c++20", "-Wall", "-Wextra", "-Wno-missing-field-initializers", "-DTORCH_EXTENSION_NAME=_C"]
-    own += ["-Icsrc", "-Iroi_ops/include"]
+    own += ["-Icsrc", "-Isrc/roi_ops/include"]
     if CUDA:
         system += [f"{CUDA}/include", f"{CUDA}/include/cccl"]
         own.append("-DROI_OPS_WITH_CUDA")

@@ -1,16 +1,14 @@
-"""Compiles libroi_ops.so, which holds the operators, and the Python module that loads it.
+"""Compiles the engines, the binding that ties them to this torch, and the Python module.
 
-FORCE_CUDA=1 insists on CUDA and FORCE_CUDA=0 leaves it out; otherwise it is built where torch and nvcc allow.
-ROI_OPS_SANITIZE=1 adds AddressSanitizer and UBSan, for .ci/sanitize.
+FORCE_CUDA=1 insists on CUDA and FORCE_CUDA=0 leaves it out. ROI_OPS_SANITIZE=1 adds AddressSanitizer and UBSan, for
+.ci/sanitize.
 """
 
+import hashlib
 import json
 import os
 import platform
-import re
-import subprocess
-import sys
-import warnings
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,19 +18,26 @@ import torch
 from setuptools import Extension
 from torch.utils import cpp_extension
 
+from build_support import toolkit
+
 ROOT = Path(__file__).resolve().parents[1]
-LIBRARY, MODULE = "roi_ops.libroi_ops", "roi_ops._C"
-MODULE_SOURCE = "csrc/module.cpp"
-# 8.0 also runs on 8.6 and 8.9, and the driver compiles the PTX for anything newer.
-PORTABLE_ARCHITECTURES = "7.5;8.0;9.0+PTX"
+ENGINES, BINDING, MODULE = "roi_ops.libroi_ops_engines", "roi_ops.libroi_ops", "roi_ops._C"
+
+WITHOUT_CUDA = toolkit.reason_for_cpu_only()
+CUDA_HOME = None if WITHOUT_CUDA else toolkit.find()
+if CUDA_HOME:
+    cpp_extension.CUDA_HOME = str(CUDA_HOME)
+ARCHITECTURES = toolkit.architectures(CUDA_HOME) if CUDA_HOME else []
 
 # Contraction would move coordinates across floor, ceil and border tests; the engines fuse their sums explicitly.
 CXX_FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno", "-fvisibility=hidden"]
 # The vector headers of ATen and GCC raise the first three warnings, and Clang does not know the second.
 CXX_FLAGS += ["-Wno-unknown-pragmas", "-Wno-maybe-uninitialized", "-Wno-uninitialized", "-Wno-unknown-warning-option"]
 NVCC_FLAGS = ["-O3", "-fmad=false", "-Xcompiler=-ffp-contract=off,-fvisibility=hidden"]
-# The library finds torch's when it is copied among them, or in site-packages. Elsewhere the program loads them.
-LINK_FLAGS = ["-Wl,-soname,libroi_ops.so", "-Wl,-rpath,$ORIGIN:$ORIGIN/../torch/lib"]
+# Only libtorch.so leads to torch's CUDA library, and it looks unused.
+BINDING_LIBRARIES = ["-lroi_ops_engines", "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10"]
+# The binding finds its libraries when it is copied among them, or in site-packages. Elsewhere the program loads them.
+BINDING_LINK_FLAGS = ["-Wl,-soname,libroi_ops.so", "-Wl,-rpath,$ORIGIN:$ORIGIN/../torch/lib", *BINDING_LIBRARIES]
 
 SANITIZER_FLAGS: list[str] = []
 if os.environ.get("ROI_OPS_SANITIZE") == "1":
@@ -51,50 +56,6 @@ def files(*patterns: str) -> list[str]:
     return sorted(str(path.relative_to(ROOT)) for pattern in patterns for path in ROOT.glob(f"csrc/{pattern}"))
 
 
-def cuda_obstacle() -> str | None:
-    """Why CUDA cannot be built here, if it cannot."""
-    if torch.version.hip is not None:
-        return f"torch {torch.__version__} is for ROCm, and roi_ops supports only the CPU and NVIDIA GPUs"
-    if torch.version.cuda is None:
-        return f"torch {torch.__version__} has no CUDA"
-    nvcc = Path(cpp_extension.CUDA_HOME or "/usr/local/cuda", "bin", "nvcc")
-    if cpp_extension.CUDA_HOME is None or not nvcc.exists():
-        return "nvcc was not found; put it on PATH or set CUDA_HOME"
-    release = re.search(r"release (\d+)\.", subprocess.check_output([nvcc, "--version"], text=True))
-    if release and release[1] != torch.version.cuda.split(".")[0]:
-        return f"nvcc is of CUDA {release[1]}, but torch was built with CUDA {torch.version.cuda}"
-    return None
-
-
-def builds_cuda() -> bool:
-    forced = os.environ.get("FORCE_CUDA")
-    if forced == "0":
-        return False
-    obstacle = cuda_obstacle()
-    if obstacle and forced == "1":
-        sys.exit(f"FORCE_CUDA=1, but {obstacle}")
-    if obstacle:
-        warnings.warn(f"building roi_ops for the CPU only: {obstacle}", stacklevel=1)
-    return obstacle is None
-
-
-def cuda_architectures() -> list[str]:
-    """Those of TORCH_CUDA_ARCH_LIST, or else of the GPUs present, or else the portable ones."""
-    wanted = os.environ.get("TORCH_CUDA_ARCH_LIST") or "native"
-    if wanted == "native" and not torch.cuda.is_available():
-        os.environ["TORCH_CUDA_ARCH_LIST"] = PORTABLE_ARCHITECTURES
-    return [flag.rpartition("code=")[2] for flag in cpp_extension._get_cuda_arch_flags()]
-
-
-WITH_CUDA = builds_cuda()
-FACTS = {
-    "torch": str(torch.__version__),
-    "torch_commit": torch.version.git_version,
-    "cuda": torch.version.cuda if WITH_CUDA else None,
-    "cuda_architectures": cuda_architectures() if WITH_CUDA else [],
-}
-
-
 @dataclass
 class Job:
     """One run of a compiler. It takes several sources as one, so that torch's headers are parsed once for all."""
@@ -107,96 +68,132 @@ class Job:
         """A guess, so that the longest jobs can start first."""
         return self.name == "cuda", sum((ROOT / source).stat().st_size for source in self.sources)
 
+    def own_flags(self) -> list[str]:
+        """Those that go with its last source."""
+        return self.flags + [flag for other in self.sources[:-1] for flag in ("-include", other.removeprefix("csrc/"))]
 
-def library_jobs() -> list[Job]:
+
+def engine_jobs() -> list[Job]:
     """In the order in which they are linked."""
-    cuda_binding = files("binding/cuda/*.cpp") if WITH_CUDA else []
-    cuda_host = files("regions/cuda/**/*.cpp") if WITH_CUDA else []
-    jobs = [
-        Job("binding", files("binding/*.cpp") + cuda_binding, []),
-        Job("ops", files("*/ops.cpp", "*/ops/**/*.cpp"), []),
-        Job("host", files("core/*.cpp", "*/plan.cpp", "*/plan/*.cpp") + cuda_host, []),
-    ]
+    cuda_host = files("*/cuda/**/*.cpp") if CUDA_HOME else []
+    jobs = [Job("host", files("*/plan.cpp", "*/plan/*.cpp") + cuda_host, [])]
     per_instruction_set = files("*/cpu.cpp", "*/cpu/**/*.cpp")
     for name, flags in INSTRUCTION_SETS.items():
         defines = [f"-DCPU_CAPABILITY={name}", f"-DCPU_CAPABILITY_{name}"]
         jobs += [Job(name, [source], flags + defines) for source in per_instruction_set]
-    return jobs + [Job("cuda", [source], []) for source in files("**/*.cu") if WITH_CUDA]
+    return jobs + [Job("cuda", [source], []) for source in files("**/*.cu") if CUDA_HOME]
+
+
+def binding_jobs() -> list[Job]:
+    cuda = [f'-DROI_OPS_WITHOUT_CUDA="{WITHOUT_CUDA}"' if WITHOUT_CUDA else "-DROI_OPS_WITH_CUDA"]
+    defines = cuda + (["-DROI_OPS_WITH_AVX"] if "AVX2" in INSTRUCTION_SETS else [])
+    return [Job("binding", files("binding/*.cpp"), defines), Job("ops", files("*/ops.cpp", "*/ops/**/*.cpp"), defines)]
+
+
+def binding_sources() -> list[str]:
+    return [source for job in binding_jobs() for source in job.sources] + files("**/*.h")
 
 
 class Build(cpp_extension.BuildExtension):
-    """Runs all jobs of the library in one pool, whatever their flags, and records what the build is for."""
+    """Runs the jobs of both libraries in one pool, and records how to build the binding for another torch."""
 
     build_temp: str
 
     def finalize_options(self) -> None:
         super().finalize_options()
         # Objects are kept, also under pip, and apart for each torch. ninja alone decides which are out of date.
-        self.build_temp = str(ROOT / f"build/torch{FACTS['torch']}")
+        self.build_temp = str(ROOT / f"build/torch{torch.__version__}")
         self.force = True
-        self.parallel = None  # the module links to the library, so it has to wait for it
+        self.parallel = None  # each extension links to the one before
 
     def get_ext_filename(self, ext_name: str) -> str:
         # A linker looks for the plain name. setuptools asks both with and without the package.
-        if ext_name in (LIBRARY, LIBRARY.rpartition(".")[2]):
+        if ext_name.rpartition(".")[2].startswith("lib"):
             return ext_name.replace(".", os.sep) + ".so"
         return str(super().get_ext_filename(ext_name))  # type: ignore[no-untyped-call]
 
     def build_extension(self, ext: Any) -> None:
-        if ext.name != LIBRARY:
-            ext.library_dirs = [str(Path(self.get_ext_fullpath(LIBRARY)).parent)]
+        ext.library_dirs.append(str(Path(self.get_ext_fullpath(ENGINES)).parent))
+        if ext.name == MODULE:
             super().build_extension(ext)
             return
-        jobs = library_jobs()
+        if ext.name == ENGINES:
+            objects = self.compile_all(ext, binding_jobs() + engine_jobs())
+            self.binding_objects, objects = objects[: len(binding_jobs())], objects[len(binding_jobs()) :]
+            ext.extra_link_args.append(f"-Wl,--version-script={self.write_version_script(objects)}")
+        self.compiler.link_shared_object(
+            objects if ext.name == ENGINES else self.binding_objects,
+            self.get_ext_fullpath(ext.name),
+            library_dirs=ext.library_dirs,
+            extra_postargs=ext.extra_link_args + SANITIZER_FLAGS,
+            target_lang="c++",
+        )
+
+    def compile_all(self, ext: Any, jobs: list[Job]) -> list[str]:
+        def compile(job: Job) -> str:
+            source = job.sources[-1]
+            flags = ext.extra_compile_args | {"cxx": ext.extra_compile_args["cxx"] + job.own_flags()}
+            folder = str(Path(self.build_temp, job.name, Path(source).with_suffix("")))
+            return str(self.compiler.compile([source], folder, include_dirs=ext.include_dirs, extra_postargs=flags)[0])
+
         workers = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
         # Without ninja on PATH, torch switches one compiler object between nvcc and C++, which threads cannot share.
         with ThreadPoolExecutor(workers if self.use_ninja else 1) as pool:
             order = sorted(range(len(jobs)), key=lambda k: jobs[k].cost(), reverse=True)
-            objects = dict(zip(order, pool.map(lambda k: self.compile(ext, jobs[k]), order), strict=True))
-        self.compiler.link_shared_object(
-            [objects[k] for k in range(len(jobs))],
-            self.get_ext_fullpath(LIBRARY),
-            libraries=ext.libraries,
-            library_dirs=ext.library_dirs,
-            extra_postargs=ext.extra_link_args,
-            target_lang="c++",
-        )
+            objects = dict(zip(order, pool.map(lambda k: compile(jobs[k]), order), strict=True))
+        return [objects[k] for k in range(len(jobs))]
 
-    def compile(self, ext: Any, job: Job) -> str:
-        *others, source = job.sources
-        included = [flag for other in others for flag in ("-include", other.removeprefix("csrc/"))]
-        flags = ext.extra_compile_args | {"cxx": ext.extra_compile_args["cxx"] + job.flags + included}
-        folder = Path(self.build_temp, job.name, Path(source).with_suffix(""))
-        objects = self.compiler.compile([source], str(folder), include_dirs=ext.include_dirs, extra_postargs=flags)
-        return str(objects[0])
+    def write_version_script(self, objects: list[str]) -> Path:
+        """Gives the engines' symbols the hash of this build as their version, so that no other binding loads them."""
+        digest = hashlib.sha256()
+        for file in objects + binding_sources():
+            digest.update((ROOT / file).read_bytes())
+        self.identity = digest.hexdigest()[:16]
+        script = Path(self.build_temp, "engines.map")
+        script.write_text(f'ROI_OPS_{self.identity} {{ global: extern "C++" {{ roi_ops::*; }}; local: *; }};')
+        return script
 
     def run(self) -> None:
         super().run()
-        Path(self.get_ext_fullpath(MODULE)).with_name("_build.json").write_text(json.dumps(FACTS))
+        package = Path(self.get_ext_fullpath(MODULE)).parent
+        with zipfile.ZipFile(package / "_binding.zip", "w", strict_timestamps=False) as archive:
+            for source in binding_sources():
+                archive.write(ROOT / source, source)
+        facts = {
+            "identity": self.identity,
+            "torch": str(torch.__version__),
+            "torch_commit": torch.version.git_version,
+            "cuda": torch.version.cuda if CUDA_HOME else None,
+            "cuda_architectures": ARCHITECTURES,
+            "binding_jobs": {job.name: [*CXX_FLAGS, *job.own_flags(), job.sources[-1]] for job in binding_jobs()},
+            "binding_link_flags": BINDING_LINK_FLAGS,
+        }
+        (package / "_build.json").write_text(json.dumps(facts))
 
 
-def library() -> Extension:
-    defines = ["-DROI_OPS_WITH_AVX"] if "AVX2" in INSTRUCTION_SETS else []
-    if WITH_CUDA:
-        defines.append("-DROI_OPS_WITH_CUDA")
-    kind: Any = cpp_extension.CUDAExtension if WITH_CUDA else cpp_extension.CppExtension
-    built: Extension = kind(
-        LIBRARY,
-        [source for job in library_jobs() for source in job.sources],
-        include_dirs=[str(ROOT / "csrc")],
-        extra_compile_args={"cxx": CXX_FLAGS + SANITIZER_FLAGS + defines, "nvcc": NVCC_FLAGS + defines},
-        extra_link_args=LINK_FLAGS + SANITIZER_FLAGS,
+def extensions() -> list[Extension]:
+    folders = [str(ROOT / "csrc"), *cpp_extension.include_paths("cuda" if CUDA_HOME else "cpu")]
+    # CUDA's runtime is linked in, so that the engines need none of torch's libraries.
+    runtime = ["-lcudart_static", "-ldl", "-lrt", "-pthread"] if CUDA_HOME else []
+    engines = Extension(
+        ENGINES,
+        [source for job in engine_jobs() for source in job.sources],
+        include_dirs=folders,
+        library_dirs=[str(CUDA_HOME / name) for name in ("lib64", "lib")] if CUDA_HOME else [],
+        extra_compile_args={"cxx": CXX_FLAGS + SANITIZER_FLAGS, "nvcc": list(NVCC_FLAGS)},
+        extra_link_args=["-Wl,-soname,libroi_ops_engines.so", *runtime],
     )
-    built.libraries.remove("torch_python")
-    return built
-
-
-def module() -> Extension:
-    return Extension(
+    binding = Extension(
+        BINDING,
+        [source for job in binding_jobs() for source in job.sources],
+        library_dirs=cpp_extension.library_paths(),
+        extra_link_args=BINDING_LINK_FLAGS,
+    )
+    module = Extension(
         MODULE,
-        [MODULE_SOURCE],
-        include_dirs=[str(ROOT / "csrc"), *cpp_extension.include_paths()],
+        ["csrc/module.cpp"],
+        include_dirs=folders,
         libraries=["roi_ops"],
         extra_compile_args={"cxx": [*CXX_FLAGS, "-O0"]},  # which builds sooner, and it is called once
-        extra_link_args=["-Wl,-rpath,$ORIGIN"],
     )
+    return [engines, binding, module]

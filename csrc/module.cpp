@@ -1,4 +1,4 @@
-// The Python module. Importing it loads libroi_ops.so, which registers the operators and is itself free of Python.
+// The Python module. It uses no symbol of torch, and so serves whichever libroi_ops.so has been loaded before it.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 

@@ -55,6 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     boxes = scenes.place_boxes(photo)
     strips = scenes.roi_align(photo, pyramid, boxes)
     with torch.no_grad():
+        strips += [scenes.turned_and_curved(photo)]
         strips += detections.suppress_and_paste(photo, boxes)
         strips += [scenes.deformable(photo, boxes), scenes.score_pool(photo, boxes), scenes.windows(photo)]
     try:

@@ -1,5 +1,6 @@
 """What the demo shows: each function runs operators on the photograph and returns strips of pictures."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -16,6 +17,13 @@ _BOXES = (
     (0.54, 0.64, 0.65, 0.75),
     (0.53, 0.67, 0.99, 0.99),
     (0.03, 0.39, 0.72, 0.97),
+)
+# In the same units: the name tag as cx, cy, width and height, and the control points around the text on the badge.
+_ROTATED_BOX = (0.592, 0.698, 0.16, 0.1)
+_ANGLE = -0.3
+_CURVES = (
+    ((0.266, 0.715), (0.297, 0.662), (0.373, 0.662), (0.404, 0.715)),
+    ((0.374, 0.732), (0.357, 0.702), (0.313, 0.702), (0.296, 0.732)),
 )
 _CROP_SIZE = 96
 _FEATURE_SIZE = 14
@@ -72,6 +80,31 @@ def roi_align(photo: torch.Tensor, pyramid: Sequence[torch.Tensor], boxes: torch
         Strip("multiscale_roi_align: the pooled features, in false colours", _framed(features)),
         Strip("Their gradient on the pyramid: each box reaches only the level that suits its size", by_level),
     ]
+
+
+def turned_and_curved(photo: torch.Tensor) -> Strip:
+    """Crops a rotated box, and straightens the band between two curves."""
+    size = photo.new_tensor([photo.shape[3], photo.shape[2]])
+    box = torch.cat([photo.new_tensor(_ROTATED_BOX) * size.repeat(2), photo.new_tensor([_ANGLE])])
+    curves = photo.new_tensor(_CURVES) * size
+    turned = roi_ops.roi_align_rotated(photo, [box[None]], (_CROP_SIZE, 2 * _CROP_SIZE))
+    straightened = roi_ops.bezier_align(photo, [curves.view(1, 16)], (_CROP_SIZE, 2 * _CROP_SIZE))
+
+    cos, sin = math.cos(_ANGLE), math.sin(_ANGLE)
+    corners = photo.new_tensor([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * box[2:4] / 2
+    corners = box[:2] + corners @ photo.new_tensor([[cos, -sin], [sin, cos]])
+    t = torch.linspace(0, 1, 24, device=photo.device)
+    weights = torch.stack([math.comb(3, k) * t**k * (1 - t) ** (3 - k) for k in range(4)], 1)
+    panels = [
+        Panel(
+            photo[0],
+            "a rotated box, and two curves",
+            outlines=[corners, (weights @ curves).flatten(0, 1)],
+        ),
+        Panel(turned[0], "roi_align_rotated", frame=BOX_COLOURS[0]),
+        Panel(straightened[0], "bezier_align", frame=BOX_COLOURS[1]),
+    ]
+    return Strip("roi_align_rotated and bezier_align: regions of other shapes, made upright", panels)
 
 
 def deformable(photo: torch.Tensor, boxes: torch.Tensor) -> Strip:

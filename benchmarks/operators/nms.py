@@ -1,4 +1,4 @@
-"""NMS of a batch against torchvision's, image by image, and rotated NMS, which torchvision lacks."""
+"""NMS of a batch against torchvision's, image by image, and rotated and soft NMS, which torchvision lacks."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -36,6 +36,17 @@ def rotated(load: tuple[int, int, float], setting: Setting) -> Case:
     scores, groups = setting.coordinates(scores), groups.to(setting.device)
     ours = Contender("roi_ops", partial(roi_ops.nms, boxes, scores, threshold, groups=groups, rotated=True))
     return Case(ours, [], boxes.nbytes + scores.nbytes + groups.nbytes)
+
+
+def soft(load: tuple[int, int, int | None, str], setting: Setting) -> Case:
+    count, classes, max_kept, method = load
+    boxes, scores, groups = workloads.candidates(count, classes)
+    boxes, scores = setting.coordinates(boxes), setting.coordinates(scores)
+    held = groups.to(setting.device) if classes > 1 else None
+    ours = Contender(
+        "roi_ops", lambda: roi_ops.soft_nms(boxes, scores, method=method, groups=held, max_kept=max_kept)[1]
+    )
+    return Case(ours, [], boxes.nbytes + scores.nbytes)
 
 
 def small_boxes(count: int, layout: str) -> Shape:

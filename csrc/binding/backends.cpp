@@ -6,14 +6,15 @@
 
 namespace roi_ops {
 
+#ifdef ROI_OPS_WITHOUT_CUDA
 void refuse_cuda(const c10::OperatorHandle& op, torch::jit::Stack* /*stack*/) {
-  TORCH_CHECK(
-      false, op.schema().name(),
-      " got a CUDA tensor, but this build of roi_ops is CPU-only. For an NVIDIA GPU, install the CUDA toolkit of the "
-      "major version in torch.version.cuda, then run this in the roi_ops source folder (with uv, write \"uv pip\" for "
-      "\"python -m pip\"):\n"
-      "  FORCE_CUDA=1 python -m pip install --no-build-isolation --no-deps --no-cache-dir --force-reinstall .");
+  TORCH_CHECK(false, op.schema().name(),
+              " got a CUDA tensor, but this build of roi_ops is CPU-only, because " ROI_OPS_WITHOUT_CUDA
+              " when it was made. Run this in the source folder of roi_ops (with uv, write \"uv pip\" for \"python -m "
+              "pip\"). It names any tool that is missing:\n"
+              "  FORCE_CUDA=1 python -m pip install --no-build-isolation --no-deps --no-cache-dir --force-reinstall .");
 }
+#endif
 
 at::MemoryFormat layout_of(const at::Tensor& tensor) {
   const c10::SymIntArrayRef sizes = tensor.sym_sizes();

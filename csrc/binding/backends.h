@@ -9,7 +9,7 @@
 
 namespace roi_ops {
 
-// The CUDA kernel of every operator in a CPU-only build.
+// The CUDA kernel of every operator in a CPU-only build, for which ROI_OPS_WITHOUT_CUDA gives the reason.
 void refuse_cuda(const c10::OperatorHandle& op, torch::jit::Stack* stack);
 
 // Registers a kernel for torch's older vmap, which calls the operator for each entry of the batch.

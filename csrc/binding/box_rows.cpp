@@ -25,6 +25,23 @@ bool check_box_rows(const at::Tensor& boxes, std::string_view name, int64_t rank
   return columns == 5;
 }
 
+void check_candidates(const at::Tensor& boxes, const at::Tensor& scores, const OptionalTensor& groups, bool batched,
+                      double iou_threshold) {
+  check_box_rows(boxes, "boxes", batched ? 3 : 2, batched ? "B, K" : "K");
+  const auto check_values = [&](const at::Tensor& values, const char* argument) {
+    check_shape(values, argument, boxes.sym_sizes().slice(0, boxes.dim() - 1), ", a value for each of boxes");
+    check_same_device(values, argument, boxes, "boxes");
+  };
+  check_values(scores, "scores");
+  check_floating(scores, "scores");
+  if (given(groups)) {
+    check_values(*groups, "groups");
+    TORCH_CHECK_TYPE(at::isIntegralType(groups->scalar_type(), /*includeBool=*/false),
+                     "groups must have an integer dtype, but has ", dtype_name(groups->scalar_type()));
+  }
+  TORCH_CHECK_VALUE(iou_threshold >= 0, "iou_threshold must be at least 0, but is ", iou_threshold);
+}
+
 void check_box_count(const at::Tensor& boxes, std::string_view name) {
   const int64_t rows = c10::multiply_integers(known_sizes(boxes.sym_sizes().slice(0, boxes.dim() - 1)));
   TORCH_CHECK_VALUE(rows <= kMaxCount, name, " must have at most ", kMaxCount, " rows, but has shape ",

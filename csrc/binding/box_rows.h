@@ -12,6 +12,10 @@ void check_box_dtype(const at::Tensor& boxes, std::string_view name);
 // `axes` spells the `rank - 1` axes before the columns, such as "B, K". Returns whether the boxes are rotated.
 bool check_box_rows(const at::Tensor& boxes, std::string_view name, int64_t rank, const std::string& axes);
 
+// The tensors of NMS, with or without an axis for images, and its threshold.
+void check_candidates(const at::Tensor& boxes, const at::Tensor& scores, const std::optional<at::Tensor>& groups,
+                      bool batched, double iou_threshold);
+
 // Refuses too many boxes. It comes before any conversion, which would first copy them all.
 void check_box_count(const at::Tensor& boxes, std::string_view name);
 

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "core/cpu/threads.h"
+#include "core/cuda/device.h"
 #include "core/engine.h"
 
 namespace roi_ops::engines {
@@ -16,7 +17,6 @@ struct Caller {
 // The index of the widest instruction set that this build has and ATen uses, so that ATEN_CPU_CAPABILITY governs both.
 int instruction_set();
 select::CpuFacts cpu_facts();
-select::CudaFacts cuda_facts();
 
 // With ROI_OPS_LOG=cuda, a call on the CPU is planned for this GPU as well, and logs that plan in place of its own.
 constexpr select::CudaFacts kH100 = {128, 2048, 227 << 10};
@@ -37,7 +37,7 @@ void run(const Engine& engine, const Caller& caller, const typename Engine::Call
   };
 #ifdef ROI_OPS_WITH_CUDA
   if (caller.tensor.is_cuda()) {
-    return engine.on_cuda(call, plan_with(engine.plan_cuda, cuda_facts()), dtype, pointers...);
+    return engine.on_cuda(call, plan_with(engine.plan_cuda, cuda::device_facts()), dtype, pointers...);
   }
 #endif
   if (!choices.lines.empty() && previews_cuda()) {

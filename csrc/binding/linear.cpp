@@ -3,9 +3,10 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/custom_function.h>
-#include <torch/csrc/autograd/functions/utils.h>
 
 #include <algorithm>
+
+#include "binding/node.h"
 
 namespace roi_ops {
 namespace {
@@ -49,8 +50,7 @@ struct Transposed {
   variable_list tensors;
 
   // Returns the gradients of the first argument's tensors, then that of the parameter.
-  variable_list call(const LinearRule& rule, const variable_list& gradients,
-                     const std::function<bool(size_t)>& is_wanted) && {
+  variable_list call(const LinearRule& rule, const variable_list& gradients, const IsWanted& is_wanted) && {
     const auto transpose = c10::Dispatcher::singleton().findSchemaOrThrow(rule.transpose.c_str(), "");
     for (size_t k = 1; k < arguments.size(); ++k) {
       if (tensors[k].defined()) {
@@ -155,58 +155,13 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
 };
 
 // The same as a bare node, because torch.func and forward mode refuse a C++ Function.
-class LinearNode final : public torch::autograd::Node {
- public:
-  LinearNode(const LinearRule& rule, Transposed transposed)
-      : rule_(&rule), arguments_(std::move(transposed.arguments)) {
-    for (const at::Tensor& tensor : transposed.tensors) {
-      tensors_.emplace_back(tensor, /*is_output=*/false);
-    }
-  }
-
-  std::string name() const override { return rule_->transpose; }
-
-  void release_variables() override {
-    const std::scoped_lock lock(mutex_);
-    for (torch::autograd::SavedVariable& tensor : tensors_) {
-      tensor.reset_data();
-    }
-  }
-
- private:
-  variable_list apply(variable_list&& gradients) override {
-    const std::scoped_lock lock(mutex_);
-    for (size_t k = 0; k < gradients.size(); ++k) {
-      gradients[k] = gradients[k].defined() ? gradients[k] : input_metadata(k).zeros_like();
-    }
-    Transposed transposed = {arguments_, {}};
-    for (const torch::autograd::SavedVariable& tensor : tensors_) {
-      transposed.tensors.push_back(tensor.unpack());
-    }
-    return std::move(transposed).call(*rule_, gradients, [this](size_t input) {
-      return task_should_compute_output(input);
-    });
-  }
-
-  const LinearRule* rule_;
-  Stack arguments_;
-  std::vector<torch::autograd::SavedVariable> tensors_;
-};
-
-// deleteNode frees a long chain of nodes without recursion. Only the versions of torch that use it declare it.
-template <class Owner, class Node>
-Owner owned_with_deleter(Node* node) {
-  return Owner(node, [](auto* owned) { deleteNode(owned); });
-}
-
-// Versions of torch differ in the pointer that owns a node.
-template <class Owner = std::decay_t<decltype(at::Tensor().grad_fn())>>
-Owner make_node(const LinearRule& rule, Transposed transposed) {
-  if constexpr (std::is_same_v<Owner, std::shared_ptr<torch::autograd::Node>>) {
-    return owned_with_deleter<Owner>(new LinearNode(rule, std::move(transposed)));
-  } else {
-    return c10::make_intrusive<std::conditional_t<sizeof(Owner) != 0, LinearNode, void>>(rule, std::move(transposed));
-  }
+void record_transposed(const LinearRule& rule, Transposed transposed, const variable_list& inputs,
+                       const variable_list& outputs) {
+  record_node(rule.transpose, inputs, outputs, transposed.tensors,
+              [&rule, arguments = std::move(transposed.arguments)](const variable_list& gradients, variable_list saved,
+                                                                   const IsWanted& is_wanted) {
+                return Transposed{arguments, std::move(saved)}.call(rule, gradients, is_wanted);
+              });
 }
 
 // The operator's first argument with `pick` applied to each of its tensors.
@@ -263,9 +218,7 @@ class LinearKernel final : public c10::OperatorKernel {
       Stack arguments = call.run_and_linearise();
       const variable_list outputs = tensors_of(own.front());
       if (records) {
-        const auto node = make_node(rule_, call.transposed(arguments));
-        node->set_next_edges(torch::autograd::collect_next_edges(inputs));
-        torch::autograd::set_history(outputs, node);
+        record_transposed(rule_, call.transposed(arguments), inputs, outputs);
       }
       if (forward_mode) {
         set_tangents(rule_, op, std::move(arguments), outputs);

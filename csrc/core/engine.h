@@ -41,12 +41,12 @@ struct Engine {
 // those of the template. A CPU plan has a member `serial`, which keeps a small call on the caller's thread.
 // clang-format off
 #define ROI_OPS_ENGINE(NAME, DIRECTION, ...)                                                                  \
-  namespace select { Engine<__VA_ARGS__>::CpuPlanner cpu_##DIRECTION; }                                       \
-  namespace select { Engine<__VA_ARGS__>::CudaPlanner cuda_##DIRECTION; }                                     \
-  namespace cpu::DEFAULT { Engine<__VA_ARGS__>::OnCpu NAME; }                                                 \
-  namespace cpu::AVX2 { Engine<__VA_ARGS__>::OnCpu NAME; }                                                    \
-  namespace cpu::AVX512 { Engine<__VA_ARGS__>::OnCpu NAME; }                                                  \
-  namespace cuda { Engine<__VA_ARGS__>::OnCuda NAME; }                                                        \
+  namespace select { C10_EXPORT Engine<__VA_ARGS__>::CpuPlanner cpu_##DIRECTION; }                            \
+  namespace select { C10_EXPORT Engine<__VA_ARGS__>::CudaPlanner cuda_##DIRECTION; }                          \
+  namespace cpu::DEFAULT { C10_EXPORT Engine<__VA_ARGS__>::OnCpu NAME; }                                      \
+  namespace cpu::AVX2 { C10_EXPORT Engine<__VA_ARGS__>::OnCpu NAME; }                                         \
+  namespace cpu::AVX512 { C10_EXPORT Engine<__VA_ARGS__>::OnCpu NAME; }                                       \
+  namespace cuda { C10_EXPORT Engine<__VA_ARGS__>::OnCuda NAME; }                                             \
   namespace engines {                                                                                         \
   constexpr Engine<__VA_ARGS__> NAME = {#DIRECTION, select::cpu_##DIRECTION, select::cuda_##DIRECTION,        \
                                         ROI_OPS_INSTRUCTION_SETS(NAME), ROI_OPS_IF_CUDA(cuda::NAME)};         \

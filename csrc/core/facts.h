@@ -4,6 +4,7 @@
 // tiling. The kernels only follow plans. docs/kernels.md lists the variants.
 #pragma once
 
+#include <c10/macros/Export.h>
 #include <c10/util/llvmMathExtras.h>
 
 #include <limits>
@@ -15,7 +16,7 @@
 namespace roi_ops {
 
 // Raises Python's ValueError. The binding defines it.
-[[noreturn]] void refuse(const std::string& message);
+[[noreturn]] C10_EXPORT void refuse(const std::string& message);
 
 namespace select {
 

@@ -27,8 +27,9 @@ struct IouCall {
   BoxFormat format;
   bool over_first;  // IoF
   bool aligned;
+  int images;          // 1 if aligned
   bool double_result;  // or else float32, even where the boxes are float64
-  void* result;        // [first, second], or [first] if aligned
+  void* result;        // [images, first, second], or [first] if aligned
 };
 
 // V is a number, or on the CPU a vector of them.
@@ -154,17 +155,34 @@ ROI_OPS_INLINE T clamped_integral(PerAxis<T> from, PerAxis<T> to, PerAxis<T> hal
   return (last - first) * ((top - bottom) / (high - low) * ((top + bottom) / 2) + outside / (high - low) * half.y);
 }
 
+// Where a box lies in the frame of another, whose x runs along that one's width.
+template <class T>
+struct Pose {
+  PerAxis<T> centre;
+  T sin;
+  T cos;
+};
+
+template <class T>
+ROI_OPS_INLINE Pose<T> pose_in(const RotatedIouBox<T>& frame, const RotatedIouBox<T>& box) {
+  const auto in_frame = [&](PerAxis<double> vector) {
+    return PerAxis<T>{static_cast<T>(vector.y * frame.direction.x - vector.x * frame.direction.y),
+                      static_cast<T>(vector.x * frame.direction.x + vector.y * frame.direction.y)};
+  };
+  const auto [sin, cos] = in_frame(box.direction);
+  return {in_frame(
+              {static_cast<double>(box.centre.y) - frame.centre.y, static_cast<double>(box.centre.x) - frame.centre.x}),
+          sin, cos};
+}
+
 // Clamping b's outline into a gives that of their intersection, whose area follows from Green's theorem. Unlike
 // clipping it is continuous, so shared edges and corners need no care. It all happens in a's own frame.
 template <class T>
 ROI_OPS_INLINE T intersection(const RotatedIouBox<T>& a, const RotatedIouBox<T>& b) {
-  const auto in_frame = [&](PerAxis<double> vector) {
-    return PerAxis<T>{static_cast<T>(vector.y * a.direction.x - vector.x * a.direction.y),
-                      static_cast<T>(vector.x * a.direction.x + vector.y * a.direction.y)};
-  };
-  const PerAxis<T> centre =
-      in_frame({static_cast<double>(b.centre.y) - a.centre.y, static_cast<double>(b.centre.x) - a.centre.x});
-  const auto [sin, cos] = in_frame(b.direction);
+  const Pose<T> pose = pose_in(a, b);
+  const PerAxis<T> centre = pose.centre;
+  const T sin = pose.sin;
+  const T cos = pose.cos;
   const PerAxis<T> along = {b.half.x * sin, b.half.x * cos};
   const PerAxis<T> across = {b.half.y * cos, -b.half.y * sin};
   // A separating axis gives an exact 0, where the integrals would leave their rounding.

@@ -23,19 +23,7 @@ struct Suppression {
   bool clockwise;
 
   void check() const {
-    check_box_rows(boxes, "boxes", batched ? 3 : 2, batched ? "B, K" : "K");
-    const auto check_values = [&](const at::Tensor& values, const char* argument) {
-      check_shape(values, argument, boxes.sym_sizes().slice(0, boxes.dim() - 1), ", a value for each of boxes");
-      check_same_device(values, argument, boxes, "boxes");
-    };
-    check_values(scores, "scores");
-    check_floating(scores, "scores");
-    if (given(groups)) {
-      check_values(*groups, "groups");
-      TORCH_CHECK_TYPE(at::isIntegralType(groups->scalar_type(), /*includeBool=*/false),
-                       "groups must have an integer dtype, but has ", dtype_name(groups->scalar_type()));
-    }
-    TORCH_CHECK_VALUE(iou_threshold >= 0, "iou_threshold must be at least 0, but is ", iou_threshold);
+    check_candidates(boxes, scores, groups, batched, iou_threshold);
     TORCH_CHECK_VALUE(!std::isnan(score_threshold.value_or(0)), "score_threshold must not be NaN");
   }
 

@@ -7,7 +7,7 @@
 namespace roi_ops::select {
 
 // Into how many partial sums a sum of `terms` is cut, on either device.
-int score_parts(int64_t terms);
+C10_EXPORT int score_parts(int64_t terms);
 
 // What adds up one partial sum on CUDA.
 enum class ScoreThreads : int8_t { Thread, QuarterWarp, Warp, Block, Classes };

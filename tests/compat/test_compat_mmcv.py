@@ -23,6 +23,8 @@ SIGNATURES = {
     "prroi_pool": "features, rois, output_size, spatial_scale=1.0",
     "nms": "boxes, scores, iou_threshold, offset=0, score_threshold=0, max_num=-1",
     "batched_nms": "boxes, scores, idxs, nms_cfg, class_agnostic=False",
+    "soft_nms": "boxes, scores, iou_threshold=0.3, sigma=0.5, min_score=0.001, method='linear', offset=0",
+    "diff_iou_rotated_2d": "box1, box2",
     "nms_rotated": "dets, scores, iou_threshold, labels=None, clockwise=True",
     "bbox_overlaps": "bboxes1, bboxes2, mode='iou', aligned=False, offset=0",
     "box_iou_rotated": "bboxes1, bboxes2, mode='iou', aligned=False, clockwise=True",

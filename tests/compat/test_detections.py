@@ -50,6 +50,8 @@ CALLS = {
     torchvision.paste_masks_in_image: lambda s: (s.masks, s.boxes, IMAGE, 1),
     mmcv.nms: lambda s: (s.boxes, s.scores, 0.3, 1, 0.1, 5),
     mmcv.batched_nms: lambda s: (s.boxes, s.scores, s.classes, {"iou_threshold": 0.3}, False),
+    mmcv.soft_nms: lambda s: (s.boxes, s.scores, 0.3, 0.5, 0.01, "gaussian", 1),
+    mmcv.diff_iou_rotated_2d: lambda s: (s.radians[None], s.radians[None] + 1),
     mmcv.nms_rotated: lambda s: (s.radians, s.scores, 0.3, s.classes, True),
     mmcv.box_iou_rotated: lambda s: (s.radians, s.radians[:9], "iof", False, True),
     detectron2.batched_nms: lambda s: (s.boxes, s.scores, s.classes, 0.3),
@@ -103,7 +105,7 @@ def test_errors_use_the_names_of_the_original(function):
 def test_upright_and_rotated_boxes_are_not_taken_for_each_other(function):
     s = scene()
     s.boxes, s.radians, s.degrees = s.radians, s.boxes, s.boxes
-    with pytest.raises(ValueError, match=r"must have shape .(K|60), [45]"):
+    with pytest.raises(ValueError, match=r"must have shape .(K|60|\.\.\., K|B, N), [45]"):
         function(*CALLS[function](s))
 
 
@@ -169,7 +171,6 @@ def test_scripted_nms_keeps_what_the_eager_call_does(dtype):
         (torchvision.nms, lambda s: (s.boxes, s.scores, -0.1), "iou_threshold"),
         (torchvision.batched_nms, lambda s: (s.boxes, s.scores, s.classes, math.nan), "iou_threshold"),
         (torchvision.batched_nms, lambda s: (*[torch.tensor([])] * 3, 0.3), "one axis"),
-        (torchvision.box_iou, lambda s: (s.boxes.view(3, -1, 4), s.boxes[:9]), "batch axes"),
         (torchvision.paste_masks_in_image, lambda s: (s.masks, s.boxes, IMAGE, 2), "padding"),
         (torchvision.paste_masks_in_image, lambda s: (s.masks[:, :, :5], s.boxes, IMAGE), "square"),
     ],
@@ -299,10 +300,17 @@ def test_a_derivative_of_box_iou_is_torchvisions(differentiate, s):
     assert_close(differentiate(lambda boxes: torchvision.box_iou(fixed, boxes), s.boxes.clone()), expected)
 
 
-def test_box_iou_is_ours_where_no_gradient_is_recorded(s, log):
-    with torch.no_grad():
-        assert_close(torchvision.box_iou(s.boxes.requires_grad_(), s.boxes).diagonal(), torch.ones(COUNT))
+def test_box_iou_is_ours_with_gradients_and_batch_axes(s, log):
+    boxes = s.boxes.view(3, 1, -1, 4).requires_grad_()
+    assert_identical(
+        torchvision.box_iou(boxes, s.boxes[:8].view(2, 4, 4)), ops.box_iou(boxes, s.boxes[:8].view(2, 4, 4))
+    )
+    assert torchvision.box_iou(0 * boxes, 0 * s.boxes).count_nonzero() == 0  # where torchvision has NaN
+    turned = s.boxes.new_tensor([[[357.4, 786.7, 93.4, 20.6, angle]] for angle in (117.4, 297.4)]).requires_grad_()
+    assert torchvision.box_iou(*turned, "cxcywhr").item() == pytest.approx(1, abs=1e-5)
     assert log.messages == []
+    with pytest.raises(ValueError, match="must broadcast"):
+        torchvision.box_iou(boxes[:, 0], boxes[:2, 0])
 
 
 def test_torchvisions_pasting_reads_one_channel_and_trains_it(s):
@@ -364,7 +372,7 @@ def test_mmcvs_batched_nms(s):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"type": "soft_nms", "iou_threshold": 0.3, "min_score": 0.05}, "asks for soft_nms"),
+        ({"type": "soft_nms", "iou_threshold": 0.3, "score_threshold": 0.05}, "score_threshold"),
         ({"type": "nms_quadri", "iou_threshold": 0.3}, "nms_quadri"),
         ({"iou_threshold": 0.3, "sigma": 0.5}, "sigma"),
         ({"type": "nms"}, "must hold iou_threshold"),
@@ -374,6 +382,30 @@ def test_mmcvs_other_kinds_of_nms_are_refused_by_name(config, message):
     s = scene()
     with pytest.raises(ValueError, match=message):
         mmcv.batched_nms(s.boxes, s.scores, s.classes, config)
+
+
+def test_mmcvs_soft_nms(s):
+    kept, scores = roi_ops.soft_nms(s.boxes + s.boxes.new_tensor([0, 0, 1, 1]), s.scores, method="gaussian", sigma=0.2)
+    dets, indices = mmcv.soft_nms(s.boxes, s.scores.requires_grad_(), sigma=0.2, method="gaussian", offset=1)
+    assert_identical(indices, kept)
+    assert_identical(dets, torch.column_stack([s.boxes[kept], scores]))
+    dets, indices = mmcv.soft_nms(s.boxes.cpu().numpy(), s.scores.numpy(force=True), min_score=9)
+    assert indices.tolist() == [s.scores.argmax()]  # mmcv never tests the best score
+    assert type(dets) is np.ndarray
+    assert dets[0, 4] == s.scores.max().item()
+
+    kept, scores = roi_ops.soft_nms(s.boxes, s.scores.detach(), 0.5, groups=s.classes, max_kept=7)
+    config = {"type": "soft_nms", "iou_threshold": 0.5, "max_num": 7}
+    dets, indices = mmcv.batched_nms(s.boxes, s.scores, s.classes, config)
+    assert_identical(indices, kept)
+    assert_identical(dets, torch.column_stack([s.boxes[kept], scores]))
+
+
+def test_mmcvs_differentiable_iou(s):
+    first, second = s.radians.view(3, -1, 5).clone().requires_grad_(), s.radians.view(3, -1, 5) + 0.5
+    overlaps = mmcv.diff_iou_rotated_2d(first, second)
+    assert_identical(overlaps.detach().flatten(), mmcv.box_iou_rotated(s.radians, s.radians + 0.5, aligned=True))
+    assert torch.autograd.grad(overlaps.sum(), first)[0].any(2).all()
 
 
 def test_mmcvs_rotated_nms(s):

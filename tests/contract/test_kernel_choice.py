@@ -254,6 +254,7 @@ ROWS = {
     "suppression in a batch": Row(
         samples.padded_nms(images=70, count=1100, max_kept=1100), "grid", "counted/grid", ["nms"]
     ),
+    "soft suppression": Row(samples.soft_nms(count=90), "groups", "groups", ["soft_nms"]),
     "pairs of boxes": Row(samples.box_iou(), "pairwise", "pairwise", ["iou"]),
     "aligned boxes": Row(samples.box_iou(aligned=True), "aligned", "aligned", ["iou"]),
     "keypoints": Row(samples.decode_keypoints(), "columns", "columns", ["keypoints"]),

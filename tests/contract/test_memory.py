@@ -148,6 +148,8 @@ def assert_scratch_under_bytes_a_box(call, device, boxes, bytes_a_box):
 @pytest.mark.parametrize("count", [5000, 500_000])
 def test_suppression_is_linear_in_the_candidates(operator, device, count):
     call = operator.sample(images=1, count=count, max_kept=count)
+    if call.name == "soft_nms":  # whose groups must be small
+        call = call.replace(groups=torch.arange(count) // 5000, max_kept=20)
     assert_scratch_under_bytes_a_box(call, device, count, 256)
 
 
@@ -156,3 +158,13 @@ def test_suppression_is_linear_in_the_candidates(operator, device, count):
 def test_overlaps_take_nothing_for_a_pair(operator, device, counts):
     call = operator.sample(count=counts[0], channels=counts[1])
     assert_scratch_under_bytes_a_box(call, device, sum(map(len, call.tensors.values())), 64)
+
+
+@for_operators(lambda operator: operator.id.startswith("box_iou"))
+@pytest.mark.parametrize("counts", [(500_000, 12), (3000, 3000)], ids=str)
+@thread_count(CPU_THREADS)
+def test_the_gradient_of_overlaps_takes_nothing_for_a_pair(operator, device, counts):
+    call = operator.sample(count=counts[0], channels=counts[1]).to(device).map(torch.Tensor.requires_grad_)
+    total, boxes = call.forward().sum(), list(call.tensors.values())
+    _, scratch = with_scratch_bytes(lambda: torch.autograd.grad(total, boxes, retain_graph=True), device)
+    assert scratch < 64 * sum(counts) + (CPU_THREADS if device == "cpu" else 1) * BYTES_PER_CPU_THREAD

@@ -76,7 +76,7 @@ class OnAList(OnOneTensor):
         return self.child(inputs).relu()
 
 
-@for_operators(lambda operator: operator.module not in (roi_ops.PaddedNMS, roi_ops.DecodeKeypoints))
+@for_operators(lambda operator: operator.module not in (roi_ops.PaddedNMS, roi_ops.SoftNMS, roi_ops.DecodeKeypoints))
 def test_a_parent_uses_the_result_as_a_tensor_and_is_not_changed(operator):
     call = operator.sample()
     arguments = list(call.tensors.values())[:2]

@@ -251,5 +251,5 @@ def test_vmap_over_any_arguments_of_an_operator_without_gradient(operator, devic
 @for_operators(lambda operator: operator.waits)
 def test_vmap_refuses_a_result_whose_length_depends_on_data(operator, device):
     function, (scores,) = as_function_of(operator.sample().to(device), ["scores"])
-    with pytest.raises(RuntimeError, match=r"nms does not support vmap.*padded_nms"):
+    with pytest.raises(RuntimeError, match=r"soft_nms does not support vmap|\bnms does not support vmap.*padded_nms"):
         torch.vmap(function)(scores[None])

@@ -76,6 +76,12 @@ void print_detections() {
                           {.groups = groups.view({2, 6}), .score_threshold = 2, .degrees = true});
   print("padded_indices", indices);
   print("padded_counts", counts);
+  print("soft_defaults", std::get<1>(roi_ops::soft_nms(upright, scores)));
+  const auto [soft_indices, soft_scores] = roi_ops::soft_nms(
+      rotated, scores, 0.1,
+      {.method = "gaussian", .sigma = 0.2, .min_score = 0.5, .groups = groups, .max_kept = 6, .degrees = true});
+  print("soft_indices", soft_indices);
+  print("soft_scores", soft_scores);
   print("iou_defaults", roi_ops::box_iou(upright, upright.narrow(0, 0, 3)));
   print("iou_options",
         roi_ops::box_iou(rotated, rotated.roll(1, 0), {.mode = "iof", .aligned = true, .clockwise = true}));

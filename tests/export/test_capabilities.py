@@ -32,6 +32,15 @@ def equal(first, second):
 
 def gets_gradient(name):
     def probe(operator, call):
+        if (name, call.name) == ("boxes", "box_iou"):
+            return all(
+                map(
+                    torch.any,
+                    torch.autograd.grad(
+                        call.map(torch.Tensor.requires_grad_).forward().sum(), list(call.tensors.values())
+                    ),
+                )
+            )
         if name not in call.tensors or not operator.is_linear:
             return False
         call.tensors[name].requires_grad_()

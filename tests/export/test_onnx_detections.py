@@ -91,6 +91,7 @@ def test_scores_keep_their_precision_in_a_static_graph(dtype):
 def test_box_iou():
     functions = {
         "iou": roi_ops.box_iou,
+        "batched": lambda first, second: roi_ops.box_iou(torch.stack([first, first + 1]), second.expand(2, -1, -1)),
         "iof": partial(roi_ops.box_iou, mode="iof"),
         "aligned": lambda first, second: roi_ops.box_iou(first, first.flip(0), aligned=True),
     }
@@ -144,6 +145,7 @@ REFUSED = {
     "padded_nms of rotated boxes": lambda boxes: roi_ops.padded_nms(
         boxes[None], boxes[None, :, 0], 0.5, 2, rotated=True
     ),
+    "soft_nms": lambda boxes: roi_ops.soft_nms(boxes[:, :4], boxes[:, 4]),
     "box_iou of rotated boxes": lambda boxes: roi_ops.box_iou(boxes, boxes, rotated=True),
     "nms of int64 boxes": lambda boxes: roi_ops.nms(boxes[:, :4].long(), boxes[:, 0], 0.5),
     "nms of float64 boxes": lambda boxes: roi_ops.nms(boxes[:, :4].double(), boxes[:, 0], 0.5),

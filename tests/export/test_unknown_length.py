@@ -16,8 +16,9 @@ class Detections(torch.nn.Module):
 
     def forward(self, boxes, scores, masks):
         kept = roi_ops.nms(boxes, scores, 0.3, score_threshold=0.0)
-        boxes = boxes[kept]
-        return [scores[kept], roi_ops.box_iou(boxes, boxes), roi_ops.paste_masks(masks[kept], boxes, (30, 40))]
+        soft, new_scores = roi_ops.soft_nms(boxes, scores)
+        boxes, scored = boxes[kept], boxes[soft] * new_scores[:, None]
+        return [scores[kept], scored, roi_ops.box_iou(boxes, boxes), roi_ops.paste_masks(masks[kept], boxes, (30, 40))]
 
 
 def arguments_that_keep_many_one_and_none(device):

@@ -364,6 +364,14 @@ PADDED_NMS = [
     *[Refusal(argument, "too_few_images", lambda values: values[:1]) for argument in ("scores", "groups")],
 ]
 
+SOFT_NMS = [
+    *(refusal for refusal in NMS if refusal.argument != "score_threshold"),
+    *bad_values("method", "hard"),
+    *bad_values("sigma", 0, -0.5, math.inf),
+    *bad_threshold("min_score"),
+    *bad_values("min_score", -0.5),
+]
+
 BOX_IOU = [
     *bad_plain_boxes("boxes1"),
     *bad_plain_boxes("boxes2"),

@@ -233,6 +233,10 @@ def padded_nms(images=2, channels=None, count=9, **options):
     return ForwardCall("padded_nms", tensors, calls[0].options)
 
 
+def soft_nms(images=None, channels=None, count=9, **options):
+    return ForwardCall(**vars(nms(count=count, **options)) | {"name": "soft_nms"})
+
+
 def box_iou(images=None, channels=4, count=9, rotated=False, **options):
     """`channels` counts the second boxes, unless they are aligned."""
     options = {"mode": "iou", "aligned": False} | declared(rotated) | options

@@ -22,7 +22,7 @@ class Operator:
     refusals: Sequence = ()  # on one row of each function
     box_form: BoxForm | None = None  # of the boxes that it pools
     takes_memory_format: bool = False
-    is_linear: bool = True  # in its first argument, or else it has no gradient
+    is_linear: bool = True  # in its first argument, or else the suite leaves its gradient out
     waits: bool = False  # for the length of its result
 
     @property
@@ -61,6 +61,10 @@ def nms_row(id, refusals=(), **options):
 
 def padded_nms_row(id, refusals=(), **options):
     return Operator(id, partial(samples.padded_nms, **options), roi_ops.PaddedNMS, refusals, is_linear=False)
+
+
+def soft_nms_row(id, refusals=(), **options):
+    return Operator(id, partial(samples.soft_nms, **options), roi_ops.SoftNMS, refusals, is_linear=False, waits=True)
 
 
 def iou_row(id, refusals=(), **options):
@@ -140,6 +144,8 @@ OPERATORS = [
     nms_row("nms_rotated", rotated=True, groups=None),
     padded_nms_row("padded_nms", refusals.PADDED_NMS, score_threshold=-1.5),
     padded_nms_row("padded_nms_rotated", rotated=True, groups=None, degrees=True, clockwise=True),
+    soft_nms_row("soft_nms", refusals.SOFT_NMS, method="gaussian", sigma=0.4, min_score=0.05, max_kept=200),
+    soft_nms_row("soft_nms_rotated", rotated=True, groups=None),
     iou_row("box_iou", refusals.BOX_IOU),
     iou_row("box_iou_rotated", rotated=True),
     iou_row("box_iof_aligned", rotated=True, mode="iof", aligned=True, degrees=True, clockwise=True),

@@ -42,6 +42,11 @@ def sample_calls():
 
 
 def recorded_from(call):
+    if call.name == "box_iou":
+        call = call.map(lambda boxes: boxes.clone().requires_grad_())
+        with RecordedOps() as recorded:
+            call.forward().sum().backward()
+        return recorded.calls
     if not call.leaves:
         with RecordedOps() as recorded:
             call.forward()

@@ -1,4 +1,4 @@
-"""What holds for nms and box_iou with any count, dtype, strides, setting and box."""
+"""What holds for nms, soft_nms and box_iou with any count, dtype, strides, setting and box."""
 
 import math
 
@@ -46,6 +46,17 @@ def test_nms_is_the_greedy_choice_by_box_iou_on_the_cpu(device, for_all):
         assert_identical(
             kept_by_both(call), reference.nms(**call.to("cpu").tensors, **call.options, iou=roi_ops.box_iou)
         )
+
+
+def test_soft_nms_repeats_its_rule_with_box_iou_on_the_cpu(device, for_all):
+    @for_all
+    def check(rng):
+        call = hostile_candidates(rng, device).to(device, rng.choice([torch.float32, torch.float64]))
+        options = {name: value for name, value in call.options.items() if name != "score_threshold"}
+        options |= {"method": rng.choice(["linear", "naive"]), "min_score": rng.choice([0, 0.25])}
+        expected = reference.soft_nms(**call.to("cpu").tensors, **options, iou=roi_ops.box_iou)
+        for found, wanted in zip(roi_ops.soft_nms(**call.tensors, **options), expected, strict=True):
+            assert_identical(found, wanted)
 
 
 def test_what_nms_keeps_it_keeps_again(device, for_all):

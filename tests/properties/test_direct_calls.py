@@ -77,8 +77,8 @@ def outcome_of(op, arguments, byte):
         return "refused"
     outputs, gradients = outputs_and_gradients(op, arguments)
     on_meta = flatten([op(**moved(arguments, "meta"))])
-    if op.name() == "roi_ops::nms":  # for which they give the greatest length
-        on_meta = [on_meta[0][: len(outputs[0])]]
+    if op.name() in ("roi_ops::nms", "roi_ops::soft_nms"):  # for which they give the greatest length
+        on_meta = [own[: len(outputs[0])] for own in on_meta]
     assert forms(outputs) == forms(on_meta), "meta tensors give other results"
     devices = {tensor.device for tensor in tensors_among(arguments.values())}
     assert all({result.device} == devices for result in outputs + gradients), "the devices differ"

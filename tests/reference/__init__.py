@@ -11,7 +11,7 @@ from .pool import ps_roi_pool, roi_pool
 from .precise import precise_roi_pool
 from .rotated import align_orientations, multiscale_roi_align_rotated, roi_align_rotated
 from .scores import roi_score_pool, roi_score_reshape
-from .suppression import nms, padded_nms
+from .suppression import nms, padded_nms, soft_nms
 from .volume import roi_align_3d
 from .windows import fold, images2neibs, sliding_window, sliding_window_transpose, unfold
 
@@ -41,5 +41,6 @@ __all__ = [
     "roi_score_reshape",
     "sliding_window",
     "sliding_window_transpose",
+    "soft_nms",
     "unfold",
 ]

@@ -28,3 +28,34 @@ def padded_nms(boxes, scores, iou_threshold, max_kept, *, groups=None, **options
         kept = nms(boxes[image], scores[image], iou_threshold, groups=own, max_kept=max_kept, **options)
         row[: len(kept)] = kept
     return indices, (indices >= 0).sum(1)
+
+
+def soft_nms(
+    boxes,
+    scores,
+    iou_threshold=0.3,
+    *,
+    method="linear",
+    sigma=0.5,
+    min_score=1e-3,
+    groups=None,
+    max_kept=None,
+    iou=box_iou,
+    **angles,
+):
+    scores, kept = scores.clone(), []
+    groups = torch.zeros(len(boxes)) if groups is None else groups.long()
+    waiting = boxes.isfinite().all(1) & (scores >= min_score)
+    while waiting.any() and len(kept) != max_kept:
+        kept.append(best := int(scores.where(waiting, -1).argmax()))
+        waiting[best] = False
+        rivals = waiting & (groups == groups[best])
+        overlaps = iou(boxes[best, None], boxes[rivals], **angles)[0].to(scores.dtype)
+        if method == "gaussian":
+            scores[rivals] *= (-(overlaps**2) / sigma).exp()
+        else:
+            lowered = (overlaps >= iou_threshold) & (overlaps > 0)
+            scores[rivals] *= torch.where(lowered, (1 - overlaps) * (method == "linear"), 1)
+        waiting &= scores >= min_score
+    kept = torch.tensor(kept, dtype=torch.int64)
+    return kept, scores[kept]

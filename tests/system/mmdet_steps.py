@@ -1,43 +1,66 @@
-"""Runs a training step and inference of stock mmdet configs. It needs an environment that has mmdet."""
+"""Runs a training step and inference of stock configs, before and after `accelerate`.
 
+Its arguments are mmdet or mmrotate, which the environment must have, a device, and the configs.
+"""
+
+import copy
+import importlib
 import sys
 from pathlib import Path
 
-import mmdet
 import torch
-from mmdet.registry import MODELS
-from mmdet.testing import demo_mm_inputs
 from mmengine import Config, init_default_scope
+from torch.profiler import ProfilerActivity, profile
 
 import roi_ops
 
-CONFIGS = Path(mmdet.__file__).parent / ".mim/configs"
 
-
-def detections(model, batch):
+def losses(model, batch):
     torch.manual_seed(0)
-    with torch.no_grad():
-        return [sample.pred_instances.scores for sample in model.eval().test_step(batch)]
-
-
-def run(name, device):
-    torch.manual_seed(0)
-    settings = Config.fromfile(CONFIGS / name).model
-    if settings.get("train_cfg") and "rcnn" in settings.train_cfg and "sampler" in settings.train_cfg.rcnn:
-        settings.train_cfg.rcnn.sampler.num = 32
-    model = MODELS.build(settings).to(device)
-    batch = demo_mm_inputs(2, [[3, 128, 160]] * 2, num_items=[2, 3], with_mask=True, with_semantic=True)
-    loss, _ = model.parse_losses(model(**model.data_preprocessor(batch, training=True), mode="loss"))
+    loss, parts = model.parse_losses(model.train()(**model.data_preprocessor(copy.deepcopy(batch), True), mode="loss"))
     loss.backward()
     assert loss.isfinite()
     assert all(own.grad.isfinite().all() for own in model.parameters() if own.grad is not None)
-    batch = demo_mm_inputs(1, [[3, 256, 256]])
-    expected = detections(model, batch)
-    torch.testing.assert_close(detections(roi_ops.accelerate(model), batch), expected)
-    print(f"{name} ran", flush=True)
+    return parts
+
+
+@torch.no_grad()
+def detections(model, batch):
+    return model.eval().test_step(copy.deepcopy(batch))[0].pred_instances
+
+
+def build(library, name):
+    torch.manual_seed(0)
+    settings = Config.fromfile(Path(importlib.import_module(library).__file__).parent / ".mim/configs" / name).model
+    if "sampler" in (settings.get("train_cfg") or {}).get("rcnn", {}):
+        settings.train_cfg.rcnn.sampler.num = 32
+    # Random weights would otherwise detect nothing.
+    (settings.test_cfg.get("rcnn") or settings.test_cfg).update(score_thr=0.0)
+    if "rpn" in settings.test_cfg:
+        settings.test_cfg.rpn.max_per_img = 50
+    return importlib.import_module(f"{library}.registry").MODELS.build(settings)
+
+
+def run(library, name, device):
+    model, fast = build(library, name).to(device), roi_ops.accelerate(build(library, name).to(device))
+    inputs = importlib.import_module(f"{library}.testing").demo_mm_inputs
+    kinds = {"use_box_type": True} if library == "mmrotate" else {"with_mask": True, "with_semantic": True}
+    training, testing = inputs(2, [[3, 256, 256]] * 2, num_items=[2, 3], **kinds), inputs(1, [[3, 256, 256]])
+
+    expected = detections(model, testing)
+    expected_losses = losses(model, training)
+    with profile(activities=[ProfilerActivity.CPU]) as calls:
+        found = detections(fast, testing)
+        torch.testing.assert_close(losses(fast, training), expected_losses, rtol=1e-4, atol=1e-4)
+    assert len(found) > 0
+    torch.testing.assert_close(found.scores, expected.scores)
+    if "masks" in found:
+        assert (found.masks != expected.masks).float().mean() < 1e-4  # those within rounding of the threshold
+    ours = {own.key.removeprefix("roi_ops::") for own in calls.key_averages() if own.key.startswith("roi_ops::")}
+    print(f"{name} ran", *sorted(ours), flush=True)
 
 
 if __name__ == "__main__":
-    init_default_scope("mmdet")
-    for config in sys.argv[2:]:
-        run(config, sys.argv[1])
+    init_default_scope(sys.argv[1])
+    for config in sys.argv[3:]:
+        run(sys.argv[1], config, sys.argv[2])

@@ -1,23 +1,21 @@
-"""What a build refuses, what it leaves out, and which torch its wheel requires. .ci/sdist runs whole installs."""
+"""What a build refuses, what it leaves out, and which toolkit it takes. .ci/sdist runs whole installs."""
 
-import importlib.metadata
+import os
 import platform
 import re
 import runpy
 import shutil
 import subprocess
 import sys
-from collections import defaultdict
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import pytest
-import setuptools
 import torch
-from packaging.requirements import Requirement
+from torch.utils import cpp_extension
 
 import roi_ops
-from build_support import requirements
-from build_support.wheel import PinnedWheel
+from build_support import requirements, toolkit
 
 ROOT = Path(__file__).parents[2]
 
@@ -71,45 +69,67 @@ def test_an_unknown_or_missing_compiler_is_refused(compiler, tmp_path, monkeypat
     assert refusal().endswith("missing` does not run.")
 
 
-def test_a_rocm_torch_gets_a_cpu_build(monkeypatch):
-    monkeypatch.setattr(torch.version, "hip", "7.1.0")
-    monkeypatch.setattr(torch.version, "cuda", None)
-    monkeypatch.delenv("FORCE_CUDA", raising=False)
-    script = str(ROOT / "build_support/extension.py")
-    with pytest.warns(UserWarning, match="for the CPU only: .* is for ROCm, and roi_ops supports only the CPU and"):
-        build = runpy.run_path(script)
-    library = build["library"]()
-    assert {Path(source).suffix for source in library.sources} == {".cpp"}
-    assert sorted(library.libraries) == ["c10", "torch", "torch_cpu"]
-    assert build["FACTS"]["cuda"] is None
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Sets torch's CUDA, whether there is a GPU, and the releases of the system's nvcc and of that in a wheel."""
 
-    monkeypatch.setenv("FORCE_CUDA", "1")
-    with pytest.raises(SystemExit, match="is for ROCm"):
-        runpy.run_path(script)
+    def install_nvcc(home, release):
+        (home / "bin").mkdir(parents=True)
+        later = "compute_100 compute_120" if release >= "12.8" else ""
+        (home / "bin/nvcc").write_text(f"#!/bin/sh\necho release {release}, compute_75 compute_80 compute_90 {later}")
+        (home / "bin/nvcc").chmod(0o755)
+
+    def arrange(cuda, gpu=True, system=None, wheel=None):
+        monkeypatch.setattr(os, "environ", {})
+        monkeypatch.setattr(torch.version, "cuda", cuda)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
+        monkeypatch.setattr(cpp_extension, "CUDA_HOME", system and str(tmp_path / "system"))
+        monkeypatch.setattr(sys, "path", [str(tmp_path)])
+        for folder, release in (("system", system), ("nvidia/cu13", wheel)):
+            if release:
+                install_nvcc(tmp_path / folder, release)
+
+    return arrange
+
+
+@pytest.mark.parametrize(("system", "folder"), [("13.1", "system"), ("12.8", "nvidia/cu13"), (None, "nvidia/cu13")])
+def test_the_wheels_serve_where_the_system_has_no_fitting_toolkit(machine, tmp_path, system, folder):
+    machine("13.0", system=system, wheel="13.0")
+    assert toolkit.find() == tmp_path / folder
+    assert toolkit.reason_for_cpu_only() is None
 
 
 @pytest.mark.parametrize(
-    ("built", "accepted", "refused"),
-    [
-        ("2.10.0", "2.10.0+cpu", "2.10.1"),
-        ("2.10.0+cu130", "2.10.0", "2.11.0+cu130"),
-        ("2.10.0+rocm7.1", "2.10.0+cpu", "2.10.0a0"),
-        ("2.11.0.dev20260101+cpu", "2.11.0.dev20260101+cu130", "2.11.0.dev20260102+cpu"),
-        ("2.10.0a0+gitaaaaaaa", "2.10.0a0+gitaaaaaaa", "2.10.0a0+gitbbbbbbb"),
-        ("2.10.0a0+b558c98.nv25.09", "2.10.0a0+b558c98.nv25.9", "2.10.0a0+b558c98.nv25.10"),
-    ],
+    ("cuda", "remedy"),
+    [("13.0", "-m pip install 'cuda-toolkit[nvcc,cccl,crt,nvvm]==13.0.*'"), ("12.8", "CUDA Toolkit 12.8 and set")],
 )
-def test_a_wheel_requires_its_torch(built, accepted, refused, tmp_path, monkeypatch):
-    others = ['torchvision; extra == "demo"']
-    (tmp_path / "METADATA").write_text("".join(f"Requires-Dist: {each}\n" for each in ["torch>=2.10.0a0", *others]))
-    command = PinnedWheel(setuptools.Distribution({"name": "roi_ops"}))
-    command.ensure_finalized()
-    monkeypatch.setattr(importlib.metadata, "version", {"torch": built}.get)
-    command.write_wheelfile(str(tmp_path))
+def test_with_a_gpu_a_build_never_leaves_cuda_out_by_itself(machine, cuda, remedy):
+    machine(cuda, system="11.8")
+    with pytest.raises(SystemExit, match=re.escape(remedy)):
+        toolkit.reason_for_cpu_only()
+    os.environ["FORCE_CUDA"] = "0"
+    assert toolkit.reason_for_cpu_only() == "FORCE_CUDA was 0"
 
-    pin, *rest = importlib.metadata.Distribution.at(tmp_path).requires
-    assert rest == others
-    assert list(Requirement(pin).specifier.filter([built, accepted, refused], prereleases=True)) == [built, accepted]
+
+@pytest.mark.parametrize(
+    ("cuda", "hip", "cause"), [("13.0", None, "no nvcc"), (None, None, "had no CUDA"), (None, "7.1.0", "was for ROCm")]
+)
+def test_with_no_nvidia_gpu_it_may(machine, monkeypatch, cuda, hip, cause):
+    machine(cuda, gpu=hip is not None)
+    monkeypatch.setattr(torch.version, "hip", hip)
+    with pytest.warns(UserWarning, match=f"for the CPU only, because .*{cause}"):
+        build = runpy.run_path(str(ROOT / "build_support/extension.py"))
+    assert {Path(source).suffix for own in build["extensions"]() for source in own.sources} == {".cpp"}
+    assert cause in build["binding_jobs"]()[0].flags[0]
+    os.environ["FORCE_CUDA"] = "1"
+    with pytest.raises(SystemExit, match=cause):
+        toolkit.reason_for_cpu_only()
+
+
+@pytest.mark.parametrize(("release", "later"), [("12.6", set()), ("13.0", {"sm_100", "sm_120"})])
+def test_the_default_architectures_are_those_that_nvcc_has(machine, tmp_path, release, later):
+    machine(release, gpu=False, system=release)
+    assert set(toolkit.architectures(tmp_path / "system")) == {"sm_75", "sm_80", "sm_90", "compute_90", *later}
 
 
 def test_the_metadata_is_static_and_has_the_package_s_version():
@@ -122,6 +142,7 @@ def test_the_metadata_is_static_and_has_the_package_s_version():
 def test_an_isolated_build_names_the_command_that_works(tmp_path):
     for name in ["README.md", "pyproject.toml", "setup.py"]:
         shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / "src").mkdir()
     shutil.copytree(ROOT / "build_support", tmp_path / "build_support")
     hook = "from setuptools import build_meta; build_meta.prepare_metadata_for_build_wheel('.')"
     code = f"import sys; sys.modules['torch'] = None; {hook}"
@@ -131,17 +152,13 @@ def test_an_isolated_build_names_the_command_that_works(tmp_path):
     assert "Traceback" not in run.stderr
 
 
-@pytest.mark.slow
-def test_only_ops_and_binding_link_to_libtorch():
-    """On the objects of the build in this checkout. The engines may use torch's headers, but none of its symbols."""
+def test_only_the_binding_links_to_libtorch():
+    """The engines may use torch's headers, but none of its symbols."""
     of_torch = re.compile(r" (_Z(?:T[ISV])?NK?(?:3c10|2at|5torch|6caffe2)\w+|(?:aoti_)?torch_\w+)")
-    needs = defaultdict(set)
-    folder = ROOT / f"build/torch{torch.__version__}"
-    for path in folder.rglob("*.o"):
-        job, *_ = path.relative_to(folder).parts
-        needs[job].update(of_torch.findall(subprocess.check_output(["nm", "--undefined-only", path], text=True)))
-    assert needs.pop("ops")
-    assert needs.pop("binding")
-    info = roi_ops.build_info()
-    assert needs.keys() >= {"host", *info["cpu_capabilities"], *(["cuda"] if info["cuda"] else [])}
-    assert {job: symbols for job, symbols in needs.items() if symbols} == {}
+
+    def needs(pattern):
+        (path,) = Path(roi_ops.__file__).parent.glob(pattern)
+        return of_torch.findall(subprocess.check_output(["nm", "--dynamic", "--undefined-only", path], text=True))
+
+    assert needs("libroi_ops.so")
+    assert needs("libroi_ops_engines.so") == needs(f"_C{EXTENSION_SUFFIXES[0]}") == []

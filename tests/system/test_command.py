@@ -27,9 +27,9 @@ def command(monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_it_describes_the_build_and_checks_each_device():
-    folder = Path(roi_ops.__file__).parents[1]
-    printed = subprocess.check_output([sys.executable, "-m", "roi_ops"], cwd=folder, text=True)
+def test_it_describes_the_build_and_checks_each_device(tmp_path):
+    (tmp_path / "roi_ops").symlink_to(Path(__file__).parents[2])  # a checkout of that name must not hide the package
+    printed = subprocess.check_output([sys.executable, "-m", "roi_ops"], cwd=tmp_path, text=True)
     lines = dict(line.split(": ", 1) for line in printed.splitlines())
     info = roi_ops.build_info()
     assert lines["roi_ops"].startswith(roi_ops.__version__)

@@ -32,7 +32,7 @@ def succeed(command, **options):
 @pytest.fixture(scope="module")
 def flags():
     command = [sys.executable, "-m", "roi_ops", "--cflags", "--libs"]
-    return shlex.split(succeed(command, cwd=Path(roi_ops.__file__).parents[1]).stdout)
+    return shlex.split(succeed(command).stdout)
 
 
 def build(source, flags, folder):
@@ -115,6 +115,9 @@ def python_detections():
     scores, groups = torch.arange(12).double() * 5 % 12, torch.arange(12) % 2
     options = {"score_threshold": 2, "degrees": True}
     padded = roi_ops.padded_nms(rotated.view(2, 6, 5), scores.view(2, 6), 0.1, 5, groups=groups.view(2, 6), **options)
+    soft = roi_ops.soft_nms(
+        rotated, scores, 0.1, method="gaussian", sigma=0.2, min_score=0.5, groups=groups, max_kept=6, degrees=True
+    )
     masks = numbers.view(2, 6, 5).clone().requires_grad_()
     pasted = roi_ops.paste_masks(masks, upright[:2], 20)
     pasted.sum().backward()
@@ -128,6 +131,9 @@ def python_detections():
         "padded_defaults": roi_ops.padded_nms(upright.view(2, 6, 4), scores.view(2, 6), 0.3, 5)[0],
         "padded_indices": padded[0],
         "padded_counts": padded[1],
+        "soft_defaults": roi_ops.soft_nms(upright, scores)[1],
+        "soft_indices": soft[0],
+        "soft_scores": soft[1],
         "iou_defaults": roi_ops.box_iou(upright, upright[:3]),
         "iou_options": roi_ops.box_iou(rotated, rotated.roll(1, 0), mode="iof", aligned=True, clockwise=True),
         "iou_rotated": roi_ops.box_iou(rotated, rotated, rotated=True),

@@ -1,7 +1,10 @@
 """A build that cannot serve says so, with the command that mends it."""
 
 import json
+import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,63 +13,87 @@ import pytest
 import torch
 
 import roi_ops
-from roi_ops import _library
+from roi_ops import _binding, _library
 
 PACKAGE = Path(roi_ops.__file__).parent
+# It takes the binding in use for the one that it links, since .ci/sdist compiles a real one. With STALL set, it writes
+# a part of that and waits.
+COMPILER = f"""
+[[ " $* " =~ \\ -o\\ ([^ ]+) ]]
+output=${{BASH_REMATCH[1]}}
+head -c 9000 {_library.LIBRARY} > "$output"
+if [[ $output == *.so && -v STALL ]]; then echo stalled; sleep 600; fi
+cp {_library.LIBRARY} "$output"
+"""
 
 
-def import_error_of_copy(folder, facts):
-    """Import a copy of the package that has these build facts and no library."""
-    copy = shutil.copytree(PACKAGE, folder / "roi_ops", ignore=shutil.ignore_patterns("*.so", "_build.json"))
-    if facts is not None:
-        (copy / "_build.json").write_text(json.dumps({**roi_ops.build_info(), **facts}))
-    (folder / "csrc").mkdir()
-    (folder / "setup.py").touch()
-    # Without site hooks, an editable install cannot lend the copy its library.
-    code = f"import sys; sys.path += {sys.path!r}; import roi_ops"
-    run = subprocess.run([sys.executable, "-S", "-c", code], cwd=folder, capture_output=True, text=True)
-    assert run.returncode == 1
-    return run.stderr.rpartition("ImportError: ")[2]
+class Copy:
+    """A copy of the package that was built for another torch."""
+
+    def __init__(self, folder):
+        self.package = shutil.copytree(PACKAGE, folder / "site/roi_ops", ignore=shutil.ignore_patterns("__pycache__"))
+        self.cache = folder / "cache"
+        self.edit_facts(torch="2.9.0")
+        (folder / "compiler").write_text(COMPILER)
+        self.environment = os.environ | {
+            "PYTHONPATH": str(folder / "site"),
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "LD_LIBRARY_PATH": f"{self.package}:{os.environ.get('LD_LIBRARY_PATH', '')}",
+            "TORCH_EXTENSIONS_DIR": str(self.cache),
+            "CXX": f"bash {folder / 'compiler'}",
+        }
+
+    def edit_facts(self, **facts):
+        file = self.package / "_build.json"
+        file.write_text(json.dumps(json.loads(file.read_text()) | facts))
+
+    def start(self, *arguments, **variables):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        command = [sys.executable, "-m", "roi_ops", *arguments]
+        return subprocess.Popen(command, env=self.environment | variables, start_new_session=True, **streams)
+
+    def run(self, *arguments, succeeds, **variables):
+        process = self.start(*arguments, **variables)
+        output, _ = process.communicate()
+        assert (process.returncode == 0) == succeeds, output
+        return output
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return Copy(tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("facts", "cause"),
-    [
-        ({"torch": "2.9.0"}, f"built for torch 2.9.0, but torch {torch.__version__} is installed"),
-        ({"cuda": "9.0"}, "built for torch"),
-        (None, "has not been built"),
-        ({}, "does not load"),
-    ],
-    ids=["other_torch", "other_cuda", "unbuilt", "missing_library"],
-)
-def test_an_unusable_build_names_the_command_that_mends_it(tmp_path, facts, cause):
-    message = import_error_of_copy(tmp_path, facts)
-    assert cause in message
-    assert "--no-build-isolation --no-deps" in message
-    assert message.strip().endswith(f"-e {tmp_path}")
+def test_another_torch_takes_one_rebuild(copy):
+    files = sorted(copy.package.rglob("*"))
+    refusal = copy.run(succeeds=False)
+    assert f"built for torch 2.9.0, but another, {torch.__version__}, is in use" in refusal
+    assert refusal.endswith(f"{sys.executable} -m roi_ops rebuild\n")
+    assert "chosen with CXX" in copy.run("rebuild", succeeds=False, CXX="/no/such/compiler")
+
+    with copy.start("rebuild", STALL="1") as stalled:
+        assert "stalled\n" in stalled.stdout
+        os.killpg(stalled.pid, signal.SIGKILL)
+    assert copy.run(succeeds=False) == refusal
+
+    for process in [copy.start("rebuild") for _ in range(2)]:
+        assert "self-check on cpu: passed" in process.communicate()[0]
+    assert copy.run("--library", succeeds=True).startswith(str(copy.cache))
+    assert sorted(copy.package.rglob("*")) == files
+    copy.edit_facts(identity="of other engines")
+    assert copy.run(succeeds=False) == refusal
 
 
-@pytest.mark.parametrize(
-    ("has_pip", "has_uv", "first", "install"),
-    [
-        (True, True, [], "{python} -m pip install"),
-        (False, True, [], "uv pip install --python {python}"),
-        (False, False, ["{python} -m ensurepip"], "{python} -m pip install"),
-    ],
-    ids=["pip", "uv", "neither"],
-)
-def test_the_command_uses_an_installer_that_is_there(has_pip, has_uv, first, install, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", [str(tmp_path)])
-    monkeypatch.setenv("PATH", str(tmp_path))
-    if has_pip:
-        (tmp_path / "pip-25.0.dist-info").mkdir()
-    if has_uv:
-        (tmp_path / "uv").touch(0o755)
-    commands = _library._refusal("").msg.replace(sys.executable, "{python}").split("\n  ")[1:]
-    assert commands[:-1] == [*first, f"{install} 'setuptools>=77' ninja"]
-    assert commands[-1].startswith(install)
-    assert " --no-build-isolation --no-deps --no-cache-dir --force-reinstall " in commands[-1]
+@pytest.mark.slow
+def test_an_unusable_build_names_the_command_that_mends_it(copy):
+    shutil.copy(_library.LIBRARY, copy.package)
+    copy.edit_facts(torch=str(torch.__version__), torch_commit=torch.version.git_version)
+    engines, identity = copy.package / "libroi_ops_engines.so", _library._facts["identity"]
+    engines.write_bytes(engines.read_bytes().replace(identity.encode(), identity[::-1].encode()))
+    assert re.search(f"(?s)does not load.*{identity}' not found.*pip install", copy.run(succeeds=False))
+    (copy.package / "_build.json").unlink()
+    assert re.search("(?s)has not been built.*pip install", copy.run(succeeds=False))
 
 
 ONE, ANOTHER = "a" * 40, "b" * 40
@@ -82,22 +109,14 @@ ONE, ANOTHER = "a" * 40, "b" * 40
         ("2.11.0.dev20260101+cpu", ONE, "2.11.0.dev20260101+cpu", ANOTHER, False),
         ("2.10.0a0+gitaaaaaaa", ONE, "2.10.0a0+gitbbbbbbb", ANOTHER, False),
         ("2.10.0a0+nv25.11", "Unknown", "2.10.0a0+nv25.12", "Unknown", False),
-        ("2.10.0a0+nv25.11", None, "2.10.0a0+nv25.11", ONE, True),
+        ("2.10.0a0+nv25.11", None, "2.10.0a0+nv25.11", None, True),
     ],
 )
-def test_only_an_official_release_is_known_by_its_version(
-    tmp_path, monkeypatch, built, built_commit, found, found_commit, loads
-):
-    facts = {"torch": built, "cuda": None} | ({"torch_commit": built_commit} if built_commit else {})
-    (tmp_path / "_build.json").write_text(json.dumps(facts))
-    monkeypatch.setattr(_library, "_PACKAGE", tmp_path)
+def test_only_an_official_release_is_known_by_its_version(monkeypatch, built, built_commit, found, found_commit, loads):
     monkeypatch.setattr(torch, "__version__", found)
     monkeypatch.setattr(torch.version, "git_version", found_commit)
-    if loads:
-        assert _library._load()[1] == facts
-    else:
-        with pytest.raises(ImportError, match=r"built for torch (.+), but torch (?!\1 is).+ is installed"):
-            _library._load()
+    path = _binding.path({"torch": built, "torch_commit": built_commit, "identity": "0"})
+    assert (path.parent == _binding.PACKAGE) == loads
 
 
 @pytest.mark.slow
@@ -118,7 +137,7 @@ def test_the_cuda_kernel_refuses_exactly_in_a_cpu_only_build():
         return torch.ops.roi_ops.roi_score_pool.default.redispatch(keys, [torch.ones(1, 3)], 1)
 
     if roi_ops.build_info()["cuda"] is None:
-        with pytest.raises(RuntimeError, match=r"(?s)CPU-only.*FORCE_CUDA=1 python -m pip install"):
+        with pytest.raises(RuntimeError, match=r"(?s)CPU-only, because \w.*FORCE_CUDA=1 python -m pip install"):
             call()
     else:
         assert call().item() == 3

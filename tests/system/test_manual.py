@@ -49,8 +49,7 @@ def test_example_runs(block, tmp_path, monkeypatch, capsys):
     # Libraries that the tests do without.
     monkeypatch.setitem(sys.modules, "mmdet.structures.mask", SimpleNamespace(BitmapMasks=SimpleNamespace()))
     monkeypatch.setitem(sys.modules, "detectron2.structures", SimpleNamespace(BitMasks=SimpleNamespace()))
-    # What the text around a fragment takes for granted.
-    exec(block, {"torch": torch, "roi_ops": roi_ops, "model": torch.nn.Sequential(torch.nn.Unfold(2))})
+    exec(block, {})
     promised = re.findall(r"^print\(.*\)  # (.*)$", block, re.MULTILINE)
     printed = capsys.readouterr().out.splitlines()
     assert [line for line in promised if line not in printed] == []
@@ -109,12 +108,25 @@ def proposals_map_by_map(recipe):
     return [recipe.pooled, sorted(recipe.kept.tolist())], [pooled, [recipe.scores[:2].argmax().item(), 2, 3]]
 
 
+def detections_image_by_image(recipe):
+    expected = []
+    for own in recipe.predictions:
+        boxes, (scores, classes) = torchvision.ops.box_convert(own[:4].T, "cxcywh", "xyxy"), own[4:].max(0)
+        kept = torchvision.ops.batched_nms(
+            boxes.double(), scores.double() - 1e-12 * torch.arange(len(boxes)), classes, 0.45
+        )
+        kept = kept[scores[kept] > 0.25][:300]
+        expected.append(torch.column_stack([boxes, scores, classes])[kept])
+    return recipe.detections, expected
+
+
 # Each gives what the recipe computed, and the same by other means.
 RECIPES = {
     "Pooling from ViT tokens": tokens_of_the_box,
     "Crops of uint8 frames": pixels_of_the_boxes,
     "TensorFlow's crop_and_resize": tensorflows_samples,
     "Tiled inference with blending": the_untiled_result,
+    "YOLO's post-processing": detections_image_by_image,
     "An R-FCN head": torchvisions_votes,
     "A WSDDN head": scores_image_by_image,
     "An oriented head": proposals_map_by_map,
@@ -129,7 +141,8 @@ def recipes():
 
 @pytest.mark.parametrize(("heading", "block"), recipes())
 def test_recipe_is_right(heading, block):
-    names = {"torch": torch, "roi_ops": roi_ops}
+    torch.manual_seed(0)
+    names = {}
     exec(block, names)
     torch.testing.assert_close(*RECIPES[heading](SimpleNamespace(**names)), rtol=1e-5, atol=1e-5)
 

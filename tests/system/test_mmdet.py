@@ -1,6 +1,7 @@
-"""The real mmcv-lite, mmengine and mmdet run on roi_ops, once integrations/mmcv is installed beside them."""
+"""The real mmcv-lite, mmengine, mmdet and mmrotate run on roi_ops, once integrations/mmcv is installed beside them."""
 
 import json
+import math
 import re
 import shutil
 import subprocess
@@ -12,20 +13,26 @@ from pathlib import Path
 import pytest
 import torch
 from harness.inputs import seeded
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import roi_ops
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
-# One for each set of operators. On the CPU, mmdet has a focal loss and an attention of its own.
-CONFIGS = [
-    "retinanet/retinanet_r18_fpn_1x_coco.py",
-    "dcnv2/faster-rcnn_r50_fpn_mdpool_1x_coco.py",
-    "reppoints/reppoints-moment_r50_fpn_1x_coco.py",
-    "guided_anchoring/ga-retinanet_r50_fpn_1x_coco.py",
-]
+# Configs for each set of operators, with those of ours that each must reach. On the CPU, mmdet has a focal loss and an
+# attention of its own.
+CONFIGS = {
+    "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py": "box_iou nms paste_masks roi_align roi_align_backward",
+    "faster_rcnn/faster-rcnn_r50_fpn_soft-nms_1x_coco.py": "box_iou nms roi_align roi_align_backward soft_nms",
+    "dcnv2/faster-rcnn_r50_fpn_mdpool_1x_coco.py": "box_iou deform_roi_pool",
+    "guided_anchoring/ga-retinanet_r50_fpn_1x_coco.py": "box_iou nms",
+}
+ROTATED_CONFIGS = {
+    "oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py": "box_iou multiscale_roi_align_rotated",
+    "rotated_rtmdet/rotated_rtmdet_tiny-3x-dota.py": "box_iou box_iou_backward nms",
+}
+SMALL_BACKBONE = ["model.backbone.depth=18", "model.neck.in_channels=[64,128,256,512]", "model.backbone.init_cfg=None"]
 
 
 class Environment:
@@ -49,6 +56,13 @@ def environment(tmp_path_factory):
     assert "roi_ops" not in re.findall(
         r"Collecting (\S+)", environment.python("-m", "pip", "install", "./source", "mmdet")
     )
+    return environment
+
+
+@pytest.fixture(scope="module")
+def rotated_environment(tmp_path_factory):
+    environment = Environment(tmp_path_factory.mktemp("mmrotate"))
+    environment.python("-m", "pip", "install", "./source[mmrotate]")
     return environment
 
 
@@ -94,10 +108,22 @@ def test_the_attention_takes_what_the_compiled_one_does(environment):
     )
 
 
-def test_stock_configs_train_and_infer(environment, device):
-    output = environment.python(Path(__file__).with_name("mmdet_steps.py"), device, *CONFIGS)
-    assert output.count(".py ran") == len(CONFIGS)
+def check_configs(environment, library, device, configs):
+    output = environment.python(Path(__file__).with_name("mmdet_steps.py"), library, device, *configs)
+    assert [name for name, operators in configs.items() if f"{name} ran {operators}" not in output] == [], output
     assert "runs in place of roi_ops" not in output
+
+
+def test_stock_configs_train_and_infer(environment, device):
+    check_configs(environment, "mmdet", device, CONFIGS)
+
+
+def test_stock_configs_of_mmrotate_train_and_infer(rotated_environment, device):
+    check_configs(rotated_environment, "mmrotate", device, ROTATED_CONFIGS)
+
+
+def test_what_accelerate_leaves_to_mmdet(environment):
+    environment.python(Path(__file__).with_name("mmdet_edge_cases.py"))
 
 
 def write_dataset(folder):
@@ -116,38 +142,78 @@ def write_dataset(folder):
     )
 
 
+def trained_and_tested(environment, library, config, folder, epochs, options):
+    """Runs the library's own two scripts, checks that the loss falls, and returns the log of the second."""
+    stock = environment.site / library / ".mim"
+    options = [
+        *SMALL_BACKBONE,
+        *(f"train_cfg.max_epochs={epochs}", "train_cfg.val_interval=99", "param_scheduler=None", "randomness.seed=0"),
+        *(
+            "default_hooks.logger.interval=2",
+            f"default_hooks.checkpoint.interval={epochs}",
+            "log_processor.window_size=2",
+        ),
+        *(f"{part}_dataloader.num_workers=1" for part in ("train", "val", "test")),
+        *options,
+    ]
+    common = ["--work-dir", folder, "--cfg-options", *options]
+    command = [stock / "tools/train.py", stock / "configs" / config]
+    if torch.cuda.is_available():  # mmengine's distributed wrapper needs a GPU
+        command = ["-m", "torch.distributed.run", "--standalone", *command, "--launcher", "pytorch"]
+    log = environment.python(*command, *common)
+    losses = [float(value) for value in re.findall(r" loss: ([\d.]+)", log)]
+    assert losses[-1] < 0.7 * losses[0]
+    return environment.python(
+        stock / "tools/test.py", stock / "configs" / config, folder / f"epoch_{epochs}.pth", *common
+    )
+
+
 def test_mask_rcnn_learns_through_the_stock_tools(environment, tmp_path):
     write_dataset(tmp_path)
-    stock = environment.site / "mmdet/.mim"
-    config = stock / "configs/mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py"
     options = [
-        *("model.backbone.depth=18", "model.neck.in_channels=[64,128,256,512]", "model.backbone.init_cfg=None"),
-        *(
-            "model.train_cfg.rcnn.sampler.num=16",
-            "model.test_cfg.rpn.max_per_img=20",
-            "model.test_cfg.rcnn.max_per_img=2",
-        ),
-        *(
-            "train_cfg.max_epochs=6",
-            "train_cfg.val_interval=99",
-            "param_scheduler=None",
-            "optim_wrapper.optimizer.lr=0.005",
-        ),
-        *("default_hooks.logger.interval=4", "default_hooks.checkpoint.interval=6", "randomness.seed=0"),
-        *("env_cfg.mp_cfg.mp_start_method=spawn", "train_dataloader.num_workers=1"),
+        *("model.train_cfg.rcnn.sampler.num=16", "model.test_cfg.rpn.max_per_img=20"),
+        *("model.test_cfg.rcnn.max_per_img=2", "optim_wrapper.optimizer.lr=0.005"),
+        "env_cfg.mp_cfg.mp_start_method=spawn",
     ]
     for part, resize in (("train", 2), ("val", 1), ("test", 1)):
         dataset = f"{part}_dataloader.dataset"
         options += [f"{dataset}.data_root={tmp_path}", f"{dataset}.ann_file=all.json", f"{dataset}.data_prefix.img=."]
         options += [f"{dataset}.pipeline.{resize}.scale=(96,96)"]
         if part != "train":
-            options += [f"{part}_evaluator.ann_file={tmp_path}/all.json", f"{part}_dataloader.num_workers=1"]
-    common = ["--work-dir", tmp_path, "--cfg-options", *options]
-    log = environment.python(stock / "tools/train.py", config, *common)
-    losses = [float(value) for value in re.findall(r" loss: ([\d.]+)", log)]
-    assert losses[-1] < 0.7 * losses[0]
-    log = environment.python(stock / "tools/test.py", config, tmp_path / "epoch_6.pth", *common)
+            options += [f"{part}_evaluator.ann_file={tmp_path}/all.json"]
+    log = trained_and_tested(environment, "mmdet", "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py", tmp_path, 6, options)
     assert float(re.search(r"coco/segm_mAP_50: ([\d.]+)", log)[1]) > 0
+    environment.python(
+        "-c",
+        "import glob; from mmdet import apis\n"
+        f"model = apis.init_detector(*glob.glob('{tmp_path}/*.py'), '{tmp_path}/epoch_6.pth', device='cpu')\n"
+        f"assert apis.inference_detector(model, '{tmp_path}/0.png').pred_instances.masks.any()",
+    )
+
+
+def write_rotated_dataset(folder):
+    """Bright bars on a dark ground, in DOTA's format."""
+    for number, (x, y, turn) in enumerate(torch.rand(8, 3, generator=seeded(0)).tolist()):
+        direction = complex(math.cos(3 * turn), math.sin(3 * turn))
+        centre = complex(36 + 24 * x, 36 + 24 * y)
+        corners = [centre + direction * corner for corner in (-28 - 14j, 28 - 14j, 28 + 14j, -28 + 14j)]
+        coordinates = [part for corner in corners for part in (corner.real, corner.imag)]
+        picture = Image.new("RGB", (96, 96))
+        ImageDraw.Draw(picture).polygon(coordinates, "white")
+        picture.save(folder / f"{number}.png")
+        (folder / f"{number}.txt").write_text(" ".join(map(str, coordinates)) + " plane 0")
+
+
+def test_an_oriented_detector_learns_by_a_rotated_iou_loss(rotated_environment, tmp_path):
+    write_rotated_dataset(tmp_path)
+    options = ["model.bbox_head.stacked_convs=1", "model.test_cfg.max_per_img=5", "optim_wrapper.optimizer.lr=0.005"]
+    for part, resize in (("train", 3), ("val", 1), ("test", 1)):
+        dataset = f"{part}_dataloader.dataset"
+        options += [f"{dataset}.data_root={tmp_path}", f"{dataset}.ann_file=.", f"{dataset}.data_prefix.img_path=."]
+        options += [f"{dataset}.pipeline.{resize}.scale=(96,96)"]
+    config = "rotated_fcos/rotated-fcos-le90_r50_fpn_1x_dota.py"
+    log = trained_and_tested(rotated_environment, "mmrotate", config, tmp_path, 24, options)
+    assert float(re.search(r"dota/mAP: ([\d.]+)", log)[1]) > 0.3
 
 
 def test_uninstalling_undoes_everything(environment):

@@ -1,6 +1,8 @@
 // Large blocks of host memory. The binding defines these functions.
 #pragma once
 
+#include <c10/macros/Export.h>
+
 #include <cstdint>
 #include <memory>
 
@@ -27,8 +29,8 @@ class Scratch {
   }
 
  private:
-  void* reserve_bytes(size_t bytes);
-  void* zero_bytes(size_t bytes);
+  C10_EXPORT void* reserve_bytes(size_t bytes);
+  C10_EXPORT void* zero_bytes(size_t bytes);
 
   std::shared_ptr<void> memory_;
   size_t capacity_ = 0;

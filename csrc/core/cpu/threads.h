@@ -1,6 +1,7 @@
 // torch's threads. at::parallel_for is inline, so it would run on the OpenMP runtime of our compiler, or on none.
 #pragma once
 
+#include <c10/macros/Export.h>
 #include <c10/util/FunctionRef.h>
 
 #include <cstdint>
@@ -23,10 +24,10 @@ class ForkScope {
 };
 
 // 1 inside a parallel_for and in serial work.
-int64_t available_threads();
+C10_EXPORT int64_t available_threads();
 
 // Shares [0, count) out as calls body(begin, end), with a thread for every `grain` at most. Rethrows the first error.
-void parallel_for(int64_t count, int64_t grain, c10::function_ref<void(int64_t, int64_t)> body);
+C10_EXPORT void parallel_for(int64_t count, int64_t grain, c10::function_ref<void(int64_t, int64_t)> body);
 
 // The same with a call body(index) for each index.
 template <class Body>

@@ -3,6 +3,6 @@
 
 namespace roi_ops::cpu::CPU_CAPABILITY {
 
-extern const int kVectorBytes = kLanes<float> * sizeof(float);
+C10_EXPORT extern const int kVectorBytes = kLanes<float> * sizeof(float);
 
 }  // namespace roi_ops::cpu::CPU_CAPABILITY

@@ -1,24 +1,23 @@
-// What the engines need of PyTorch's CUDA runtime. The binding defines these functions.
+// Launching kernels. The engines link CUDA's runtime statically, and so do not depend on the version that torch has.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
-#include <memory>
-
-#include "core/facts.h"
+#include "core/cuda/device.h"
 
 namespace roi_ops::cuda {
 
 using select::grid_of;
-using Memory = std::shared_ptr<void>;
 
-cudaStream_t current_stream();
-
-// From the caching allocator: it may be released as soon as the work that uses it is queued.
-Memory allocate(int64_t bytes);
-
-void check_launch();
 void check_status(cudaError_t status);
+
+inline void check_launch() {
+  check_status(cudaGetLastError());
+}
+
+inline cudaStream_t current_stream() {
+  return static_cast<cudaStream_t>(stream_handle());
+}
 
 #ifdef __CUDACC__
 template <class Kernel, class... Arguments>

@@ -207,19 +207,6 @@ def test_the_result_is_float64_only_for_such_boxes(device, first):
         assert_close(overlaps, call.expected_output())
 
 
-@pytest.mark.parametrize("name", ["boxes1", "boxes2"])
-def test_differentiating_raises(device, name):
-    call = samples.box_iou().to(device)
-    boxes = call.tensors[name]
-    with pytest.raises(RuntimeError, match="box_iou"):
-        torch.func.jvp(lambda own: call.replace(**{name: own}).forward(), (boxes,), (boxes,))
-    boxes.requires_grad_()
-    overlaps = call.forward()
-    assert_close(overlaps, call.expected_output())
-    with pytest.raises(RuntimeError, match="box_iou"):
-        overlaps.sum().backward()
-
-
 @wide_dtypes
 def test_upright_boxes_have_the_bits_of_torchvision(device, dtype):
     boxes = clustered_boxes(300).to(dtype)

@@ -3,14 +3,16 @@
 #include "core/cuda/dependent_launch.cuh"
 #include "core/cuda/warp.cuh"
 #include "regions/cuda/backward/gather/schedule.h"
+#include "regions/cuda/backward/staged/weights.cuh"
 
 namespace roi_ops::cuda {
 namespace {
 
 constexpr int kSortThreads = 1024;
 constexpr int kPlanThreads = 256;
-constexpr int kLanesPerTile = 8;
-constexpr int kTilesPerBlock = kPlanThreads / kLanesPerTile;
+// The tiles of the staged kernel are large and few, so a whole warp can plan each.
+template <bool Staged>
+constexpr int kLanesPerTile = Staged ? kWarp : 8;
 
 // A block-wide exclusive scan of one bit a thread. It lives in shared memory.
 template <int Threads>
@@ -76,12 +78,13 @@ __global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant
 
   int before = 0;
   Range rows = {pooling.boxes.count, 0};
+  Box<T> box = {{}, /*row=*/-1};
   for (int row = threadIdx.x; row < pooling.boxes.count; row += kSortThreads) {
     const double index = box_entry(pooling.boxes, row, 0);
     if (index < image) {
       ++before;  // a row that is not pooled leaves a gap, which nobody reads
     } else if (index < image + 1) {
-      const Box<T> box = decode_box<T>(pooling, row);
+      box = decode_box<T>(pooling, row);
       before += box.pooled() && box.map < map ? 1 : 0;
       rows = {lesser(rows.begin, row), row + 1};
     }
@@ -97,9 +100,13 @@ __global__ __launch_bounds__(kSortThreads) void sort_boxes(const __grid_constant
 
   int next = earlier;
   float contributions = 0;
-  for (int first = own_rows.begin; first < own_rows.end; first += kSortThreads) {
-    const bool exists = first + static_cast<int>(threadIdx.x) < own_rows.end;
-    const Box<T> box = decode_box<T>(pooling, exists ? first + threadIdx.x : first);
+  // Threads take the same rows as above, so in a usual call they still hold their box.
+  for (int first = own_rows.begin / kSortThreads * kSortThreads; first < own_rows.end; first += kSortThreads) {
+    const int row = first + static_cast<int>(threadIdx.x);
+    const bool exists = own_rows.contains(row);
+    if (exists && box.row != row) {
+      box = decode_box<T>(pooling, row);
+    }
     const bool own = exists && box.pooled() && box.image == image && box.map == map;
     const int place = ranks.next(own, next);
     if (own) {
@@ -184,6 +191,9 @@ struct TilePlanner {
     const float allowed = work / all_work * (kRoundingMargin * static_cast<float>(schedule.max_splits) * part);
     tile.splits = work > 0 ? static_cast<int>(lesser<float>(lesser(wanted, allowed), select::kMaxSplitsOfTile)) : 0;
     const int first_split = member() == 0 && tile.splits > 0 ? atomicAdd(&schedule.totals->splits, tile.splits) : 0;
+    const bool busy = exists && member() == 0 && tile.splits == 0 && schedule.busy_contributions > 0 &&
+                      work >= schedule.busy_contributions;
+    const int busy_place = busy ? atomicAdd(&schedule.totals->busy_tiles, 1) : 0;  // in flight with the other atomic
     tile.first_split = __shfl_sync(kAllLanes, first_split, 0, Lanes);
     for (int split = member(); split < tile.splits; split += Lanes) {
       schedule.splits[tile.first_split + split] = {index, split};
@@ -192,8 +202,8 @@ struct TilePlanner {
       schedule.arrivals[int64_t{tile.first_split} * schedule.slices + slice] = 0;
     }
     if (exists && member() == 0) {
-      if (tile.splits == 0 && schedule.busy_contributions > 0 && work >= schedule.busy_contributions) {
-        schedule.busy_tiles[atomicAdd(&schedule.totals->busy_tiles, 1)] = index;
+      if (busy) {
+        schedule.busy_tiles[busy_place] = index;
         tile.splits = 1;
       }
       schedule.block_tiles[index] = tile;
@@ -201,15 +211,38 @@ struct TilePlanner {
   }
 };
 
+// The last kernel of a schedule has further blocks that write the weights, since waiting for one kernel more would take
+// longer than they do.
+struct WeightBlocks {
+  static constexpr int kBoxes = kPlanThreads / kWeightThreads;  // of a block
+
+  WeightTable table;
+  unsigned first;
+
+  unsigned end(const Pooling& pooling) const {
+    return grid_of(int64_t{first} + (table.quads == nullptr ? 0 : ceil_div(pooling.boxes.count, kBoxes)));
+  }
+
+  // Returns whether this block is one of them.
+  __device__ __forceinline__ bool run(const Pooling& pooling) const {
+    const auto row = static_cast<int>((blockIdx.x - first) * kBoxes + threadIdx.x / kWeightThreads);
+    if (blockIdx.x >= first && row < pooling.boxes.count) {
+      write_weights(pooling, table, row);
+    }
+    return blockIdx.x >= first;
+  }
+};
+
 // The last step of the binned schedule. A warp takes a block tile.
 template <class T>
 __global__ __launch_bounds__(kPlanThreads) void plan_binned_tiles(const __grid_constant__ Pooling pooling,
                                                                   const __grid_constant__ Schedule<T> schedule,
+                                                                  const __grid_constant__ WeightBlocks weights,
                                                                   float least_contributions) {
   constexpr int kDepth = 4;
   trigger_dependent_launch();
   const unsigned index = blockIdx.x * (kPlanThreads / kWarp) + threadIdx.x / kWarp;
-  if (index >= schedule.grid.total(pooling)) {
+  if (weights.run(pooling) || index >= schedule.grid.total(pooling)) {
     return;
   }
   const TileLists& lists = schedule.lists;
@@ -238,36 +271,41 @@ __global__ __launch_bounds__(kPlanThreads) void plan_binned_tiles(const __grid_c
   planner.finish(least_contributions, static_cast<float>(schedule.totals->contributions), 1);
 }
 
-ROI_OPS_INLINE int plan_blocks(const TileGrid& grid, const Map& map) {
-  return static_cast<int>(ceil_div<int64_t>(grid.count(map), kTilesPerBlock));
+ROI_OPS_INLINE int plan_blocks(const TileGrid& grid, const Map& map, int lanes) {
+  return static_cast<int>(ceil_div<int64_t>(grid.count(map), kPlanThreads / lanes));
 }
 
-// The last step of the sorted schedule. Eight lanes take a block tile, and a block takes neighbouring ones on one map.
+// The last step of the sorted schedule. Some lanes take a block tile, and a block takes neighbouring ones on one map.
 // It first keeps the boxes that reach the rows of its tiles, so that each tile tests only those.
-template <class T>
-__global__ __launch_bounds__(kPlanThreads) void plan_sorted_tiles(const __grid_constant__ Pooling pooling,
-                                                                  const __grid_constant__ Schedule<T> schedule,
-                                                                  int blocks_per_image, float least_contributions) {
+template <class T, bool Staged>
+__global__ __launch_bounds__(kPlanThreads, 4) void plan_sorted_tiles(const __grid_constant__ Pooling pooling,
+                                                                     const __grid_constant__ Schedule<T> schedule,
+                                                                     const __grid_constant__ WeightBlocks weights,
+                                                                     int blocks_per_image, float least_contributions) {
   constexpr int kDepth = 2;
+  constexpr int kLanes = kLanesPerTile<Staged>;
+  constexpr int kTilesPerBlock = kPlanThreads / kLanes;
   __shared__ Ranks<kPlanThreads> ranks;
   __shared__ Footprint footprints[kDepth * kPlanThreads];
   __shared__ int entries[kDepth * kPlanThreads];
   trigger_dependent_launch();
+  if (Staged && weights.run(pooling)) {
+    return;
+  }
   const TileGrid& grid = schedule.grid;
   const int image = blockIdx.x / blocks_per_image;
   int block = blockIdx.x % blocks_per_image;
   int map = pooling.map_count - 1;
   int index = image * grid.per_image;
-  for (; block >= plan_blocks(grid, pooling.maps[map]); --map) {
-    block -= plan_blocks(grid, pooling.maps[map]);
+  for (; block >= plan_blocks(grid, pooling.maps[map], kLanes); --map) {
+    block -= plan_blocks(grid, pooling.maps[map], kLanes);
     index += static_cast<int>(grid.count(pooling.maps[map]));
   }
   const int first_tile = block * kTilesPerBlock;
-  const bool exists = first_tile + threadIdx.x / kLanesPerTile < grid.count(pooling.maps[map]);
-  index += first_tile + threadIdx.x / kLanesPerTile;
-  TilePlanner<kLanesPerTile, T> planner = {
-      schedule, grid.tile_of_map(pooling, image, map, first_tile + threadIdx.x / kLanesPerTile), index, exists,
-      pooling.sampling.bins};
+  const bool exists = first_tile + threadIdx.x / kLanes < grid.count(pooling.maps[map]);
+  index += first_tile + threadIdx.x / kLanes;
+  TilePlanner<kLanes, T> planner = {schedule, grid.tile_of_map(pooling, image, map, first_tile + threadIdx.x / kLanes),
+                                    index, exists, pooling.sampling.bins};
   const Range rows = {grid.tile_of_map(pooling, image, map, first_tile).top,
                       grid.tile_of_map(pooling, image, map, first_tile + kTilesPerBlock - 1).top + grid.size.y};
 
@@ -279,7 +317,7 @@ __global__ __launch_bounds__(kPlanThreads) void plan_sorted_tiles(const __grid_c
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
       const int place = first + k * kPlanThreads + threadIdx.x;
-      own_entries[k] = schedule.lists_rows && place < group.end ? schedule.boxes[place].row : place;
+      own_entries[k] = Staged && place < group.end ? schedule.boxes[place].row : place;
       own[k] = place < group.end ? load_pack<1, Cache::L1>(schedule.footprints + place).values[0] : Footprint{};
     }
     int count = 0;
@@ -296,7 +334,7 @@ __global__ __launch_bounds__(kPlanThreads) void plan_sorted_tiles(const __grid_c
     }
     __syncthreads();
 #pragma unroll 2
-    for (int base = 0; base < count; base += kLanesPerTile) {
+    for (int base = 0; base < count; base += kLanes) {
       const int rank = lesser(base + planner.member(), count - 1);
       planner.add(footprints[rank], entries[rank], base + planner.member() < count);
     }
@@ -306,31 +344,36 @@ __global__ __launch_bounds__(kPlanThreads) void plan_sorted_tiles(const __grid_c
                  static_cast<float>(group.size()) / static_cast<float>(pooling.boxes.count));
 }
 
-template <class T>
-void sort_and_plan(const Pooling& pooling, const Schedule<T>& schedule, float least_contributions) {
+template <class T, bool Staged>
+void sort_and_plan(const Pooling& pooling, const Schedule<T>& schedule, const WeightTable& table,
+                   float least_contributions) {
   const unsigned groups = grid_of(int64_t{pooling.images} * pooling.map_count);
   launch_kernel(sort_boxes<T>, groups, kSortThreads, 0, pooling, schedule);
   int blocks_per_image = 0;
   for (int map = 0; map < pooling.map_count; ++map) {
-    blocks_per_image += plan_blocks(schedule.grid, pooling.maps[map]);
+    blocks_per_image += plan_blocks(schedule.grid, pooling.maps[map], kLanesPerTile<Staged>);
   }
-  launch_dependent<plan_sorted_tiles<T>>(true, {grid_of(int64_t{blocks_per_image} * pooling.images), kPlanThreads},
-                                         pooling, schedule, blocks_per_image, least_contributions);
+  const WeightBlocks weights = {table, grid_of(int64_t{blocks_per_image} * pooling.images)};
+  launch_dependent<plan_sorted_tiles<T, Staged>>(true, {weights.end(pooling), kPlanThreads}, pooling, schedule, weights,
+                                                 blocks_per_image, least_contributions);
 }
 
 template <class T>
-void measure_and_plan(const Pooling& pooling, const Schedule<T>& schedule, float least_contributions) {
+void measure_and_plan(const Pooling& pooling, const Schedule<T>& schedule, const WeightTable& table,
+                      float least_contributions) {
   check_status(cudaMemsetAsync(schedule.totals, 0, sizeof(ScheduleTotals), current_stream()));
   launch_kernel(measure_items<T>, ceil_div(schedule.lists.items.count, kPlanThreads), kPlanThreads, 0, pooling,
                 schedule);
-  const unsigned blocks = grid_of(ceil_div<int64_t>(schedule.grid.total(pooling), kPlanThreads / kWarp));
-  launch_kernel(plan_binned_tiles<T>, blocks, kPlanThreads, 0, pooling, schedule, least_contributions);
+  const WeightBlocks weights = {table, grid_of(ceil_div<int64_t>(schedule.grid.total(pooling), kPlanThreads / kWarp))};
+  launch_kernel(plan_binned_tiles<T>, weights.end(pooling), kPlanThreads, 0, pooling, schedule, weights,
+                least_contributions);
 }
 
 }  // namespace
 
 template <class T>
-std::vector<Memory> make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan, Schedule<T>& schedule) {
+std::vector<Memory> make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan, Schedule<T>& schedule,
+                                  const WeightTable* weights) {
   const select::SchedulePlan& sizes = plan.schedule;
   schedule = {sizes.kind,
               plan.grid,
@@ -339,7 +382,7 @@ std::vector<Memory> make_schedule(const Pooling& pooling, const select::CudaBack
               plan.slices,
               sizes.busy_contributions,
               sizes.box_contributions,
-              plan.accumulator == select::Accumulator::Staged};
+              weights != nullptr};
   if (sizes.kind == ScheduleKind::Direct) {
     return {};
   }
@@ -369,11 +412,16 @@ std::vector<Memory> make_schedule(const Pooling& pooling, const select::CudaBack
   };
   std::vector<Memory> memory = {make_tile_lists<T>(pooling, sizes.lists, schedule.lists), allocate(lay_out(0))};
   lay_out(reinterpret_cast<uintptr_t>(memory.back().get()));
-  (sorted ? sort_and_plan<T> : measure_and_plan<T>)(pooling, schedule, sizes.contributions_per_split);
+  const auto prepare = !sorted              ? measure_and_plan<T>
+                       : weights != nullptr ? sort_and_plan<T, true>
+                                            : sort_and_plan<T, false>;
+  prepare(pooling, schedule, weights != nullptr ? *weights : WeightTable(), sizes.contributions_per_split);
   return memory;
 }
 
-template std::vector<Memory> make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<float>&);
-template std::vector<Memory> make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<double>&);
+template std::vector<Memory> make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<float>&,
+                                           const WeightTable*);
+template std::vector<Memory> make_schedule(const Pooling&, const select::CudaBackwardPlan&, Schedule<double>&,
+                                           const WeightTable*);
 
 }  // namespace roi_ops::cuda

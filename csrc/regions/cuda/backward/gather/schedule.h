@@ -58,8 +58,12 @@ ROI_OPS_INLINE BlockTile tile_with_all_boxes(const Pooling& pooling, const TileG
   return tile;
 }
 
-// Queues the kernels that fill `schedule`. The result owns its memory.
+struct WeightTable;
+
+// Queues the kernels that fill `schedule`, and the `weights` of the staged kernel. The result owns the schedule's
+// memory.
 template <class T>
-std::vector<Memory> make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan, Schedule<T>& schedule);
+std::vector<Memory> make_schedule(const Pooling& pooling, const select::CudaBackwardPlan& plan, Schedule<T>& schedule,
+                                  const WeightTable* weights = nullptr);
 
 }  // namespace roi_ops::cuda

@@ -18,16 +18,16 @@ class Producer {
   // and start early, with some short ones between them to keep the memory busy. Memory is written faster in order, so
   // tasks go slice by slice in contiguous maps, and tile by tile in channels_last.
   __device__ __forceinline__ void run() {
-    constexpr unsigned kMostBetween = kWholeBoxes ? 3 : 1;
+    constexpr unsigned kMostBetween = kWholeBoxes ? 4 : 1;
+    unsigned ticket = take_ticket();  // while the totals are on their way
     const auto tiles = static_cast<unsigned>(schedule_.grid.total(pooling_));
     const unsigned splits = schedule_.totals->splits;
     const unsigned early_items = splits + schedule_.totals->busy_tiles;
     const unsigned early_tasks = early_items * schedule_.slices;
-    // The early tasks have all started before half of the others have.
-    const unsigned period = 1 + lesser(tiles / greater(early_items, 1U) / 2, kMostBetween);
+    // The early tasks have all started before a half, or with whole boxes three quarters, of the others have.
+    const unsigned period = 1 + lesser(tiles * (kWholeBoxes ? 3 : 2) / greater(early_items, 1U) / 4, kMostBetween);
     while (true) {
-      const unsigned task =
-          __shfl_sync(kAllLanes, lane_id() == 0 ? atomicAdd(&schedule_.totals->started_tasks, 1) : 0, 0);
+      const unsigned task = __shfl_sync(kAllLanes, ticket, 0);
       if (task >= early_tasks + tiles * schedule_.slices) {
         break;
       }
@@ -37,8 +37,9 @@ class Producer {
           tiling_.slices_fastest ? number / schedule_.slices : number % (is_early ? early_items : tiles);
       const unsigned slice =
           tiling_.slices_fastest ? number % schedule_.slices : number / (is_early ? early_items : tiles);
-      // The finest maps come first. The others have more to compute, which at the end lets the writes drain.
-      split_ = !is_early       ? TileSplit{static_cast<int>(tiles - 1 - item), 0}
+      // Coarse maps have more to compute. With whole boxes they come first, so that the last tasks are short. Otherwise
+      // they come last, which lets the writes drain.
+      split_ = !is_early       ? TileSplit{static_cast<int>(kWholeBoxes ? item : tiles - 1 - item), 0}
                : item < splits ? schedule_.splits[item]
                                : TileSplit{schedule_.busy_tiles[item - splits], 0};
       const int listed = lane_id() < schedule_.box_list_size ? listed_box(lane_id()) : 0;
@@ -46,6 +47,7 @@ class Producer {
       if (is_early || tile_.splits == 0) {
         send_tile(static_cast<int>(slice), listed);
       }
+      ticket = take_ticket();
     }
     ring_.wait_until_empty(tiling_);
     ring_.send(tiling_, {Message::EndOfWork});
@@ -55,6 +57,10 @@ class Producer {
   static constexpr int kPerVector = select::kPackBytes / sizeof(S);
   static constexpr bool kWholeBoxes = Kind == Staging::WholeBoxes || Kind == Staging::WithArgmax;
   static constexpr int kNoBox = -1;
+
+  __device__ unsigned take_ticket() const {
+    return lane_id() == 0 ? atomicAdd(&schedule_.totals->started_tasks, 1) : 0;
+  }
 
   __device__ int listed_box(int index) const {
     return schedule_.box_lists[int64_t{split_.block_tile} * schedule_.box_list_size + index];

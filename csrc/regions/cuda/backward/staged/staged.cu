@@ -7,6 +7,7 @@
 // keeps four columns of the tile in registers, with two channels in a lane. It sums each row of bins across, and
 // spreads those sums down the rows of the tile. For contiguous maps they then transpose the tile together, to write
 // whole rows.
+#include "core/cuda/dependent_launch.cuh"
 #include "regions/cuda/backward/staged/gradient.cuh"
 #include "regions/cuda/backward/staged/producer.cuh"
 #include "regions/cuda/kernels.h"
@@ -260,8 +261,6 @@ void launch_staged(const Pooling& pooling, const Schedule<float>& schedule, cons
 }  // namespace
 
 void gather_staged(const Pooling& pooling, const select::CudaBackwardPlan& plan, c10::ScalarType dtype) {
-  Schedule<float> schedule;
-  const auto memory = make_schedule(pooling, plan, schedule);
   WeightTable weights(plan.staged.weighted, plan.staged.tiles);
   const int64_t boxes = pooling.boxes.count;
   const Memory of_weights =
@@ -270,7 +269,8 @@ void gather_staged(const Pooling& pooling, const select::CudaBackwardPlan& plan,
   weights.quads = static_cast<Quad*>(of_weights.get());
   weights.bin_rows = reinterpret_cast<Range*>(weights.quads + boxes * weights.per_box);
   weights.groups = reinterpret_cast<unsigned*>(weights.bin_rows + boxes * weights.tile_rows);
-  launch_dependent<write_weights>(true, {grid_of(boxes), kWeightThreads}, pooling, weights);
+  Schedule<float> schedule;
+  const auto memory = make_schedule(pooling, plan, schedule, &weights);
   with_float32_sums(dtype, [&](auto stored) {
     using S = decltype(stored);
     const Staging staging = plan.staged.staging;

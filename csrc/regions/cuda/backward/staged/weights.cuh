@@ -1,14 +1,13 @@
 // The weights of each box's bins on each row and column of tiles that it reaches. They are the same for all channels
-// and for many tiles, so a kernel of their own works them out once.
+// and for many tiles, so they are worked out once, beside the schedule.
 #pragma once
 
-#include "core/cuda/dependent_launch.cuh"
 #include "regions/cuda/backward/staged/ring.cuh"
 #include "regions/cuda/backward/tile.cuh"
 
 namespace roi_ops::cuda {
 
-constexpr int kWeightThreads = 2 * kWarp;  // few, so that the blocks of a usual call all run at once
+constexpr int kWeightThreads = 2 * kWarp;  // for a box: few, so that those of a usual call all run at once
 
 ROI_OPS_INLINE constexpr int tile_side(Dim dim) {
   return dim == Dim::Y ? +kStagedTile.y : +kStagedTile.x;
@@ -24,6 +23,7 @@ struct WeightTable {
   int for_rows;  // of each box
   int per_box;
 
+  WeightTable() = default;
   WeightTable(PerAxis<int> of_box, PerAxis<int> tiles)
       : bins(of_box),
         tile_rows(tiles.y),
@@ -44,24 +44,22 @@ __device__ inline Range tiles_reached(const Pooling& pooling, const Box<float>& 
   return box.pooled() && !pixels.empty() ? Range{pixels.begin / side, ceil_div(pixels.end, side)} : Range{0, 0};
 }
 
-// A block takes a box, with half of its threads for each axis.
-static __global__ __launch_bounds__(kWeightThreads) void write_weights(const __grid_constant__ Pooling pooling,
-                                                                       const __grid_constant__ WeightTable table) {
+// Half of a box's threads take each axis.
+__device__ __forceinline__ void write_weights(const Pooling& pooling, const WeightTable& table, int row) {
   constexpr int kHalf = kWeightThreads / 2;
-  trigger_dependent_launch();
-  const Box<float> box = decode_box<float>(pooling, static_cast<int>(blockIdx.x));
-  const Dim dim = threadIdx.x < kHalf ? Dim::Y : Dim::X;
+  const auto thread = static_cast<int>(threadIdx.x % kWeightThreads);
+  const Box<float> box = decode_box<float>(pooling, row);
+  const Dim dim = thread < kHalf ? Dim::Y : Dim::X;
   const Range tiles = tiles_reached(pooling, box, dim);
   const int bins = along(dim, table.bins);
   Quad* quads = table.of(box.row, dim, tiles.begin);
+  // A thread takes one bin on two vectors of pixels, so that a usual box needs one round.
 #pragma unroll 1
-  for (auto index = static_cast<int>(threadIdx.x % kHalf); index < tiles.size() * table.per_tile(dim); index += kHalf) {
-    const int line = dim == Dim::Y ? index / kRowQuads : index;
-    const int bin = line % bins;
-    const int vector = dim == Dim::Y ? line / bins * kRowQuads + index % kRowQuads : line / bins;
-    const int first = tiles.begin * tile_side(dim) + vector * kQuad;
-    const TileAxis<float> axis = {pooling.sampling, {first, first + kQuad}, along(dim, pooling.maps[box.map].size)};
-    Quad weights;
+  for (int index = thread % kHalf; index < tiles.size() * table.per_tile(dim) / 2; index += kHalf) {
+    const int bin = index % bins;
+    const int first = tiles.begin * tile_side(dim) + index / bins * 2 * kQuad;
+    const TileAxis<float> axis = {pooling.sampling, {first, first + 2 * kQuad}, along(dim, pooling.maps[box.map].size)};
+    float weights[2 * kQuad];
     if (pooling.is(BinKind::Upright)) {
       const int own = pooling.averages() ? bin : bin / select::kStagedMaxRatio;
       Samples<float> samples = bin_samples<false>(pooling, box, 0, own, own, dim);
@@ -70,23 +68,22 @@ static __global__ __launch_bounds__(kWeightThreads) void write_weights(const __g
         samples.on_map = samples.on_map & Range{sample, sample + 1};
         samples.scale = 1;
       }
-      axis.mean_weights(samples, weights.values);
+      axis.mean_weights(samples, weights);
     } else {
-      axis.pixel_bin_weights(pooling, box, bin, dim, weights.values);
+      axis.pixel_bin_weights(pooling, box, bin, dim, weights);
     }
-    quads[index] = weights;
+    static_assert(kRowQuads == 2);
+    const int place = 2 * index - (dim == Dim::Y ? 0 : bin);
+    quads[place] = packed_as<float, kQuad>(weights);
+    quads[place + (dim == Dim::Y ? 1 : bins)] = packed_as<float, kQuad>(weights + kQuad);
   }
-  for (int tile = tiles.begin + static_cast<int>(threadIdx.x); dim == Dim::Y && tile < tiles.end; tile += kHalf) {
+  for (int tile = tiles.begin + thread; dim == Dim::Y && tile < tiles.end; tile += kHalf) {
     const Range pixels = {tile * kStagedTile.y, (tile + 1) * kStagedTile.y};
     table.bin_rows[int64_t{box.row} * table.tile_rows + tile] =
         bins_at(box.axes.y, {0, bins}, positions_reaching<float>(pixels));
   }
-  if (threadIdx.x == 0) {
+  if (thread == 0) {
     table.groups[box.row] = static_cast<unsigned>(box.image) * kMaxMaps + box.map;
-  }
-  // The next kernel waits only for this one, so this one must not end before the schedule.
-  if (blockIdx.x == gridDim.x - 1) {
-    wait_for_previous_kernel();
   }
 }
 
