@@ -20,7 +20,7 @@ _BOXES = (
 )
 # In the same units: the name tag as cx, cy, width and height, and the control points around the text on the badge.
 _ROTATED_BOX = (0.592, 0.698, 0.16, 0.1)
-_ANGLE = -0.3
+_ANGLE = -0.16
 _CURVES = (
     ((0.266, 0.715), (0.297, 0.662), (0.373, 0.662), (0.404, 0.715)),
     ((0.374, 0.732), (0.357, 0.702), (0.313, 0.702), (0.296, 0.732)),

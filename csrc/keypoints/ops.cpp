@@ -1,6 +1,5 @@
 // Decoding keypoints from their heatmaps.
 #include <c10/core/DeviceGuard.h>
-#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 
 #include "binding/backends.h"
 #include "binding/box_rows.h"
@@ -48,7 +47,7 @@ std::tuple<at::Tensor, at::Tensor> decode_keypoints(const at::Tensor& heatmaps, 
 
 TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
   define_operator(library, "decode_keypoints(Tensor heatmaps, Tensor boxes) -> (Tensor, Tensor)",
-                  TORCH_FN(decode_keypoints), torch::autograd::autogradNotImplementedFallback());
+                  TORCH_FN(decode_keypoints), torch::CppFunction::makeFallthrough());
 }
 
 }  // namespace roi_ops

@@ -2,7 +2,6 @@
 #include <ATen/ops/full_like.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/DeviceGuard.h>
-#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 
 #include "binding/backends.h"
 #include "binding/box_rows.h"
@@ -78,7 +77,7 @@ TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
                   "soft_nms(Tensor boxes, Tensor scores, float iou_threshold=0.3, Tensor? groups=None, "
                   "str method=\"linear\", float sigma=0.5, float min_score=0.001, SymInt? max_kept=None, "
                   "bool degrees=False, bool clockwise=False) -> (Tensor, Tensor)",
-                  TORCH_FN(soft_nms), torch::autograd::autogradNotImplementedFallback());
+                  TORCH_FN(soft_nms), torch::CppFunction::makeFallthrough());
 }
 
 }  // namespace roi_ops

@@ -20,7 +20,7 @@ _REINSTALL = (
 
 def _is_asked_to_rebuild() -> bool:
     """`python -m roi_ops rebuild` imports the package before its `__main__`, and that needs the binding already."""
-    return sys.argv == ["-m", "rebuild"] and sys.orig_argv[-2].endswith("roi_ops")
+    return sys.argv[:1] == ["-m"] and "rebuild" in sys.argv and sys.orig_argv[-len(sys.argv)].endswith("roi_ops")
 
 
 def _load() -> tuple[Any, dict[str, Any]]:

@@ -33,7 +33,9 @@ def check():
         for own, threshold, rescale in ((boxes, 0.5, True), (boxes, 0.7, False), (boxes, -1, True), (flat, 0.5, True)):
             image = {"ori_shape": (15, 21), "scale_factor": (1.5, 1.1)}
             others = torch.tensor([1, 0]), image, SimpleNamespace(mask_thr_binary=threshold), rescale
-            moved, masks = [own.clone(), own.clone()], logits[:, :1] if heads[0].class_agnostic else logits
+            moved, masks = [own.clone(), own.clone()], logits
+            if heads[0].class_agnostic:  # and with probabilities, as a cascade calls it
+                masks, others = logits[:, :1].sigmoid().numpy(), (*others, True)
             found, expected = (head._predict_by_feat_single(masks, moved[k], *others) for k, head in enumerate(heads))
             torch.testing.assert_close((found, moved[0]), (expected, moved[1]))
 

@@ -32,8 +32,9 @@ def detections(model, batch):
 def build(library, name):
     torch.manual_seed(0)
     settings = Config.fromfile(Path(importlib.import_module(library).__file__).parent / ".mim/configs" / name).model
-    if "sampler" in (settings.get("train_cfg") or {}).get("rcnn", {}):
-        settings.train_cfg.rcnn.sampler.num = 32
+    stages = (settings.get("train_cfg") or {}).get("rcnn") or []
+    for stage in stages if isinstance(stages, list) else [stages]:
+        stage.sampler.num = 32
     # Random weights would otherwise detect nothing.
     (settings.test_cfg.get("rcnn") or settings.test_cfg).update(score_thr=0.0)
     if "rpn" in settings.test_cfg:

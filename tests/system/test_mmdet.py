@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[2]
 # Configs for each set of operators, with those of ours that each must reach. On the CPU, mmdet has a focal loss and an
 # attention of its own.
 CONFIGS = {
-    "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py": "box_iou nms paste_masks roi_align roi_align_backward",
+    "cascade_rcnn/cascade-mask-rcnn_r50_fpn_1x_coco.py": "box_iou nms paste_masks roi_align roi_align_backward",
     "faster_rcnn/faster-rcnn_r50_fpn_soft-nms_1x_coco.py": "box_iou nms roi_align roi_align_backward soft_nms",
     "dcnv2/faster-rcnn_r50_fpn_mdpool_1x_coco.py": "box_iou deform_roi_pool",
     "guided_anchoring/ga-retinanet_r50_fpn_1x_coco.py": "box_iou nms",

@@ -3,6 +3,7 @@ import math
 import pytest
 import reference
 import torch
+from harness import samples
 from harness.checks import assert_results_identical
 from harness.inputs import seeded
 from torchvision.models.detection.roi_heads import heatmaps_to_keypoints
@@ -82,3 +83,8 @@ def test_a_box_that_is_not_finite_or_too_large_gives_nan(device):
     for values in found:
         assert values[:2].isfinite().all()
         assert values[2:].isnan().all()
+
+
+def test_the_results_have_no_gradient(device):
+    call = samples.decode_keypoints().to(device).map(torch.Tensor.requires_grad_)
+    assert not any(own.requires_grad for own in call.forward())

@@ -105,5 +105,4 @@ def test_the_new_scores_have_no_gradient(device):
     call.tensors["scores"].requires_grad_()
     _, new_scores = call.forward()
     assert_close(new_scores, call.expected_output()[1])
-    with pytest.raises(RuntimeError, match="soft_nms"):
-        new_scores.sum().backward()
+    assert not new_scores.requires_grad

@@ -90,11 +90,12 @@ def _decayed(
 ) -> tuple[Tensor, Tensor]:
     grown, scores = _grown(_boxes.checked(boxes, 4, "boxes").detach(), offset), check.tensor(scores, "scores").detach()
     settings: dict[str, Any] = {"method": method, "sigma": sigma, "groups": groups, "max_kept": _limit(max_num)}
-    kept, new_scores = _soft_nms(grown, scores, iou_threshold, min_score=min_score, **settings)
-    if len(kept) == 0:  # mmcv keeps the best box before it tests any score
-        kept = roi_ops.nms(grown, scores, 1, max_kept=1)
-        new_scores = scores[kept]
-    return _with_column(boxes[kept], new_scores), kept
+    raised = scores
+    if scores.dim() == 1 and len(scores) > 0 and scores.is_floating_point():  # mmcv never drops the best box
+        best = scores.nan_to_num(-torch.inf).argmax(0, keepdim=True)
+        raised = scores.index_copy(0, best, scores[best].clamp(min=check.number(min_score, "min_score")))
+    kept, new_scores = _soft_nms(grown, raised, iou_threshold, min_score=min_score, **settings)
+    return _with_column(boxes[kept], new_scores.minimum(scores[kept])), kept
 
 
 def soft_nms(

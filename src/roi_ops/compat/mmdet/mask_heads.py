@@ -18,7 +18,7 @@ class _Pasting:
 
     def _predict_by_feat_single(
         self,
-        mask_preds: Tensor,
+        mask_preds: Any,
         bboxes: Tensor,
         labels: Tensor,
         img_meta: dict[str, Any],
@@ -28,9 +28,9 @@ class _Pasting:
     ) -> Tensor:
         threshold = rcnn_test_cfg.mask_thr_binary
         # On the CPU, mmdet cuts off the fringe that a lower threshold would show. It smears a box that has no area.
-        served = threshold >= 0.5 and not activate_map and bool(((bboxes[:, 2:] - bboxes[:, :2]) > 0).all())
+        served = threshold >= 0.5 and bool(((bboxes[:, 2:] - bboxes[:, :2]) > 0).all())
         patch = _patches.find(mask_heads.FCNMaskHead, _METHOD, "mmdet")
-        if served and (cause := patch or _fallback.obstacle(mask_preds)):
+        if served and (cause := patch or _fallback.obstacle(bboxes)):
             served = not _fallback.report(_METHOD, cause)
         if not served:
             images: Tensor = super()._predict_by_feat_single(  # type: ignore[misc]
@@ -43,8 +43,11 @@ class _Pasting:
         else:
             factors = torch.tensor(img_meta["scale_factor"], dtype=bboxes.dtype, device="cpu").tolist()
             size = round(size[0] * factors[1]), round(size[1] * factors[0])
-        logits = mask_preds[:, 0] if self.class_agnostic else mask_preds[torch.arange(len(labels)).to(labels), labels]
-        return roi_ops.paste_masks(logits.sigmoid().float(), bboxes, size, threshold=threshold)
+        masks = torch.as_tensor(mask_preds).to(bboxes) if activate_map else mask_preds  # probabilities, or else logits
+        masks = masks[:, 0] if self.class_agnostic else masks[torch.arange(len(labels), device=labels.device), labels]
+        return roi_ops.paste_masks(
+            (masks if activate_map else masks.sigmoid()).float(), bboxes, size, threshold=threshold
+        )
 
     def _agrees_with(self, original: Any) -> bool:
         logits = torch.arange(64, dtype=torch.float32, device="cpu").sin().view(2, 2, 4, 4)
