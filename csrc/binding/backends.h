@@ -5,6 +5,8 @@
 #include <ATen/core/Tensor.h>
 #include <torch/library.h>
 
+#include <utility>
+
 #include "core/cpu/threads.h"
 
 namespace roi_ops {
@@ -27,11 +29,17 @@ struct ForkSafe<Function> {
   }
 };
 
+// The compiler leaves an operator that `waits` for the device out of its CUDA graphs.
 template <class Kernel>
-void define_operator(torch::Library& library, const std::string& schema, Kernel kernel, torch::CppFunction autograd) {
+void define_operator(torch::Library& library, const std::string& schema, Kernel kernel, torch::CppFunction autograd,
+                     bool waits = false) {
   const c10::FunctionSchema parsed = torch::schema(schema.c_str());
   const char* name = parsed.name().c_str();
-  library.def(c10::FunctionSchema(parsed), {at::Tag::pt2_compliant_tag});
+  std::vector<at::Tag> tags = {at::Tag::pt2_compliant_tag};
+  if (waits) {
+    tags.push_back(at::Tag::cudagraph_unsafe);
+  }
+  library.def(c10::FunctionSchema(parsed), std::as_const(tags));
   support_legacy_vmap(library, name);
   library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, std::move(autograd)));
   library.impl(name, torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(ForkSafe<Kernel::func_ptr()>::call)));

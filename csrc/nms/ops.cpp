@@ -110,7 +110,7 @@ TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
                   "nms(Tensor boxes, Tensor scores, float iou_threshold, Tensor? groups=None, "
                   "float? score_threshold=None, SymInt? max_kept=None, bool degrees=False, bool clockwise=False) "
                   "-> Tensor",
-                  TORCH_FN(nms), torch::CppFunction::makeFallthrough());
+                  TORCH_FN(nms), torch::CppFunction::makeFallthrough(), /*waits=*/true);
   define_operator(library,
                   "padded_nms(Tensor boxes, Tensor scores, float iou_threshold, SymInt max_kept, Tensor? groups=None, "
                   "float? score_threshold=None, bool degrees=False, bool clockwise=False) -> (Tensor, Tensor)",

@@ -77,7 +77,7 @@ TORCH_LIBRARY_FRAGMENT(roi_ops, library) {
                   "soft_nms(Tensor boxes, Tensor scores, float iou_threshold=0.3, Tensor? groups=None, "
                   "str method=\"linear\", float sigma=0.5, float min_score=0.001, SymInt? max_kept=None, "
                   "bool degrees=False, bool clockwise=False) -> (Tensor, Tensor)",
-                  TORCH_FN(soft_nms), torch::CppFunction::makeFallthrough());
+                  TORCH_FN(soft_nms), torch::CppFunction::makeFallthrough(), /*waits=*/true);
 }
 
 }  // namespace roi_ops

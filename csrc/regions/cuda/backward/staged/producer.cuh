@@ -18,14 +18,15 @@ class Producer {
   // and start early, with some short ones between them to keep the memory busy. Memory is written faster in order, so
   // tasks go slice by slice in contiguous maps, and tile by tile in channels_last.
   __device__ __forceinline__ void run() {
-    constexpr unsigned kMostBetween = kWholeBoxes ? 4 : 1;
+    constexpr bool kMostlyWrites = Kind == Staging::WholeBoxes;  // since it has the least to read and to compute
+    constexpr unsigned kMostBetween = kMostlyWrites ? 4 : kWholeBoxes ? 3 : 1;
     unsigned ticket = take_ticket();  // while the totals are on their way
     const auto tiles = static_cast<unsigned>(schedule_.grid.total(pooling_));
     const unsigned splits = schedule_.totals->splits;
     const unsigned early_items = splits + schedule_.totals->busy_tiles;
     const unsigned early_tasks = early_items * schedule_.slices;
-    // The early tasks have all started before a half, or with whole boxes three quarters, of the others have.
-    const unsigned period = 1 + lesser(tiles * (kWholeBoxes ? 3 : 2) / greater(early_items, 1U) / 4, kMostBetween);
+    // The early tasks have all started before three quarters, or a half, of the others have.
+    const unsigned period = 1 + lesser(tiles * (kMostlyWrites ? 3 : 2) / greater(early_items, 1U) / 4, kMostBetween);
     while (true) {
       const unsigned task = __shfl_sync(kAllLanes, ticket, 0);
       if (task >= early_tasks + tiles * schedule_.slices) {
@@ -37,9 +38,8 @@ class Producer {
           tiling_.slices_fastest ? number / schedule_.slices : number % (is_early ? early_items : tiles);
       const unsigned slice =
           tiling_.slices_fastest ? number % schedule_.slices : number / (is_early ? early_items : tiles);
-      // Coarse maps have more to compute. With whole boxes they come first, so that the last tasks are short. Otherwise
-      // they come last, which lets the writes drain.
-      split_ = !is_early       ? TileSplit{static_cast<int>(kWholeBoxes ? item : tiles - 1 - item), 0}
+      // Coarse maps have more to compute. First, they leave short tasks for the end. Last, they let the writes drain.
+      split_ = !is_early       ? TileSplit{static_cast<int>(kMostlyWrites ? item : tiles - 1 - item), 0}
                : item < splits ? schedule_.splits[item]
                                : TileSplit{schedule_.busy_tiles[item - splits], 0};
       const int listed = lane_id() < schedule_.box_list_size ? listed_box(lane_id()) : 0;
