@@ -85,8 +85,8 @@ class Group {
     std::pair<T, int> found = {kGone, 0};
     for (int k = 0; k < kLanes; ++k) {
       const int place = static_cast<int>(best_block[k]) * kLanes + k;
-      if (best[k] > found.first || (best[k] == found.first && place < found.second)) {
-        found = {best[k], place};
+      if (const T score = best[k]; score > found.first || (score == found.first && place < found.second)) {
+        found = {score, place};
       }
     }
     return found;
